@@ -1,0 +1,1 @@
+# Sets SHARDEX_HAS_CUDA.

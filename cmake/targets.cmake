@@ -1,0 +1,28 @@
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Only kernels gain from -O3, and they ask for it themselves.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# What every target of ours is compiled with. Private headers are included by their path from the
+# root. Fused multiply-adds are off so that every machine and device gives the same bits.
+function(shardex_configure target)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  set(flags -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)
+  if(SHARDEX_WERROR)
+    list(APPEND flags -Werror)
+  endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+endfunction()
+
+# The library of one top-level folder, as shardex_<name> and shardex::<name>.
+function(shardex_library name)
+  add_library(shardex_${name} STATIC ${ARGN})
+  add_library(shardex::${name} ALIAS shardex_${name})
+  shardex_configure(shardex_${name})
+  target_compile_features(shardex_${name} PUBLIC cxx_std_20)
+  target_include_directories(shardex_${name}
+                             PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+endfunction()

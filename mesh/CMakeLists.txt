@@ -1,0 +1,9 @@
+shardex_library(mesh
+  src/error.cpp
+  src/layout.cpp
+  src/mesh.cpp
+  src/placement.cpp
+  src/plan.cpp
+  src/scanner.cpp
+  src/shape.cpp
+  src/split.cpp)

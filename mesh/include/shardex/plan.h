@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "shardex/layout.h"
+
+namespace shardex {
+
+/// One rank's part in moving a tensor from one layout to another. Boxes are global and not empty.
+/// Between two ranks, the sends of one are in the order of the receives of the other.
+struct Plan {
+  struct Send {
+    int to;
+    Box box;
+  };
+  /// A box of the new piece. Several sources are the terms of a pending reduction, in the order
+  /// of folding. This rank may be a source itself.
+  struct Receive {
+    std::vector<int> from;
+    Box box;
+  };
+  struct Step {
+    std::vector<Send> sends;
+    std::vector<Receive> receives;
+  };
+
+  int rank = 0;
+  /// From the old pieces to the new.
+  Step move;
+  /// Afterwards, between new pieces: what one rank folded goes to its replicas.
+  Step share;
+  /// Boxes of the new piece whose value another Partial coordinate stores.
+  std::vector<Box> identity;
+  /// How terms are folded, and whose identity is stored.
+  std::optional<ReduceOp> fold_op, identity_op;
+
+  /// Elements that leave for, and arrive from, other ranks.
+  [[nodiscard]] std::int64_t elements_sent() const;
+  [[nodiscard]] std::int64_t elements_received() const;
+};
+
+/// The part of `rank`, which receives exactly what it needs and lacks. Among replicas it prefers
+/// itself, then its node (`nodes[r]` names the node of rank `r`; empty means a single node).
+///
+/// An axis of `from` may have length 1 where that of `to` is longer, as in a broadcast. Boxes then
+/// have the lengths of `from`, and each rank receives the one element once.
+[[nodiscard]] Plan plan(const Layout& from, const Layout& to, int rank,
+                        std::span<const int> nodes = {});
+
+/// One line for each transfer.
+[[nodiscard]] std::string to_string(const Plan& plan);
+std::ostream& operator<<(std::ostream& out, const Plan& plan);
+
+}  // namespace shardex

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <string_view>
+#include <utility>
+
+#include "shardex/error.h"
+
+namespace shardex::detail {
+
+/// Throws an Error with a formatted message, which says what was received and what is valid.
+template <class... Args>
+[[noreturn]] void fail(ErrorKind kind, std::string_view operation,
+                       fmt::format_string<Args...> format, Args&&... args) {
+  throw Error(kind, operation, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace shardex::detail

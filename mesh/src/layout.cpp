@@ -1,0 +1,154 @@
+#include "shardex/layout.h"
+
+#include <ostream>
+
+#include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
+#include "mesh/src/split.h"
+
+namespace shardex {
+
+using detail::fail;
+using detail::Split;
+
+namespace {
+
+// Checks everything but sizes, and returns the dimensions that cut each axis.
+std::vector<std::vector<int>> cutting_dims(const Mesh& mesh, const Shape& shape,
+                                           const Placements& placements) {
+  if (placements.size() != mesh.dims().size()) {
+    fail(ErrorKind::value, "layout",
+         "'{}' does not fit mesh {}: got {} placement(s); expected {}, one for each dimension",
+         to_string(placements), to_string(mesh), placements.size(), mesh.ndim());
+  }
+  std::vector<std::vector<int>> dims(shape.size());
+  std::optional<ReduceOp> op;
+  for (int dim = 0; dim < mesh.ndim(); ++dim) {
+    if (const auto* shard = std::get_if<Shard>(&placements[dim])) {
+      dims[detail::checked_axis("layout", shard->axis, shape)].push_back(dim);
+    } else if (const auto* partial = std::get_if<Partial>(&placements[dim])) {
+      if (op && op != partial->op) {
+        fail(ErrorKind::value, "layout", "'{}' mixes {} and {}; expected one reduction",
+             to_string(placements), to_string(*op), to_string(partial->op));
+      }
+      op = partial->op;
+    } else if (const auto* only = std::get_if<Only>(&placements[dim])) {
+      const int size = mesh.dims()[dim].size;
+      if (only->coordinate < 0 || only->coordinate >= size) {
+        fail(ErrorKind::value, "layout",
+             "Only{} is out of range for dimension {} of mesh {}; expected 0 to {}",
+             only->coordinate, dim, to_string(mesh), size - 1);
+      }
+    }
+  }
+  return dims;
+}
+
+Split checked_split(const Mesh& mesh, const Placements& placements, int axis, std::int64_t length,
+                    const std::vector<int>& dims) {
+  if (dims.empty()) return Split{length};
+  for (std::size_t inner = 1; inner < dims.size(); ++inner) {
+    const auto& shard = std::get<Shard>(placements[dims[inner]]);
+    if (shard != Shard(shard.axis)) {
+      fail(ErrorKind::value, "layout",
+           "'{}' gives sizes or a direction on an inner Shard of axis {}; expected them on the "
+           "first, with one size for each combined coordinate",
+           to_string(placements), axis);
+    }
+  }
+  const auto& first = std::get<Shard>(placements[dims[0]]);
+  const bool backward = first.direction == Direction::backward;
+  if (first.sizes.empty()) {
+    return Split::sized(dims, Split::even(length, mesh, dims).sizes(), backward);
+  }
+  std::int64_t left = length;
+  for (const std::int64_t size : first.sizes) left = size < 0 || left < 0 ? -1 : left - size;
+  const int parts = detail::span_of(mesh, dims);
+  if (first.sizes.size() != parts || left != 0) {
+    fail(ErrorKind::value, "layout",
+         "got sizes {} for axis {} on mesh {}; expected {} sizes of 0 or more that add up to {}",
+         to_string(first.sizes), axis, to_string(mesh), parts, length);
+  }
+  return Split::sized(dims, first.sizes, backward);
+}
+
+Layout checked_layout(Mesh mesh, const Shape& shape, const Placements& placements) {
+  (void)element_count(shape);
+  const std::vector<std::vector<int>> dims = cutting_dims(mesh, shape, placements);
+  std::vector<Split> splits;
+  splits.reserve(shape.size());
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    splits.push_back(checked_split(mesh, placements, axis, shape[axis], dims[axis]));
+  }
+  return detail::LayoutData::assemble(std::move(mesh), std::move(splits), placements);
+}
+
+}  // namespace
+
+Layout::Layout(Mesh mesh, const Shape& shape, const Placements& placements)
+    : Layout(checked_layout(std::move(mesh), shape, placements)) {}
+
+Layout::Layout(const Mesh& mesh, const Shape& shape)
+    : Layout(mesh, shape, Placements(mesh.ndim())) {}
+
+const Mesh& Layout::mesh() const { return data_->mesh; }
+
+const Shape& Layout::shape() const { return data_->shape; }
+
+Placements Layout::placements() const {
+  Placements result = data_->placements;
+  for (const Split& split : data_->splits) {
+    if (!split.sharded()) continue;
+    auto& first = std::get<Shard>(result[split.dims[0]]);
+    if (split.backward) first.direction = Direction::backward;
+    // A backward axis always shows its sizes: nobody should have to guess where it starts.
+    if (split != Split::even(split.length, mesh(), split.dims)) first.sizes = split.sizes();
+  }
+  return result;
+}
+
+Shape Layout::sizes(int axis) const {
+  return data_->splits[detail::checked_axis("sizes", axis, shape())].sizes();
+}
+
+std::optional<ReduceOp> Layout::pending() const {
+  for (const Placement& placement : data_->placements) {
+    if (const auto* partial = std::get_if<Partial>(&placement)) return partial->op;
+  }
+  return std::nullopt;
+}
+
+std::optional<Box> Layout::box(int rank) const {
+  const std::optional<int> position = mesh().position(rank);
+  if (!position) return std::nullopt;
+  for (int dim = mesh().ndim() - 1, rest = *position; dim >= 0; --dim) {
+    const int size = mesh().dims()[dim].size;
+    const auto* only = std::get_if<Only>(&data_->placements[dim]);
+    if (only != nullptr && only->coordinate != rest % size) return std::nullopt;
+    rest /= size;
+  }
+  Box box{Shape(ndim()), Shape(ndim())};
+  for (int axis = 0; axis < ndim(); ++axis) {
+    const Split& split = data_->splits[axis];
+    const int interval = split.interval_of(mesh(), *position);
+    box.offset[axis] = split.edge(interval);
+    box.shape[axis] = split.size(interval);
+  }
+  return box;
+}
+
+bool Layout::operator==(const Layout& other) const {
+  return data_ == other.data_ || (mesh() == other.mesh() && data_->splits == other.data_->splits &&
+                                  data_->placements == other.data_->placements);
+}
+
+std::string to_string(const Layout& layout) {
+  return fmt::format("{} {} on {}", to_string(layout.shape()), to_string(layout.placements()),
+                     to_string(layout.mesh()));
+}
+
+std::ostream& operator<<(std::ostream& out, const Layout& layout) {
+  return out << to_string(layout);
+}
+
+}  // namespace shardex

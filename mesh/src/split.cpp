@@ -1,0 +1,171 @@
+#include "mesh/src/split.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "mesh/src/geometry.h"
+
+namespace shardex::detail {
+namespace {
+
+int stride_of(const Mesh& mesh, int dim) {
+  int stride = 1;
+  for (int later = dim + 1; later < mesh.ndim(); ++later) stride *= mesh.dims()[later].size;
+  return stride;
+}
+
+}  // namespace
+
+Split Split::even(std::int64_t length, const Mesh& mesh, const std::vector<int>& dims) {
+  return Split{length}.refined(mesh, dims);
+}
+
+Split Split::sized(std::vector<int> dims, Shape sizes, bool backward) {
+  backward = backward && sizes.size() > 1;
+  if (backward) std::reverse(sizes.begin(), sizes.end());
+  std::partial_sum(sizes.begin(), sizes.end(), sizes.begin());
+  const std::int64_t length = sizes.back();
+  sizes.pop_back();
+  return {length, std::move(dims), std::move(sizes), backward};
+}
+
+int Split::interval_at(std::int64_t element) const {
+  return static_cast<int>(std::upper_bound(cuts.begin(), cuts.end(), element) - cuts.begin());
+}
+
+int Split::interval_of(const Mesh& mesh, int position) const {
+  return flip(coordinate_on(mesh, dims, position));
+}
+
+Shape Split::sizes() const {
+  Shape result(parts());
+  for (int coordinate = 0; coordinate < parts(); ++coordinate) {
+    result[coordinate] = size(flip(coordinate));
+  }
+  return result;
+}
+
+Split Split::sliced(std::int64_t start, std::int64_t step, std::int64_t count) const {
+  Split result{count, dims, cuts, backward};
+  if (cuts.empty()) return result;
+  for (std::int64_t& cut : result.cuts) {
+    // How many of the elements come before the progression crosses this edge.
+    const std::int64_t distance = step > 0 ? cut - start : start - cut + 1;
+    cut = distance <= 0 ? 0 : std::min(count, ceil_div(distance, std::abs(step)));
+  }
+  if (step < 0) {
+    std::reverse(result.cuts.begin(), result.cuts.end());
+    result.backward = !backward;
+  }
+  return result;
+}
+
+Split Split::refined(const Mesh& mesh, const std::vector<int>& inner) const {
+  Shape coarse = sizes();
+  std::vector<int> all = dims;
+  for (const int dim : inner) {
+    const int ways = mesh.dims()[dim].size;
+    Shape fine;
+    fine.reserve(coarse.size() * ways);
+    for (std::int64_t left : coarse) {
+      const std::int64_t most = ceil_div(left, ways);
+      for (int way = 0; way < ways; ++way) {
+        fine.push_back(std::min(most, left));
+        left -= fine.back();
+      }
+    }
+    coarse = std::move(fine);
+    all.push_back(dim);
+  }
+  return sized(std::move(all), std::move(coarse), backward);
+}
+
+Layout LayoutData::assemble(Mesh mesh, std::vector<Split> splits, Placements others) {
+  for (Placement& placement : others) {
+    if (std::holds_alternative<Shard>(placement)) placement = Replicate{};
+  }
+  Shape shape(splits.size());
+  for (int axis = 0; axis < splits.size(); ++axis) {
+    shape[axis] = splits[axis].length;
+    for (const int dim : splits[axis].dims) others[dim] = Shard(axis);
+  }
+  return Layout(std::make_shared<LayoutData>(
+      LayoutData{std::move(mesh), std::move(shape), std::move(splits), std::move(others)}));
+}
+
+Layout settled(const Layout& layout) {
+  if (!layout.pending()) return layout;
+  Placements others = kinds_of(layout);
+  for (const int dim : dims_placed<Partial>(layout)) others[dim] = Replicate{};
+  return LayoutData::assemble(layout.mesh(), splits_of(layout), std::move(others));
+}
+
+Layout aligned_with(const Layout& target, const Shape& shape) {
+  std::vector<Split> splits(splits_of(target).end() - std::ssize(shape), splits_of(target).end());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != splits[axis].length) splits[axis] = Split{shape[axis]};
+  }
+  return with_splits(target, std::move(splits));
+}
+
+Layout broadcast_layout(const Layout& layout, const Shape& shape) {
+  const int lead = static_cast<int>(shape.size()) - layout.ndim();
+  Placements others = kinds_of(layout);
+  std::vector<Split> splits;
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    splits.push_back(Split{shape[axis]});
+    if (axis < lead) continue;
+    const Split& old = splits_of(layout)[axis - lead];
+    if (old.length == shape[axis]) {
+      splits.back() = old;
+    } else {
+      pin(others, layout.mesh(), old, 0);
+    }
+  }
+  return LayoutData::assemble(layout.mesh(), std::move(splits), std::move(others));
+}
+
+void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element) {
+  int coordinate = split.flip(split.interval_at(element));
+  for (auto dim = split.dims.rbegin(); dim != split.dims.rend(); ++dim) {
+    placements[*dim] = Only(coordinate % mesh.dims()[*dim].size);
+    coordinate /= mesh.dims()[*dim].size;
+  }
+}
+
+int span_of(const Mesh& mesh, const std::vector<int>& dims) {
+  int span = 1;
+  for (const int dim : dims) span *= mesh.dims()[dim].size;
+  return span;
+}
+
+int coordinate_on(const Mesh& mesh, const std::vector<int>& dims, int position) {
+  int coordinate = 0;
+  for (const int dim : dims) {
+    const int size = mesh.dims()[dim].size;
+    coordinate = coordinate * size + position / stride_of(mesh, dim) % size;
+  }
+  return coordinate;
+}
+
+int offset_of(const Mesh& mesh, const std::vector<int>& dims, int coordinate) {
+  int offset = 0;
+  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
+    const int size = mesh.dims()[*dim].size;
+    offset += coordinate % size * stride_of(mesh, *dim);
+    coordinate /= size;
+  }
+  return offset;
+}
+
+std::vector<int> ranks_along(const Mesh& mesh, const std::vector<int>& dims, int rank) {
+  const int position = mesh.position(rank).value();
+  const int base = position - offset_of(mesh, dims, coordinate_on(mesh, dims, position));
+  std::vector<int> ranks(span_of(mesh, dims));
+  for (int coordinate = 0; coordinate < ranks.size(); ++coordinate) {
+    ranks[coordinate] = mesh.ranks()[base + offset_of(mesh, dims, coordinate)];
+  }
+  return ranks;
+}
+
+}  // namespace shardex::detail

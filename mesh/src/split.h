@@ -1,0 +1,104 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "shardex/layout.h"
+
+/// A layout seen axis by axis, which is the form that indexing and planning work on.
+namespace shardex::detail {
+
+/// How one axis is cut. Intervals are numbered along the axis; a *coordinate* is the combined,
+/// row-major coordinate on the mesh dimensions that cut it.
+struct Split {
+  std::int64_t length = 0;
+  std::vector<int> dims = {};  ///< Ascending. Empty if the axis is whole.
+  Shape cuts = {};             ///< The edges between intervals, ascending.
+  bool backward = false;
+
+  /// The nested ceiling rule.
+  static Split even(std::int64_t length, const Mesh& mesh, const std::vector<int>& dims);
+  /// From sizes in coordinate order.
+  static Split sized(std::vector<int> dims, Shape sizes, bool backward);
+
+  [[nodiscard]] bool sharded() const { return !dims.empty(); }
+  [[nodiscard]] int parts() const { return static_cast<int>(cuts.size()) + 1; }
+  /// Where an interval starts; `edge(parts())` is the length.
+  [[nodiscard]] std::int64_t edge(int interval) const {
+    if (interval == 0) return 0;
+    return interval == parts() ? length : cuts[interval - 1];
+  }
+  [[nodiscard]] std::int64_t size(int interval) const {
+    return edge(interval + 1) - edge(interval);
+  }
+  /// The interval of a coordinate, and the coordinate of an interval.
+  [[nodiscard]] int flip(int number) const { return backward ? parts() - 1 - number : number; }
+  /// The interval that holds an element.
+  [[nodiscard]] int interval_at(std::int64_t element) const;
+  /// The interval held at a position of the mesh.
+  [[nodiscard]] int interval_of(const Mesh& mesh, int position) const;
+  /// In coordinate order.
+  [[nodiscard]] Shape sizes() const;
+
+  /// The same owners for the `count` elements `start`, `start + step` and so on.
+  [[nodiscard]] Split sliced(std::int64_t start, std::int64_t step, std::int64_t count) const;
+  /// Each interval cut evenly over further dimensions, all of them later than `dims`.
+  [[nodiscard]] Split refined(const Mesh& mesh, const std::vector<int>& inner) const;
+
+  bool operator==(const Split&) const = default;
+};
+
+struct LayoutData {
+  Mesh mesh;
+  Shape shape;
+  std::vector<Split> splits;
+  Placements placements;  ///< A Shard here has its axis and nothing else.
+
+  static const LayoutData& of(const Layout& layout) { return *layout.data_; }
+  /// Dimensions that cut no axis are placed as in `others`, where a Shard stands for Replicate.
+  static Layout assemble(Mesh mesh, std::vector<Split> splits, Placements others);
+};
+
+[[nodiscard]] inline const std::vector<Split>& splits_of(const Layout& layout) {
+  return LayoutData::of(layout).splits;
+}
+[[nodiscard]] inline const Placements& kinds_of(const Layout& layout) {
+  return LayoutData::of(layout).placements;
+}
+
+/// The mesh dimensions whose placement is a `Kind`.
+template <class Kind>
+[[nodiscard]] std::vector<int> dims_placed(const Layout& layout) {
+  std::vector<int> dims;
+  for (int dim = 0; dim < layout.mesh().ndim(); ++dim) {
+    if (std::holds_alternative<Kind>(kinds_of(layout)[dim])) dims.push_back(dim);
+  }
+  return dims;
+}
+
+/// The same mesh and other placements, for other axes.
+[[nodiscard]] inline Layout with_splits(const Layout& layout, std::vector<Split> splits) {
+  return LayoutData::assemble(layout.mesh(), std::move(splits), kinds_of(layout));
+}
+/// With Replicate for every Partial.
+[[nodiscard]] Layout settled(const Layout& layout);
+/// The layout of an operand of `shape` that broadcasts to `target` and is held where it is needed.
+[[nodiscard]] Layout aligned_with(const Layout& target, const Shape& shape);
+/// The layout of a view that broadcasts `layout` to `shape`. A stretched axis is whole, on the
+/// coordinate that held its one entry.
+[[nodiscard]] Layout broadcast_layout(const Layout& layout, const Shape& shape);
+/// Places the dimensions that cut an axis as Only, on the holder of one element of it.
+void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element);
+
+/// The number of combined coordinates on `dims`.
+[[nodiscard]] int span_of(const Mesh& mesh, const std::vector<int>& dims);
+/// The combined coordinate on `dims` of a position of the mesh.
+[[nodiscard]] int coordinate_on(const Mesh& mesh, const std::vector<int>& dims, int position);
+/// What a combined coordinate on `dims` adds to a position of the mesh.
+[[nodiscard]] int offset_of(const Mesh& mesh, const std::vector<int>& dims, int coordinate);
+/// The ranks that differ from `rank` only on `dims`, by combined coordinate.
+[[nodiscard]] std::vector<int> ranks_along(const Mesh& mesh, const std::vector<int>& dims,
+                                           int rank);
+
+}  // namespace shardex::detail
