@@ -1,0 +1,110 @@
+#pragma once
+
+#include <functional>
+#include <iosfwd>
+#include <optional>
+#include <vector>
+
+#include "shardex/array.h"
+#include "shardex/elementwise.h"
+#include "shardex/index.h"
+#include "shardex/layout.h"
+#include "shardex/world.h"
+
+namespace shardex {
+
+namespace detail {
+struct TensorAccess;
+}
+
+/// An array spread over a mesh. Copies of the handle share the data.
+///
+/// Accessors and views are local. Everything else in this header is collective over the World:
+/// it succeeds on every rank, or throws the same Error on every rank and changes nothing.
+class Tensor {
+ public:
+  Tensor(const Tensor&) = default;
+  Tensor(Tensor&&) noexcept = default;
+  ~Tensor() = default;
+  /// Rebinds the handle. Not for temporaries: `x[i] = v` would lose the write, so use `set`.
+  Tensor& operator=(const Tensor&) & = default;
+  Tensor& operator=(Tensor&&) & noexcept = default;
+
+  [[nodiscard]] const World& world() const { return world_; }
+  [[nodiscard]] const Layout& layout() const { return layout_; }
+  [[nodiscard]] const Mesh& mesh() const { return layout_.mesh(); }
+  [[nodiscard]] const Shape& shape() const { return layout_.shape(); }
+  [[nodiscard]] int ndim() const { return layout_.ndim(); }
+  [[nodiscard]] DType dtype() const { return piece_.dtype(); }
+  [[nodiscard]] Spec spec() const { return {dtype(), layout_}; }
+
+  /// Where this rank's piece lies, if it holds one.
+  [[nodiscard]] std::optional<Box> box() const { return layout_.box(world_.rank()); }
+  /// This rank's piece, without a copy. On a rank that holds none, an array of no elements.
+  [[nodiscard]] const Array& local() const { return piece_; }
+
+  /// NumPy's `x[index]`, placed as `infer` says. A basic index gives a view, and is local.
+  [[nodiscard]] Tensor operator[](const Index& index) const;
+  /// NumPy's `x[index] = value`, on every replica. The last of duplicate positions wins.
+  void set(const Index& index, const Operand& value) const;
+  /// NumPy's `add.at(x, index, value)`, with the value first cast to this tensor's dtype.
+  void accumulate(const Index& index, const Operand& value) const;
+
+  /// The same value in new, contiguous memory.
+  [[nodiscard]] Tensor reshard(const Placements& placements) const;
+  [[nodiscard]] Tensor reshard(const Mesh& mesh, const Placements& placements) const;
+
+  /// A view with the axes in this order; reversed if `axes` is empty. Local.
+  [[nodiscard]] Tensor transpose(const std::vector<int>& axes = {}) const;
+  /// New memory of another dtype. A pending reduction is applied first.
+  [[nodiscard]] Tensor astype(DType dtype) const;
+  /// The value of a tensor of one element, on every rank of the World.
+  [[nodiscard]] Scalar item() const;
+
+  operator Operand() const;
+
+ private:
+  friend struct detail::TensorAccess;
+  Tensor(World world, Layout layout, Array piece);
+
+  World world_;
+  Layout layout_;
+  Array piece_;
+};
+
+/// Prints the Spec, and never communicates.
+std::ostream& operator<<(std::ostream& out, const Tensor& x);
+
+/// Each rank copies its piece out of `whole`, which is the same on every rank. Nothing is sent.
+[[nodiscard]] Tensor distribute(const World& world, const Array& whole, const Mesh& mesh,
+                                const Placements& placements);
+
+/// The whole value, in new memory on the World's device, on every rank of the World.
+[[nodiscard]] Array collect(const Tensor& x);
+
+/// Wraps each rank's `piece`, which is on the World's device, without a copy. The pieces' lengths,
+/// in coordinate order, make the global shape. A rank that holds no piece may pass anything.
+[[nodiscard]] Tensor from_local(const World& world, const Array& piece, const Mesh& mesh,
+                                const Placements& placements);
+
+[[nodiscard]] Tensor zeros(const World& world, const Layout& layout, DType dtype);
+[[nodiscard]] Tensor full(const World& world, const Layout& layout, const Scalar& value,
+                          DType dtype);
+/// 0, 1, 2 and so on in row-major order of the global shape, cast to `dtype`.
+[[nodiscard]] Tensor arange(const World& world, const Layout& layout, DType dtype = DType::int64);
+
+/// `x[index]` for mixed operands: `x` may be a local Array if the index holds a Tensor.
+[[nodiscard]] Tensor get(const Operand& x, const Index& index);
+
+/// Runs `function` on each piece of `x`, with the box that it covers, and wraps the results as
+/// `from_local` does, with the placements of `x`. A pending reduction is applied first.
+/// `function` must make no collective call, and must give the same on every replica.
+[[nodiscard]] Tensor local_map(const Tensor& x,
+                               const std::function<Array(const Array&, const Box&)>& function);
+
+/// The functions of `select.h`, where at least one operand is a Tensor.
+[[nodiscard]] std::vector<Tensor> nonzero(const Tensor& x);
+[[nodiscard]] Tensor masked_select(const Operand& x, const Operand& mask);
+[[nodiscard]] Tensor gather_nd(const Operand& x, const Operand& index);
+
+}  // namespace shardex

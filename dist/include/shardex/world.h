@@ -1,0 +1,85 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shardex/device.h"
+
+namespace shardex {
+
+namespace detail {
+class Runtime;
+}
+
+/// How GPU memory travels between ranks.
+enum class GpuTransport {
+  automatic,  ///< NCCL, unless ranks share a GPU or NCCL cannot be loaded.
+  nccl,
+  staged,  ///< Through host memory and MPI.
+};
+
+struct WorldOptions {
+  /// Where tensors live.
+  DeviceKind device = DeviceKind::cpu;
+  /// Which GPU. By default the ranks of a node take its GPUs in turn.
+  std::optional<int> gpu = {};
+  /// The `cudaStream_t` for all work. By default the World makes its own.
+  std::optional<void*> stream = {};
+  /// By default SHARDEX_GPU_TRANSPORT (`automatic`, `nccl` or `staged`), or else automatic.
+  std::optional<GpuTransport> transport = {};
+  /// How long a rank waits for the others. By default SHARDEX_TIMEOUT seconds, or else 600.
+  std::optional<std::chrono::duration<double>> timeout = {};
+  /// The most memory that a rank uses for packing. It also bounds the size of a message.
+  std::int64_t staging_bytes = std::int64_t{16} << 20;
+};
+
+/// Bytes that one rank has sent to others.
+struct BytesSent {
+  std::int64_t data = 0;     ///< Elements of tensors and of written values.
+  std::int64_t control = 0;  ///< Masks, positions and counts.
+};
+
+/// The ranks that work together. Each of them makes every collective call, in the same order and
+/// from one thread at a time, also for meshes that it is not part of. Copies share one state,
+/// which lives as long as any handle or tensor does.
+class World {
+ public:
+  /// All ranks of the job. Starts MPI if nobody has, and then finishes it at exit. Collective.
+  explicit World(const WorldOptions& options = {});
+  /// The ranks of `communicator`, which is duplicated and otherwise left alone. Collective.
+  explicit World(MPI_Comm communicator, const WorldOptions& options = {});
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  [[nodiscard]] const Device& device() const;
+  /// Since the World was made, as counted by the transports.
+  [[nodiscard]] BytesSent bytes_sent() const;
+
+  /// Runs `work`, which may make collective calls. If it throws on any rank, every rank throws the
+  /// same Error. Collective. `work` must not catch the errors of its collective calls.
+  void together(std::string_view operation, const std::function<void()>& work) const;
+
+  /// Every rank's `values`, equally many from each, joined in rank order. Collective.
+  [[nodiscard]] std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& values) const;
+  /// The `text` of rank 0. The others wait for it without a time-out, and sleep if it takes long,
+  /// so it can hand out work. Collective, and not for use inside `together`.
+  [[nodiscard]] std::string broadcast(const std::string& text) const;
+
+  bool operator==(const World&) const = default;
+
+ private:
+  friend class detail::Runtime;
+  explicit World(std::shared_ptr<detail::Runtime> runtime) : runtime_(std::move(runtime)) {}
+
+  std::shared_ptr<detail::Runtime> runtime_;
+};
+
+}  // namespace shardex

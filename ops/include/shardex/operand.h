@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "shardex/array.h"
+#include "shardex/scalar.h"
+#include "shardex/spec.h"
+
+namespace shardex {
+
+class Tensor;
+
+namespace detail {
+class Runtime;
+struct OperandAccess;
+}  // namespace detail
+
+/// A parameter that takes a number, an Array or a Tensor. Beside a Tensor, a number or an Array
+/// counts as replicated, and must be the same on every rank. A Spec has no data, and serves only
+/// for `infer`.
+class Operand {
+ public:
+  template <Number T>
+  Operand(T number) : Operand(Scalar(number)) {}
+  Operand(const Scalar& number);
+  Operand(const Array& array);
+  Operand(Spec spec);
+
+  [[nodiscard]] const Spec& spec() const { return spec_; }
+  [[nodiscard]] DType dtype() const { return spec_.dtype(); }
+  [[nodiscard]] const Shape& shape() const { return spec_.shape(); }
+  [[nodiscard]] int ndim() const { return spec_.ndim(); }
+
+ private:
+  friend class Tensor;
+  friend struct detail::OperandAccess;
+
+  Spec spec_;
+  std::optional<Scalar> number_;
+  std::optional<Array> array_;  // A local array, or this rank's piece of a tensor.
+  std::shared_ptr<detail::Runtime> runtime_;
+};
+
+/// A number's value; anything else's Spec.
+[[nodiscard]] std::string to_string(const Operand& operand);
+
+}  // namespace shardex

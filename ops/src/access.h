@@ -1,0 +1,31 @@
+#pragma once
+
+#include <utility>
+
+#include "shardex/operand.h"
+
+/// The private parts of the public handles, for the library's own use.
+namespace shardex::detail {
+
+struct ArrayAccess {
+  /// Another view of the memory of `array`.
+  static Array view(const Array& array, void* data, Shape shape, Shape strides, DType dtype) {
+    return {array.owner_, data, std::move(shape), std::move(strides), dtype, array.device_};
+  }
+};
+
+struct OperandAccess {
+  static const std::optional<Scalar>& number(const Operand& operand) { return operand.number_; }
+  /// A local array, or this rank's piece of a tensor.
+  static const std::optional<Array>& array(const Operand& operand) { return operand.array_; }
+  static const std::shared_ptr<Runtime>& runtime(const Operand& operand) {
+    return operand.runtime_;
+  }
+};
+
+/// The data of an operand that is not distributed; a number is a 0-D host array of its own dtype.
+/// Throws for a Spec, and for a Tensor with a message that ends in `advice`.
+[[nodiscard]] Array local_array(std::string_view operation, const Operand& operand,
+                                std::string_view advice = "call collect() on it first");
+
+}  // namespace shardex::detail

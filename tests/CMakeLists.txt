@@ -1,0 +1,48 @@
+find_package(GTest REQUIRED)
+
+# Settings under which Open MPI starts quickly, as root too, with more ranks than cores.
+set(SHARDEX_TEST_ENVIRONMENT
+  HWLOC_COMPONENTS=-gl,-opencl
+  OMPI_ALLOW_RUN_AS_ROOT=1
+  OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_btl=self,vader
+  OMPI_MCA_mpi_yield_when_idle=1
+  OMPI_MCA_odls_base_sigkill_timeout=0
+  OMPI_MCA_oob_tcp_if_include=lo
+  OMPI_MCA_pml=ob1
+  SHARDEX_TIMEOUT=60)
+
+# Test sources, compiled once as objects so that they can be linked against the real GPU libraries
+# and against the stand-ins. They are not optimised: they take longer to build than to run.
+function(shardex_test_objects target)
+  add_library(${target} OBJECT ${ARGN})
+  shardex_configure(${target})
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PUBLIC GTest::gtest GTest::gmock)
+endfunction()
+
+# shardex_test(<name> [RANKS <n>] COMMAND <target or program> <args>... [ENVIRONMENT <a=b>...])
+function(shardex_test name)
+  cmake_parse_arguments(ARG "" "RANKS" "COMMAND;ENVIRONMENT" ${ARGN})
+  list(POP_FRONT ARG_COMMAND program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  if(ARG_RANKS)
+    set(program ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n ${ARG_RANKS} ${program})
+  endif()
+  add_test(NAME ${name} COMMAND ${program} ${ARG_COMMAND})
+  set_tests_properties(${name} PROPERTIES
+    TIMEOUT 300
+    ENVIRONMENT "${SHARDEX_TEST_ENVIRONMENT};${ARG_ENVIRONMENT}")
+endfunction()
+
+add_subdirectory(support)
+add_subdirectory(mesh)
+add_subdirectory(kernels)
+add_subdirectory(ops)
+add_subdirectory(proto)
+add_subdirectory(dist)
+add_subdirectory(files)
+add_subdirectory(launch)
+add_subdirectory(gpu)

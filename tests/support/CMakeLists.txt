@@ -1,0 +1,2 @@
+shardex_test_objects(test_support support.cpp)
+target_link_libraries(test_support PUBLIC shardex_ops)
