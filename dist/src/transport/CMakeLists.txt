@@ -1,0 +1,1 @@
+target_sources(shardex_dist PRIVATE no_nccl.cpp)

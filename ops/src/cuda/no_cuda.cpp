@@ -1,0 +1,25 @@
+// What a build without CUDA links in place of the backend.
+
+#include "mesh/src/fail.h"
+#include "ops/src/backend.h"
+
+namespace shardex::detail {
+namespace {
+
+[[noreturn]] void refuse() {
+  fail(ErrorKind::device, "device",
+       "no GPU can be used: Shardex was built without CUDA; use the CPU, or install nvcc and "
+       "configure with -DSHARDEX_CUDA=ON");
+}
+
+}  // namespace
+
+std::shared_ptr<Backend> make_cuda_backend(int /*ordinal*/, std::optional<void*> /*stream*/) {
+  refuse();
+}
+
+int cuda_device_count() { return 0; }
+
+std::string cuda_device_id(int /*ordinal*/) { refuse(); }
+
+}  // namespace shardex::detail
