@@ -1,0 +1,1 @@
+target_sources(shardex_ops PRIVATE ../kernels/walk.cpp)

@@ -1,0 +1,186 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/src/backend.h"
+#include "ops/src/kernels/element.h"
+
+/// NumPy's arithmetic on single elements. Compile it without fused multiply-adds.
+namespace shardex::detail {
+
+template <class T>
+SHARDEX_HOST_DEVICE bool is_nan(T x) {
+  if constexpr (is_complex_v<T>) {
+    return is_nan(x.real) | is_nan(x.imag);
+  } else if constexpr (is_inexact_v<T>) {
+    return widen(x) != widen(x);
+  } else {
+    return false;
+  }
+}
+
+template <class T>
+SHARDEX_HOST_DEVICE bool same_bits(T a, T b) {
+  if constexpr (is_complex_v<T>) {
+    return same_bits(a.real, b.real) & same_bits(a.imag, b.imag);
+  } else if constexpr (is_half_v<T>) {
+    return a.bits == b.bits;
+  } else {
+    using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    return bits_as<Bits>(a) == bits_as<Bits>(b);
+  }
+}
+
+template <class T>
+SHARDEX_HOST_DEVICE bool equal(T a, T b) {
+  if constexpr (is_complex_v<T>) {
+    return (a.real == b.real) & (a.imag == b.imag);
+  } else {
+    return widen(a) == widen(b);
+  }
+}
+
+/// `a < b`, or `a <= b`. Complex numbers are ordered by real part, then by imaginary part.
+template <bool or_equal = false, class T>
+SHARDEX_HOST_DEVICE bool less(T a, T b) {
+  if constexpr (is_complex_v<T>) {
+    return ((a.real < b.real) & !is_nan(a.imag) & !is_nan(b.imag)) |
+           ((a.real == b.real) & less<or_equal>(a.imag, b.imag));
+  } else {
+    return or_equal ? widen(a) <= widen(b) : widen(a) < widen(b);
+  }
+}
+
+template <class T>
+SHARDEX_HOST_DEVICE T add(T a, T b) {
+  if constexpr (is_complex_v<T>) {
+    return {a.real + b.real, a.imag + b.imag};
+  } else if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
+  } else {
+    return convert<T>(widen(a) + widen(b));
+  }
+}
+
+template <class T>
+SHARDEX_HOST_DEVICE T multiply(T a, T b) {
+  if constexpr (is_complex_v<T>) {
+    return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
+  } else if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
+  } else if constexpr (is_bool_v<T>) {
+    return convert<T>(widen(a) & widen(b));
+  } else {
+    return convert<T>(widen(a) * widen(b));
+  }
+}
+
+/// Of two equal numbers, which may differ in the sign of zero, NumPy's maximum and minimum on x86
+/// keep the second for float32 and float64, and otherwise the first.
+template <class T>
+inline constexpr bool first_wins_ties = !std::is_floating_point_v<T>;
+
+/// A NaN wins.
+template <class T>
+SHARDEX_HOST_DEVICE T maximum(T a, T b) {
+  if constexpr (is_bool_v<T>) {
+    return add(a, b);
+  } else {
+    return is_nan(a) | less<first_wins_ties<T>>(b, a) ? a : b;
+  }
+}
+
+/// A NaN wins.
+template <class T>
+SHARDEX_HOST_DEVICE T minimum(T a, T b) {
+  if constexpr (is_bool_v<T>) {
+    return multiply(a, b);
+  } else {
+    return is_nan(a) | less<first_wins_ties<T>>(a, b) ? a : b;
+  }
+}
+
+constexpr bool is_comparison(BinaryOp op) { return op <= BinaryOp::less_equal; }
+
+/// Whether `apply<op>` takes elements of type T, and what it gives.
+template <BinaryOp op, class T>
+inline constexpr bool applies_to = is_comparison(op) || op == BinaryOp::add || !is_inexact_v<T>;
+template <BinaryOp op, class T>
+using BinaryResult = std::conditional_t<is_comparison(op), Bool, T>;
+
+template <BinaryOp op, class T>
+SHARDEX_HOST_DEVICE BinaryResult<op, T> apply(T a, T b) {
+  if constexpr (op == BinaryOp::equal || op == BinaryOp::not_equal) {
+    return convert<Bool>(equal(a, b) == (op == BinaryOp::equal));
+  } else if constexpr (op == BinaryOp::less || op == BinaryOp::less_equal) {
+    return convert<Bool>(less<op == BinaryOp::less_equal>(a, b));
+  } else if constexpr (op == BinaryOp::bit_and) {
+    return convert<T>(widen(a) & widen(b));
+  } else if constexpr (op == BinaryOp::bit_or) {
+    return convert<T>(widen(a) | widen(b));
+  } else if constexpr (op == BinaryOp::bit_xor) {
+    return convert<T>(widen(a) ^ widen(b));
+  } else {
+    return add(a, b);
+  }
+}
+
+/// Calls `f(std::integral_constant<BinaryOp, op>{})`.
+template <class F>
+decltype(auto) dispatch_op(BinaryOp op, F&& f) {
+  using Op = BinaryOp;
+  // clang-format off
+  switch (op) {
+    case Op::equal: return f(std::integral_constant<Op, Op::equal>{});
+    case Op::not_equal: return f(std::integral_constant<Op, Op::not_equal>{});
+    case Op::less: return f(std::integral_constant<Op, Op::less>{});
+    case Op::less_equal: return f(std::integral_constant<Op, Op::less_equal>{});
+    case Op::bit_and: return f(std::integral_constant<Op, Op::bit_and>{});
+    case Op::bit_or: return f(std::integral_constant<Op, Op::bit_or>{});
+    case Op::bit_xor: return f(std::integral_constant<Op, Op::bit_xor>{});
+    default: return f(std::integral_constant<Op, Op::add>{});
+  }
+  // clang-format on
+}
+
+/// One step of a fold other than avg.
+template <class T>
+SHARDEX_HOST_DEVICE T combine(ReduceOp op, T a, T b) {
+  if (op == ReduceOp::prod) return multiply(a, b);
+  if (op == ReduceOp::max) return maximum(a, b);
+  if (op == ReduceOp::min) return minimum(a, b);
+  return add(a, b);
+}
+
+/// A sum over the number of its terms.
+template <class T>
+SHARDEX_HOST_DEVICE T divide(T sum, std::int64_t count) {
+  if constexpr (is_complex_v<T>) {
+    return {divide(sum.real, count), divide(sum.imag, count)};
+  } else {
+    return sum / static_cast<T>(count);
+  }
+}
+
+/// One element of `Backend::fold`, from one or more terms that are `stride` elements apart.
+template <class T>
+SHARDEX_HOST_DEVICE T fold_terms(ReduceOp op, const T* terms, std::int64_t count,
+                                 std::int64_t stride) {
+  T result = terms[0];
+  if constexpr (is_inexact_v<T>) {
+    if (op == ReduceOp::avg) {
+      auto sum = widen(result);
+      bool same = true;
+      for (std::int64_t k = 1; k < count; ++k) {
+        sum = add(sum, widen(terms[k * stride]));
+        same &= same_bits(result, terms[k * stride]);
+      }
+      return same ? result : convert<T>(divide(sum, count));
+    }
+  }
+  for (std::int64_t k = 1; k < count; ++k) result = combine(op, result, terms[k * stride]);
+  return result;
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "ops/src/kernels/host_device.h"
+
+/// The arithmetic of index arrays, one element at a time.
+namespace shardex::detail {
+
+/// Whether an index is outside `[-length, length)`.
+template <class Integer>
+SHARDEX_HOST_DEVICE bool is_outside(Integer index, std::int64_t length) {
+  if constexpr (std::is_signed_v<Integer>) {
+    return (index < -length) | (index >= length);
+  } else {
+    return index >= static_cast<std::uint64_t>(length);
+  }
+}
+
+/// How many of `count` ascending numbers are less than `value`. No branch depends on the numbers.
+SHARDEX_HOST_DEVICE std::int64_t count_less(const std::int64_t* sorted, std::int64_t count,
+                                            std::int64_t value) {
+  if (count == 0) return 0;
+  std::int64_t low = 0;
+  while (count > 1) {
+    const std::int64_t half = count / 2;
+    low += sorted[low + half - 1] < value ? half : 0;
+    count -= half;
+  }
+  return low + (sorted[low] < value ? 1 : 0);
+}
+
+/// A cell of a grid, and a flat position within it.
+struct Location {
+  std::int64_t position;
+  std::int64_t cell;
+};
+
+/// One element of `Backend::locate`, for an index in range. `edges` has `intervals + 1` numbers.
+SHARDEX_HOST_DEVICE Location locate_one(Location old, std::int64_t index, const std::int64_t* edges,
+                                        std::int64_t intervals) {
+  const std::int64_t at = index + (index < 0 ? edges[intervals] : 0);
+  const std::int64_t q = count_less(edges + 1, intervals - 1, at + 1);
+  return {old.position * (edges[q + 1] - edges[q]) + at - edges[q], old.cell * intervals + q};
+}
+
+}  // namespace shardex::detail
