@@ -1,1 +1,24 @@
-target_sources(shardex_ops PRIVATE ../kernels/walk.cpp)
+find_package(hwy REQUIRED GLOBAL)
+find_package(OpenMP REQUIRED GLOBAL COMPONENTS CXX)
+
+set(loops loops/cast.cpp loops/move.cpp loops/simd_mask.cpp loops/simd_math.cpp loops/simd_move.cpp)
+target_sources(shardex_ops PRIVATE
+  ../kernels/walk.cpp
+  backend.cpp
+  copy.cpp
+  flat.cpp
+  masks.cpp
+  math.cpp
+  mover.cpp
+  pool.cpp
+  positions.cpp
+  rows.cpp
+  threads.cpp
+  ${loops})
+target_link_libraries(shardex_ops PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+
+# Without traps the compiler may compute both arms of a choice, and so vectorise it. Processors
+# with SSSE3 but not SSE4 are too rare to be worth the build time.
+set_source_files_properties(${loops} TARGET_DIRECTORY shardex_ops PROPERTIES
+  COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math"
+  COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=HWY_SSSE3)

@@ -32,6 +32,16 @@ SHARDEX_HOST_DEVICE bool same_bits(T a, T b) {
   }
 }
 
+/// `first ? a : b`, in a form that the compiler vectorises.
+template <class T>
+SHARDEX_HOST_DEVICE T choose(bool first, T a, T b) {
+  if constexpr (is_half_v<T>) {
+    return {choose(first, a.bits, b.bits)};
+  } else {
+    return first ? a : b;
+  }
+}
+
 template <class T>
 SHARDEX_HOST_DEVICE bool equal(T a, T b) {
   if constexpr (is_complex_v<T>) {
@@ -87,7 +97,7 @@ SHARDEX_HOST_DEVICE T maximum(T a, T b) {
   if constexpr (is_bool_v<T>) {
     return add(a, b);
   } else {
-    return is_nan(a) | less<first_wins_ties<T>>(b, a) ? a : b;
+    return choose(is_nan(a) | less<first_wins_ties<T>>(b, a), a, b);
   }
 }
 
@@ -97,7 +107,7 @@ SHARDEX_HOST_DEVICE T minimum(T a, T b) {
   if constexpr (is_bool_v<T>) {
     return multiply(a, b);
   } else {
-    return is_nan(a) | less<first_wins_ties<T>>(a, b) ? a : b;
+    return choose(is_nan(a) | less<first_wins_ties<T>>(a, b), a, b);
   }
 }
 

@@ -1,0 +1,29 @@
+#include <cstring>
+
+#include "ops/src/cpu/cpu_backend.h"
+
+namespace shardex::detail {
+
+const std::shared_ptr<Backend>& cpu_backend() {
+  static const auto* const backend = new std::shared_ptr<Backend>(new cpu::CpuBackend);
+  return *backend;
+}
+
+namespace cpu {
+
+std::shared_ptr<void> CpuBackend::allocate(std::size_t bytes) { return pool_.allocate(bytes); }
+
+std::shared_ptr<void> CpuBackend::allocate_host(std::size_t bytes) { return pool_.allocate(bytes); }
+
+void CpuBackend::release_memory() { pool_.release(); }
+
+void CpuBackend::upload(const void* host, void* device, std::size_t bytes) {
+  if (bytes > 0) std::memcpy(device, host, bytes);
+}
+
+void CpuBackend::download(const void* device, void* host, std::size_t bytes) {
+  if (bytes > 0) std::memcpy(host, device, bytes);
+}
+
+}  // namespace cpu
+}  // namespace shardex::detail

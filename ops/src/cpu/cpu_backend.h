@@ -1,0 +1,58 @@
+#pragma once
+
+#include "ops/src/backend.h"
+#include "ops/src/cpu/pool.h"
+
+namespace shardex::detail::cpu {
+
+/// The host. Each group of methods has a source file, which cuts arrays into work for threads and
+/// into calls of the loops in `loops/`.
+class CpuBackend final : public Backend {
+ public:
+  // backend.cpp
+  [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cpu; }
+  [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes) override;
+  [[nodiscard]] std::shared_ptr<void> allocate_host(std::size_t bytes) override;
+  void release_memory() override;
+  void upload(const void* host, void* device, std::size_t bytes) override;
+  void download(const void* device, void* host, std::size_t bytes) override;
+  void synchronize() override {}
+
+  // copy.cpp
+  void copy(const Array& from, const Array& to) override;
+  void fill(const void* element, const Array& to) override;
+
+  // math.cpp
+  void iota(std::int64_t start, std::int64_t step, const Array& to) override;
+  void cast(const Array& from, const Array& to) override;
+  void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
+  void fold(ReduceOp op, const Array& terms, const Array& to) override;
+
+  // masks.cpp
+  [[nodiscard]] CountedMask count(const Array& mask) override;
+  void count_rows(const Array& mask, int axes, const Array& to) override;
+  void compact(const Array& from, const CountedMask& mask, const Array& to) override;
+  void expand(const Array& from, const CountedMask& mask, const Array& to) override;
+  void fill_where(const Array& row, const Array& mask, const Array& to) override;
+
+  // rows.cpp
+  void copy_rows(const Rows& from, const Rows& to, std::int64_t count) override;
+  [[nodiscard]] std::int64_t scatter_scratch(std::int64_t) override { return 0; }
+  void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
+                    const Array& scratch) override;
+  void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
+
+  // positions.cpp
+  [[nodiscard]] std::optional<std::int64_t> find_outside(const Array& index,
+                                                         std::int64_t length) override;
+  void locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
+              const Array& positions, const Array* cells) override;
+  void sort(const Array& keys, std::int64_t bound, const Array& sorted,
+            const Array& order) override;
+  void count_below(const Array& sorted, const Array& to) override;
+
+ private:
+  Pool pool_;
+};
+
+}  // namespace shardex::detail::cpu

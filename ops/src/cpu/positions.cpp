@@ -1,0 +1,150 @@
+#include <bit>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "ops/src/cpu/cpu_backend.h"
+#include "ops/src/cpu/flat.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/kernels/position.h"
+
+namespace shardex::detail::cpu {
+namespace {
+
+// Calls `body(first, indices, count)` for blocks of an index array, as int64.
+template <class Body>
+void for_each_index_block(const Flat& index, DType dtype, Range range, const Body& body) {
+  constexpr std::int64_t block = Buffer::size / sizeof(std::int64_t);
+  const CastLoop widen = index.unit() == 8 ? nullptr : cast_loop(dtype, DType::int64);
+  Buffer buffer;
+  std::int64_t wide[block];
+  for_each_block(range, block, [&](std::int64_t first, std::int64_t count) {
+    const void* indices = index.read(first, count, buffer);
+    if (widen != nullptr) widen(indices, wide, count);
+    body(first, widen != nullptr ? wide : static_cast<const std::int64_t*>(indices), count);
+  });
+}
+
+// Keys with the number that each had at first. Null numbers are 0, 1, 2 and so on.
+struct Keyed {
+  std::int64_t* keys;
+  std::int64_t* numbers;
+};
+
+// A stable counting sort by `bits` bits of each key, from bit `shift` up.
+void sort_by_digit(Keyed from, Keyed to, std::int64_t size, int shift, int bits) {
+  const std::int64_t digits = std::int64_t{1} << bits;
+  const std::int64_t pitch = std::max<std::int64_t>(digits, 16);  // No shared cache lines.
+  const int parts = parts_for(size * 16);
+  std::vector<std::int64_t> places(parts * pitch);
+  parallel(parts, [=, &places](Part part) {
+    const Range range = part.of(size);
+    std::int64_t* counts = &places[part.index * pitch];
+    for (std::int64_t j = range.begin; j < range.end; ++j) {
+      ++counts[from.keys[j] >> shift & (digits - 1)];
+    }
+  });
+  std::int64_t total = 0;
+  for (std::int64_t digit = 0; digit < digits; ++digit) {
+    for (int part = 0; part < parts; ++part) {
+      total += std::exchange(places[part * pitch + digit], total);
+    }
+  }
+  parallel(parts, [=, &places](Part part) {
+    const Range range = part.of(size);
+    std::int64_t* next = &places[part.index * pitch];
+    for (std::int64_t j = range.begin; j < range.end; ++j) {
+      const std::int64_t key = from.keys[j];
+      const std::int64_t place = next[key >> shift & (digits - 1)]++;
+      to.keys[place] = key;
+      to.numbers[place] = from.numbers != nullptr ? from.numbers[j] : j;
+    }
+  });
+}
+
+}  // namespace
+
+std::optional<std::int64_t> CpuBackend::find_outside(const Array& index, std::int64_t length) {
+  const Flat flat(index);
+  const bool has_sign = is_signed(index.dtype());
+  std::vector<std::int64_t> firsts(parts_for(flat.size() * 8), flat.size());
+  parallel(static_cast<int>(firsts.size()), [&](Part part) {
+    std::int64_t& found = firsts[part.index];
+    for_each_index_block(
+        flat, index.dtype(), part.of(flat.size()),
+        [&](std::int64_t first, const std::int64_t* indices, std::int64_t count) {
+          const std::int64_t* bad = std::find_if(indices, indices + count, [=](std::int64_t at) {
+            return has_sign ? is_outside(at, length) : is_outside<std::uint64_t>(at, length);
+          });
+          if (bad != indices + count) found = std::min(found, first + (bad - indices));
+        });
+  });
+  const std::int64_t first = *std::min_element(firsts.begin(), firsts.end());
+  return first < flat.size() ? std::optional(first) : std::nullopt;
+}
+
+void CpuBackend::locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
+                        const Array& positions, const Array* cells) {
+  const Flat flat(index);
+  const auto locate_block = [&](std::int64_t number, const std::int64_t* indices,
+                                std::int64_t count) {
+    const std::int64_t* cuts = numbers_of(edges);
+    const std::int64_t intervals = edges.shape()[0] - 1;
+    std::int64_t* position = numbers_of(positions) + (number - first);
+    std::int64_t* cell = cells != nullptr ? numbers_of(*cells) + (number - first) : nullptr;
+    for (std::int64_t j = 0; j < count; ++j) {
+      const Location old =
+          leading ? Location{} : Location{position[j], cell != nullptr ? cell[j] : 0};
+      const Location now = locate_one(old, indices[j], cuts, intervals);
+      position[j] = now.position;
+      if (cell != nullptr) cell[j] = now.cell;
+    }
+  };
+  parallel(parts_for(2 * positions.nbytes()), [&](Part part) {
+    const Range range = part.of(positions.size());
+    for_each_index_block(flat, index.dtype(), {first + range.begin, first + range.end},
+                         locate_block);
+  });
+}
+
+void CpuBackend::sort(const Array& keys, std::int64_t bound, const Array& sorted,
+                      const Array& order) {
+  const std::int64_t size = keys.size();
+  if (size == 0) return;
+  // A digit has no more values than the cache can follow, or than there are keys to count.
+  const auto bits_of = [](std::int64_t value) {
+    return static_cast<int>(std::bit_width(static_cast<std::uint64_t>(value)));
+  };
+  const int widest = std::clamp(bits_of(size), 4, 11);
+  const int key_bits = std::max(bits_of(bound - 1), 1);
+  const int passes = (key_bits + widest - 1) / widest;
+  const int bits = (key_bits + passes - 1) / passes;
+
+  const Array spare = Array::empty({passes > 1 ? 2 * size : 0}, DType::int64);
+  Keyed from{numbers_of(keys), nullptr};
+  for (int pass = 0; pass < passes; ++pass) {
+    const Keyed to = (passes - pass) % 2 == 1 ? Keyed{numbers_of(sorted), numbers_of(order)}
+                                              : Keyed{numbers_of(spare), numbers_of(spare) + size};
+    sort_by_digit(from, to, size, pass * bits, bits);
+    from = to;
+  }
+}
+
+void CpuBackend::count_below(const Array& sorted, const Array& to) {
+  const std::int64_t* keys = numbers_of(sorted);
+  const std::int64_t size = sorted.size();
+  std::int64_t* counts = numbers_of(to);
+  parallel(parts_for(to.nbytes()), [&](Part part) {
+    const Range range = part.of(to.size());
+    std::int64_t below = 0;
+    for (std::int64_t k = range.begin; k < range.end; ++k) {
+      // Looking twice as far each time suits few keys for each k as well as many.
+      std::int64_t reach = 1;
+      while (below + reach <= size && keys[below + reach - 1] < k) reach *= 2;
+      below += count_less(keys + below, std::min(reach - 1, size - below), k);
+      counts[k] = below;
+    }
+  });
+}
+
+}  // namespace shardex::detail::cpu
