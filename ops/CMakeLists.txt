@@ -1,10 +1,20 @@
 shardex_library(ops
   src/array.cpp
+  src/basic_view.cpp
   src/device.cpp
   src/dtypes.cpp
+  src/elementwise.cpp
+  src/gradients.cpp
   src/index.cpp
+  src/infer.cpp
+  src/local_read.cpp
+  src/local_write.cpp
   src/operand.cpp
+  src/positions.cpp
+  src/resolve.cpp
+  src/rules.cpp
   src/scalar.cpp
+  src/selections.cpp
   src/views.cpp)
 target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 

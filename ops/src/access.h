@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "shardex/index.h"
 #include "shardex/operand.h"
 
 /// The private parts of the public handles, for the library's own use.
@@ -27,5 +28,8 @@ struct OperandAccess {
 /// Throws for a Spec, and for a Tensor with a message that ends in `advice`.
 [[nodiscard]] Array local_array(std::string_view operation, const Operand& operand,
                                 std::string_view advice = "call collect() on it first");
+/// Throws likewise unless every array in an index is local.
+void require_local(std::string_view operation, const Index& index,
+                   std::string_view advice = "call collect() on it first");
 
 }  // namespace shardex::detail

@@ -39,4 +39,13 @@ Array detail::local_array(std::string_view operation, const Operand& operand,
   return *array;
 }
 
+void detail::require_local(std::string_view operation, const Index& index,
+                           std::string_view advice) {
+  for (const IndexItem& item : index.items()) {
+    if (const auto* array = std::get_if<Operand>(&item.value())) {
+      (void)local_array(operation, *array, advice);
+    }
+  }
+}
+
 }  // namespace shardex

@@ -6,6 +6,7 @@
 #include "mesh/src/geometry.h"
 #include "mesh/src/text.h"
 #include "ops/src/access.h"
+#include "ops/src/backend.h"
 
 namespace shardex::detail {
 namespace {
@@ -74,6 +75,25 @@ Array unbroadcast(const Array& array) {
 }
 
 Array contiguous(const Array& array) { return array.is_contiguous() ? array : array.copy(); }
+
+Array converted(const Array& array, DType dtype, const Device& device) {
+  if (array.dtype() == dtype && array.device() == device) return array;
+  const Array moved = unbroadcast(array).to(device);
+  return broadcast(moved.dtype() == dtype ? moved : moved.astype(dtype), array.shape());
+}
+
+Array apart_from(const Array& array, const Array& target) {
+  return may_overlap(array, target) ? broadcast(unbroadcast(array).copy(), array.shape()) : array;
+}
+
+Array ramp(const Shape& shape, int axis, std::int64_t start, std::int64_t step,
+           const Device& device) {
+  const Array line = Array::empty({product(shape) > 0 ? shape[axis] : 0}, DType::int64, device);
+  Backend::of(device).iota(start, step, line);
+  Shape strides(shape.size(), 0);
+  strides[axis] = 1;
+  return restride(line, 0, shape, std::move(strides));
+}
 
 Shape row_major_strides(const Shape& shape) {
   Shape strides(shape.size());

@@ -25,6 +25,15 @@ namespace shardex::detail {
 /// The array itself if it is contiguous, and otherwise a copy.
 [[nodiscard]] Array contiguous(const Array& array);
 
+/// The array in another dtype or on another device: itself if it is so already, and otherwise a
+/// copy in which broadcast axes are still broadcast.
+[[nodiscard]] Array converted(const Array& array, DType dtype, const Device& device);
+/// The array, or a copy of it (broadcast axes aside) if writing to `target` might change it.
+[[nodiscard]] Array apart_from(const Array& array, const Array& target);
+/// int64 elements that are `start + step * i` at entry `i` of `axis`, broadcast along the others.
+[[nodiscard]] Array ramp(const Shape& shape, int axis, std::int64_t start, std::int64_t step,
+                         const Device& device);
+
 [[nodiscard]] Shape row_major_strides(const Shape& shape);
 /// Whether the address ranges of two arrays meet.
 [[nodiscard]] bool may_overlap(const Array& a, const Array& b);

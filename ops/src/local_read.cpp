@@ -1,0 +1,84 @@
+#include "ops/src/local_read.h"
+
+#include "mesh/src/geometry.h"
+#include "ops/src/access.h"
+#include "ops/src/views.h"
+#include "shardex/select.h"
+
+namespace shardex {
+namespace detail {
+namespace {
+
+// The result of the selectors, in selection order.
+Array select(const Array& view, const Resolved& index) {
+  const Shape row = tail(view.shape(), index.selected_axes);
+  if (index.is_one_mask()) {
+    Backend& backend = Backend::of(view);
+    const Array mask = local_array("get", index.selectors[0].array);
+    const CountedMask counted = backend.count(converted(mask, DType::bool_, view.device()));
+    Array result = empty_selection(index, concat({counted.count}, row), view);
+    backend.compact(view, counted, result);
+    return result;
+  }
+  const std::vector<Array> positions = local_positions("get", view, index);
+  Array result = empty_selection(index, concat(positions[0].shape(), row), view);
+  take(view, positions, result);
+  return result;
+}
+
+}  // namespace
+
+Array empty_selection(const Resolved& index, const Shape& shape, const Array& like) {
+  const int axes = index.broadcast_axes(shape);
+  return Array::empty(permuted(shape, index.to_numpy_order(axes)), like.dtype(), like.device())
+      .transpose(index.to_selection_order(axes));
+}
+
+std::vector<Array> local_positions(std::string_view operation, const Array& view,
+                                   const Resolved& index) {
+  const auto on_device = [&](const Operand& operand) {
+    return converted(local_array(operation, operand), operand.dtype(), view.device());
+  };
+  const std::vector<Selector> selectors =
+      without_masks(index.selectors, [&](const Operand& mask) { return nonzero(on_device(mask)); });
+  const Shape shape = broadcast_positions(operation, selectors);
+  std::vector<Array> positions;
+  for (std::size_t axis = 0; axis < selectors.size(); ++axis) {
+    positions.push_back(broadcast(on_device(selectors[axis].array), shape));
+    check_positions(operation, positions.back(), selectors[axis].source_axis, view.shape()[axis]);
+  }
+  return positions;
+}
+
+Locator locator_for(const Array& view, std::vector<Array> positions) {
+  std::vector<Split> whole;
+  for (std::size_t axis = 0; axis < positions.size(); ++axis) {
+    whole.push_back(Split{view.shape()[axis]});
+  }
+  return {std::move(positions), whole};
+}
+
+void take(const Array& view, const std::vector<Array>& positions, const Array& to) {
+  if (to.size() == 0) return;
+  const Locator locator = locator_for(view, positions);
+  const Array buffer = position_list(locator.batch_size(), view.device());
+  for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
+    const Array batch = narrow(buffer, 0, 0, std::min(buffer.size(), locator.count() - first));
+    locator.locate(first, batch);
+    Backend::of(view).copy_rows({view, static_cast<int>(positions.size()), batch},
+                                {to, positions[0].ndim(), {}, first}, batch.size());
+  }
+}
+
+}  // namespace detail
+
+Array Array::operator[](const Index& index) const {
+  detail::require_local("get", index, "use shardex::get(array, index), or collect() the index");
+  const detail::Resolved resolved = detail::resolve("get", shape_, index);
+  const Array view = detail::view_of(*this, resolved.view);
+  if (resolved.selectors.empty()) return index.is_basic() ? view : view.copy();
+  const Array result = detail::select(view, resolved);
+  return result.transpose(resolved.to_numpy_order(resolved.broadcast_axes(result.shape())));
+}
+
+}  // namespace shardex

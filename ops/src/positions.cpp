@@ -1,0 +1,110 @@
+#include "ops/src/positions.h"
+
+#include "ops/src/views.h"
+
+namespace shardex::detail {
+
+Array joined(const std::vector<Array>& parts) {
+  if (parts.size() == 1) return parts[0];
+  std::int64_t total = 0;
+  for (const Array& part : parts) total += part.size();
+  Array whole = position_list(total, parts[0].device());
+  std::int64_t at = 0;
+  for (const Array& part : parts) {
+    Backend::of(whole).copy(part, narrow(whole, 0, at, part.size()));
+    at += part.size();
+  }
+  return whole;
+}
+
+Array reordered(const Array& list, const Array& order) {
+  Array result = position_list(order.size(), list.device());
+  Backend::of(list).copy_rows({list, list.ndim(), order}, {result}, order.size());
+  return result;
+}
+
+Locator::Locator(std::vector<Array> arrays, const std::vector<Split>& splits)
+    : arrays_(std::move(arrays)) {
+  for (const Split& split : splits) {
+    Shape edges(split.parts() + 1);
+    for (int interval = 0; interval < edges.size(); ++interval) {
+      edges[interval] = split.edge(interval);
+    }
+    edges_.push_back(Array::from(edges).to(device()));
+    cells_ *= split.parts();
+  }
+}
+
+Locator Locator::within(const Box& box) const {
+  Locator part = *this;
+  for (Array& array : part.arrays_) array = window(array, box);
+  return part;
+}
+
+std::int64_t Locator::batch_size() const {
+  // A host's batch stays in its cache; a GPU's must be worth a launch.
+  return std::min<std::int64_t>(count(), device().kind() == DeviceKind::cpu ? 1 << 16 : 1 << 21);
+}
+
+void Locator::locate(std::int64_t first, const Array& positions, const Array* cells) const {
+  for (std::size_t axis = 0; axis < arrays_.size(); ++axis) {
+    Backend::of(device()).locate(arrays_[axis], first, edges_[axis], axis == 0, positions, cells);
+  }
+}
+
+std::vector<Entries> Locator::by_cell() const {
+  Backend& backend = Backend::of(device());
+  const Array positions = position_list(count(), device());
+  const Array numbers = position_list(count(), device());
+  const Array starts = position_list(cells_ + 1, device());
+  {
+    const Array cells = position_list(count(), device());
+    const Array sorted = position_list(count(), device());
+    locate(0, positions, &cells);
+    backend.sort(cells, cells_, sorted, numbers);
+    backend.count_below(sorted, starts);
+  }
+  const Array grouped = reordered(positions, numbers);
+  const Shape edges = starts.to_vector<std::int64_t>();
+  std::vector<Entries> result;
+  for (std::int64_t cell = 0; cell < cells_; ++cell) {
+    const std::int64_t size = edges[cell + 1] - edges[cell];
+    result.push_back(
+        {narrow(numbers, 0, edges[cell], size), narrow(grouped, 0, edges[cell], size)});
+  }
+  return result;
+}
+
+Entries Locator::in_cell(std::int64_t cell) const {
+  Backend& backend = Backend::of(device());
+  const Array wanted = Array::full({}, cell, DType::int64, device());
+  std::vector<Array> numbers{position_list(0, device())};
+  std::vector<Array> positions = numbers;
+  for (std::int64_t first = 0; first < count(); first += batch_size()) {
+    const std::int64_t size = std::min(batch_size(), count() - first);
+    const Array found = position_list(size, device());
+    const Array scratch = position_list(size, device());
+    const Array matches = Array::empty({size}, DType::bool_, device());
+    locate(first, found, &scratch);
+    backend.binary(BinaryOp::equal, scratch, broadcast(wanted, {size}), matches);
+    const CountedMask kept = backend.count(matches);
+    backend.iota(first, 1, scratch);
+    backend.compact(scratch, kept, numbers.emplace_back(position_list(kept.count, device())));
+    backend.compact(found, kept, positions.emplace_back(position_list(kept.count, device())));
+  }
+  return {joined(numbers), joined(positions)};
+}
+
+Array global_numbers(const Array& numbers, const Box& box, const Shape& shape) {
+  const Device& device = numbers.device();
+  const Shape strides = row_major_strides(shape);
+  Array result = Array::zeros({numbers.size()}, DType::int64, device);
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const Array term =
+        ramp(box.shape, axis, box.offset[axis] * strides[axis], strides[axis], device);
+    Backend::of(device).binary(BinaryOp::add, result, reordered(term, numbers), result);
+  }
+  return result;
+}
+
+}  // namespace shardex::detail

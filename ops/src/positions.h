@@ -1,0 +1,59 @@
+#pragma once
+
+#include <vector>
+
+#include "mesh/src/split.h"
+#include "ops/src/backend.h"
+
+namespace shardex::detail {
+
+/// New int64 memory for `count` positions.
+[[nodiscard]] inline Array position_list(std::int64_t count, const Device& device) {
+  return Array::empty({count}, DType::int64, device);
+}
+
+/// The parts, one after another. There is at least one.
+[[nodiscard]] Array joined(const std::vector<Array>& parts);
+/// `list[order]`, for position lists.
+[[nodiscard]] Array reordered(const Array& list, const Array& order);
+
+/// Entries of a broadcast index: their row-major `numbers`, and the flat `positions` that they
+/// name within one cell of the data.
+struct Entries {
+  Array numbers;
+  Array positions;
+};
+
+/// Turns arrays of positions, one for each selected axis, into flat positions within the cells
+/// that splits cut those axes into. Cells are numbered in row-major order of their intervals.
+///
+/// The arrays are in range and broadcast to one shape by strides. They are read in batches, so
+/// only entries that are kept take memory.
+class Locator {
+ public:
+  Locator(std::vector<Array> arrays, const std::vector<Split>& splits);
+
+  /// The same, for a box of the broadcast index.
+  [[nodiscard]] Locator within(const Box& box) const;
+  [[nodiscard]] std::int64_t count() const { return arrays_[0].size(); }
+  [[nodiscard]] std::int64_t batch_size() const;
+
+  /// The entries from number `first` on, as many as `positions` has room for.
+  void locate(std::int64_t first, const Array& positions, const Array* cells = nullptr) const;
+  /// The entries of each cell, in ascending order of their numbers.
+  [[nodiscard]] std::vector<Entries> by_cell() const;
+  /// The same for one cell.
+  [[nodiscard]] Entries in_cell(std::int64_t cell) const;
+
+ private:
+  [[nodiscard]] const Device& device() const { return arrays_[0].device(); }
+
+  std::vector<Array> arrays_;
+  std::vector<Array> edges_;
+  std::int64_t cells_ = 1;
+};
+
+/// Turns numbers within a box of `shape` into numbers within all of it.
+[[nodiscard]] Array global_numbers(const Array& numbers, const Box& box, const Shape& shape);
+
+}  // namespace shardex::detail

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ops/src/basic_view.h"
+#include "shardex/index.h"
+
+namespace shardex::detail {
+
+/// A length, or nothing where it is the count of a mask.
+using Lengths = std::vector<std::optional<std::int64_t>>;
+
+/// A mask, or an array of positions, with at least one axis.
+struct Selector {
+  Operand array;
+  int source_axis;  ///< The first axis of the source that it indexes, for messages.
+
+  [[nodiscard]] bool is_mask() const { return array.dtype() == DType::bool_; }
+  [[nodiscard]] int axes() const { return is_mask() ? array.ndim() : 1; }
+};
+
+/// The normal form of any index: a view, whose leading axes the selectors then index in turn.
+///
+/// Reads and writes work in *selection order*: the axes of the broadcast index first, then the
+/// other axes of the view. Only the result is put in NumPy's order.
+struct Resolved {
+  BasicView view;
+  std::vector<Selector> selectors;
+  int selected_axes = 0;
+  /// How many other axes come before the broadcast ones in NumPy's order.
+  int broadcast_at = 0;
+  /// Axes of the source that a 0-D index picks whose value is not at hand. `view` picks entry 0.
+  std::vector<int> unknown_picks;
+
+  [[nodiscard]] bool is_one_mask() const { return selectors.size() == 1 && selectors[0].is_mask(); }
+  /// Whether an element can be selected twice.
+  [[nodiscard]] bool may_repeat() const;
+  /// How many leading axes of a shape in selection order are those of the broadcast index.
+  [[nodiscard]] int broadcast_axes(const Shape& selection) const {
+    return static_cast<int>(std::ssize(selection) - std::ssize(view.axes)) + selected_axes;
+  }
+  /// The transposes from selection order to NumPy's, and back, for `axes` broadcast axes.
+  [[nodiscard]] std::vector<int> to_numpy_order(int axes) const;
+  [[nodiscard]] std::vector<int> to_selection_order(int axes) const;
+};
+
+/// Checks an index against a shape, except for the values in arrays of positions.
+[[nodiscard]] Resolved resolve(std::string_view operation, const Shape& shape, const Index& index);
+
+/// The shape that the selectors broadcast to. Throws if they cannot.
+[[nodiscard]] Lengths broadcast_selectors(std::string_view operation,
+                                          const std::vector<Selector>& selectors);
+/// The same, for selectors among which there is no mask.
+[[nodiscard]] Shape broadcast_positions(std::string_view operation,
+                                        const std::vector<Selector>& selectors);
+
+/// Throws if an element of `positions` is out of range for an axis.
+void check_positions(std::string_view operation, const Array& positions, int source_axis,
+                     std::int64_t length);
+
+/// Replaces each mask by the positions of its true elements, which `nonzero` gives as operands.
+template <class Nonzero>
+[[nodiscard]] std::vector<Selector> without_masks(const std::vector<Selector>& selectors,
+                                                  Nonzero nonzero) {
+  std::vector<Selector> result;
+  for (const Selector& selector : selectors) {
+    int axis = selector.source_axis;
+    if (!selector.is_mask()) {
+      result.push_back(selector);
+      continue;
+    }
+    for (const auto& positions : nonzero(selector.array)) result.push_back({positions, axis++});
+  }
+  return result;
+}
+
+}  // namespace shardex::detail
