@@ -1,7 +1,12 @@
 find_package(hwy REQUIRED GLOBAL)
 find_package(OpenMP REQUIRED GLOBAL COMPONENTS CXX)
 
-set(loops loops/cast.cpp loops/move.cpp loops/simd_mask.cpp loops/simd_math.cpp loops/simd_move.cpp)
+set(loops 
+  loops/move.cpp
+  loops/plain_math.cpp
+  loops/simd_mask.cpp
+  loops/simd_math.cpp
+  loops/simd_move.cpp)
 target_sources(shardex_ops PRIVATE
   ../kernels/walk.cpp
   backend.cpp
@@ -17,8 +22,8 @@ target_sources(shardex_ops PRIVATE
   ${loops})
 target_link_libraries(shardex_ops PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 
-# Without traps the compiler may compute both arms of a choice, and so vectorise it. Processors
-# with SSSE3 but not SSE4 are too rare to be worth the build time.
+# Without traps the compiler may compute both arms of a choice, and so vectorise it. x86 machines
+# without AVX2 are too rare to be worth the build time of more targets, and use the baseline.
 set_source_files_properties(${loops} TARGET_DIRECTORY shardex_ops PROPERTIES
   COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O3>;-fno-trapping-math"
-  COMPILE_DEFINITIONS HWY_DISABLED_TARGETS=HWY_SSSE3)
+  COMPILE_DEFINITIONS "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4)")

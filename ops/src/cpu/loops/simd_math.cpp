@@ -34,14 +34,6 @@ void binary(const void* a, const void* b, void* to, std::int64_t count) {
   }
 }
 
-template <ReduceOp op, class T>
-void combine_all(const void* a, const void* b, void* to, std::int64_t count) {
-  SHARDEX_INDEPENDENT
-  for (std::int64_t j = 0; j < count; ++j) {
-    static_cast<T*>(to)[j] = combine(op, static_cast<const T*>(a)[j], static_cast<const T*>(b)[j]);
-  }
-}
-
 // `fold_terms`, with the loop over the terms outside so that the inner loops vectorise.
 template <class T>
 void average(const void* from, std::int64_t terms, std::int64_t stride, void* to,
@@ -112,15 +104,6 @@ BinaryLoop choose_binary(BinaryOp op, DType dtype) {
   });
 }
 
-BinaryLoop choose_combine(ReduceOp op, DType dtype) {
-  return dispatch_dtype(dtype, [&]<class T>(T) -> BinaryLoop {
-    if (op == ReduceOp::prod) return combine_all<ReduceOp::prod, Signless<T>>;
-    if (op == ReduceOp::max) return combine_all<ReduceOp::max, T>;
-    if (op == ReduceOp::min) return combine_all<ReduceOp::min, T>;
-    return binary<BinaryOp::add, Signless<T>>;
-  });
-}
-
 AverageLoop choose_average(DType dtype) {
   return dispatch_dtype(dtype, []<class T>(T) -> AverageLoop {
     if constexpr (is_inexact_v<T>) {
@@ -143,7 +126,6 @@ namespace shardex::detail::cpu {
 
 HWY_EXPORT(choose_cast);
 HWY_EXPORT(choose_binary);
-HWY_EXPORT(choose_combine);
 HWY_EXPORT(choose_average);
 HWY_EXPORT(choose_add);
 
@@ -153,10 +135,6 @@ CastLoop float_cast_loop(DType from, DType to) {
 
 BinaryLoop binary_loop(BinaryOp op, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(choose_binary)(op, dtype);
-}
-
-BinaryLoop combine_loop(ReduceOp op, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(choose_combine)(op, dtype);
 }
 
 AverageLoop average_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(choose_average)(dtype); }

@@ -1,0 +1,51 @@
+// Rarer arithmetic, compiled for the baseline instruction set only. That saves build time, and the
+// complex product needs it: where it can, g++ 12 fuses that one despite -ffp-contract=off.
+
+#include "ops/src/cpu/loops/loops.h"
+#include "ops/src/kernels/arithmetic.h"
+
+namespace shardex::detail::cpu {
+namespace {
+
+template <class From, class To>
+void cast(const void* from, void* to, std::int64_t count) {
+  SHARDEX_INDEPENDENT
+  for (std::int64_t j = 0; j < count; ++j) {
+    static_cast<To*>(to)[j] = convert<To>(static_cast<const From*>(from)[j]);
+  }
+}
+
+template <ReduceOp op, class T>
+void combine_all(const void* a, const void* b, void* to, std::int64_t count) {
+  SHARDEX_INDEPENDENT
+  for (std::int64_t j = 0; j < count; ++j) {
+    static_cast<T*>(to)[j] = combine(op, static_cast<const T*>(a)[j], static_cast<const T*>(b)[j]);
+  }
+}
+
+}  // namespace
+
+CastLoop cast_loop(DType from, DType to) {
+  return dispatch_dtype(from, [&]<class From>(From) {
+    return dispatch_dtype(to, [&]<class To>(To) -> CastLoop {
+      if constexpr (std::is_same_v<From, float> || std::is_same_v<To, float>) {
+        return float_cast_loop(from, to);
+      } else if constexpr (std::is_integral_v<From> && std::is_integral_v<To>) {
+        return cast<From, std::make_unsigned_t<To>>;
+      } else {
+        return cast<From, To>;
+      }
+    });
+  });
+}
+
+BinaryLoop combine_loop(ReduceOp op, DType dtype) {
+  return dispatch_dtype(dtype, [&]<class T>(T) -> BinaryLoop {
+    if (op == ReduceOp::prod) return combine_all<ReduceOp::prod, T>;
+    if (op == ReduceOp::max) return combine_all<ReduceOp::max, T>;
+    if (op == ReduceOp::min) return combine_all<ReduceOp::min, T>;
+    return binary_loop(BinaryOp::add, dtype);
+  });
+}
+
+}  // namespace shardex::detail::cpu
