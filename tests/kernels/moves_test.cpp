@@ -1,0 +1,212 @@
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "ops/src/dtypes.h"
+#include "tests/kernels/model.h"
+
+namespace shardex::testing {
+namespace {
+
+using detail::RowRun;
+using detail::Rows;
+
+TEST(Memory, IsAlignedAndKeepsWhatIsUploaded) {
+  for (const std::size_t bytes : {1, 100, 70'000, 2'200'000}) {
+    const std::shared_ptr<void> memory = backend().allocate(bytes);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(memory.get()) % 64, 0);
+    std::string sent(bytes, 'a');
+    sent.back() = 'z';
+    backend().upload(sent.data(), memory.get(), bytes);
+    backend().release_memory();
+    const std::shared_ptr<void> host = backend().allocate_host(bytes);
+    backend().download(memory.get(), host.get(), bytes);
+    EXPECT_EQ(std::memcmp(host.get(), sent.data(), bytes), 0);
+  }
+}
+
+TEST(Memory, RefusesAnAbsurdSize) {
+  EXPECT_TRUE(refuses([] { (void)backend().allocate(std::size_t{1} << 60); }, ErrorKind::memory,
+                      {"memory"}));
+  EXPECT_NE(backend().allocate(100), nullptr);
+}
+
+TEST(Copy, MovesEveryElementAndNothingElse) {
+  for (const DType dtype : sized_dtypes) {
+    for_cases(90, item_size(dtype), [&](Random& random, std::int64_t elements) {
+      const Shape shape = random_shape(random, random.pick({0, 1, 2, 2, 2, 3, 3, 4, 9}), elements);
+      Modelled from(random, shape, dtype, Strides::input);
+      Modelled to(random, shape, dtype, Strides::output);
+      backend().copy(from.array(), to.array());
+      to.assign(0, from, 0, to.size());
+      EXPECT_TRUE(to.matches()) << "from " << from.text();
+    });
+  }
+}
+
+TEST(Copy, TransposesAcrossTileEdges) {
+  Random random(seed);
+  for (const DType dtype : sized_dtypes) {
+    for (const Shape& shape : {Shape{16, 16}, Shape{131, 150}, Shape{3, 1100}, Shape{1100, 17}}) {
+      Modelled from(random, shape, dtype, Strides::dense);
+      Modelled to(random, {shape[1], shape[0]}, dtype, Strides::dense);
+      backend().copy(from.array().transpose(), to.array());
+      for (std::int64_t j = 0; j < to.size(); ++j) {
+        to.assign(j, from, j % shape[0] * shape[1] + j / shape[0], 1);
+      }
+      EXPECT_TRUE(to.matches());
+    }
+  }
+}
+
+TEST(Fill, SetsEveryElementAndNothingElse) {
+  for (const DType dtype : sized_dtypes) {
+    for_cases(20, item_size(dtype), [&](Random& random, std::int64_t elements) {
+      Modelled value(random, {}, dtype, Strides::dense);
+      Modelled to(random, random_shape(random, random.pick({0, 1, 2, 3}), elements), dtype,
+                  Strides::output);
+      backend().fill(value.at(0), to.array());
+      for (std::int64_t j = 0; j < to.size(); ++j) to.assign(j, value, 0, 1);
+      EXPECT_TRUE(to.matches());
+    });
+  }
+}
+
+// How the elements of a case are cut into rows.
+struct RowCase {
+  RowCase(Random& random, std::int64_t elements)
+      : row(random_shape(random, random.pick({1, 1, 2, 2, 2, 3, 4}), elements)), count(row[0]) {
+    row.erase(row.begin());
+    width = element_count(row);
+  }
+
+  Shape row;
+  std::int64_t count;
+  std::int64_t width;
+};
+
+enum class Positions { consecutive, distinct, repeating };
+
+// One side of a move of rows.
+struct RowSide {
+  RowSide(Random& random, const RowCase& rows, DType dtype, Strides strides, Positions kind)
+      : leading(leading_shape(random, rows.count, kind)),
+        data(random, joined(leading, rows.row), dtype, strides),
+        numbers(element_count(leading)) {
+    const std::int64_t length = std::ssize(numbers);
+    const std::int64_t first = kind == Positions::consecutive ? length - rows.count : 0;
+    std::iota(numbers.begin(), numbers.end(), first);
+    for (std::int64_t j = 1; j < length && kind == Positions::distinct; ++j) {
+      std::swap(numbers[j], numbers[random.between(0, j)]);
+    }
+    numbers.resize(rows.count);
+    for (std::int64_t j = 0; j < rows.count && kind == Positions::repeating; ++j) {
+      numbers[j] = random.between(0, length - 1);
+    }
+    side = {.array = data.array(), .axes = static_cast<int>(leading.size()), .first = first};
+    if (kind != Positions::consecutive) side.positions = Modelled(random, numbers).array();
+  }
+
+  static Shape leading_shape(Random& random, std::int64_t count, Positions kind) {
+    std::int64_t length = count + random.between(0, 2);
+    if (kind == Positions::repeating) length = 1 + length / random.pick({1, 2, 50});
+    return random_shape(random, length == 1 ? 0 : random.pick({1, 1, 1, 2, 3}), length);
+  }
+
+  Shape leading;
+  Modelled data;
+  std::vector<std::int64_t> numbers;
+  Rows side;
+};
+
+TEST(CopyRows, GathersAndScatters) {
+  for (const DType dtype : sized_dtypes) {
+    for_cases(70, item_size(dtype) + 1, [&](Random& random, std::int64_t elements) {
+      const RowCase rows(random, elements);
+      RowSide from(random, rows, dtype, Strides::input,
+                   random.pick({Positions::consecutive, Positions::repeating}));
+      RowSide to(random, rows, dtype, Strides::output,
+                 random.pick({Positions::consecutive, Positions::distinct}));
+      backend().copy_rows(from.side, to.side, rows.count);
+      for (std::int64_t j = 0; j < rows.count; ++j) {
+        to.data.assign(to.numbers[j] * rows.width, from.data, from.numbers[j] * rows.width,
+                       rows.width);
+      }
+      EXPECT_TRUE(to.data.matches()) << rows.count << " rows from " << from.data.text();
+    });
+  }
+}
+
+void check_scatter(Random& random, std::int64_t elements, DType dtype, bool add) {
+  const RowCase rows(random, elements);
+  RowSide from(random, rows, dtype, Strides::input,
+               random.pick({Positions::consecutive, Positions::consecutive, Positions::repeating}));
+  RowSide to(random, rows, dtype, Strides::output, Positions::repeating);
+  if (add && detail::is_inexact(dtype)) {
+    // Finite numbers whose sum depends on their order.
+    const auto next = [&] {
+      return Value(random.between(-9999, 9999), random.between(-9, 9)) / 77.0L;
+    };
+    from.data.set(next);
+    to.data.set(next);
+  } else if (dtype == DType::bool_) {
+    from.data.set_mask(random);
+    to.data.set_mask(random);
+  }
+  const Array scratch = Array::empty({backend().scatter_scratch(rows.count + random.between(0, 9))},
+                                     DType::uint8, device());
+  backend().scatter_rows(from.side, to.side, rows.count, add, scratch);
+  for (std::int64_t j = 0; j < rows.count; ++j) {
+    const std::int64_t source = from.numbers[j] * rows.width;
+    const std::int64_t target = to.numbers[j] * rows.width;
+    if (!add) to.data.assign(target, from.data, source, rows.width);
+    for (std::int64_t k = 0; add && k < rows.width; ++k) {
+      to.data.put(target + k, sum(to.data.get(target + k), from.data.get(source + k), dtype));
+    }
+  }
+  EXPECT_TRUE(add ? to.data.matches_by_value() : to.data.matches())
+      << rows.count << " rows from " << from.data.text();
+}
+
+TEST(ScatterRows, KeepsTheLastOfRepeatedRows) {
+  for (const DType dtype : sized_dtypes) {
+    for_cases(30, item_size(dtype) + 1, [&](Random& random, std::int64_t elements) {
+      check_scatter(random, elements, dtype, false);
+    });
+  }
+}
+
+TEST(ScatterRows, AddsInOrder) {
+  for (const DType dtype : detail::all_dtypes) {
+    for_cases(item_size(dtype) < 8 ? 9 : 20, item_size(dtype),
+              [&](Random& random, std::int64_t elements) {
+                check_scatter(random, elements, dtype, true);
+              });
+  }
+}
+
+TEST(CopyRuns, CopiesEachRunAndNothingBetween) {
+  for (const DType dtype : sized_dtypes) {
+    for_cases(30, item_size(dtype), [&](Random& random, std::int64_t elements) {
+      const RowCase rows(random, elements);
+      Modelled from(random, joined({rows.count}, rows.row), dtype, Strides::input);
+      Modelled to(random, joined({rows.count}, rows.row), dtype, Strides::output);
+      const std::int64_t longest = 1 + rows.count / random.pick({1, 5, 200});
+      std::vector<RowRun> runs;
+      for (std::int64_t at = 0; at < rows.count; at += random.between(0, 1)) {
+        const std::int64_t length = random.between(1, std::min(longest, rows.count - at));
+        runs.push_back({random.between(0, rows.count - length), at, length});
+        at += length;
+      }
+      if (random.chance(0.5)) std::reverse(runs.begin(), runs.end());
+      backend().copy_runs(from.array(), to.array(), runs);
+      for (const RowRun& run : runs) {
+        to.assign(run.to * rows.width, from, run.from * rows.width, run.length * rows.width);
+      }
+      EXPECT_TRUE(to.matches()) << runs.size() << " runs from " << from.text();
+    });
+  }
+}
+
+}  // namespace
+}  // namespace shardex::testing
