@@ -1,0 +1,26 @@
+shardex_library(dist
+  src/agreement.cpp
+  src/communicator.cpp
+  src/create.cpp
+  src/elementwise.cpp
+  src/exchange.cpp
+  src/gradients.cpp
+  src/mask_routes.cpp
+  src/node.cpp
+  src/position_routes.cpp
+  src/read.cpp
+  src/redistribute.cpp
+  src/run_lists.cpp
+  src/runtime.cpp
+  src/selections.cpp
+  src/tensor.cpp
+  src/tensor_access.cpp
+  src/transport/mpi_transport.cpp
+  src/transport/staged_transport.cpp
+  src/world.cpp
+  src/write.cpp)
+add_library(shardex::shardex ALIAS shardex_dist)
+target_link_libraries(shardex_dist PUBLIC shardex_ops MPI::MPI_CXX)
+
+add_subdirectory(src/transport)
+add_subdirectory(src/files)

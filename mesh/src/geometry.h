@@ -32,6 +32,14 @@ namespace shardex::detail {
   return front;
 }
 
+/// `box` in the coordinates of a `piece` that contains it.
+[[nodiscard]] inline Box relative_to(Box box, const Box& piece) {
+  for (std::size_t axis = 0; axis < box.offset.size(); ++axis) {
+    box.offset[axis] -= piece.offset[axis];
+  }
+  return box;
+}
+
 /// NumPy's broadcast of two shapes, if there is one.
 [[nodiscard]] std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 

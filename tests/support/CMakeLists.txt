@@ -1,2 +1,5 @@
 shardex_test_objects(test_support support.cpp)
 target_link_libraries(test_support PUBLIC shardex_ops)
+
+shardex_test_objects(test_mpi mpi_main.cpp mpi_support.cpp)
+target_link_libraries(test_mpi PUBLIC shardex_dist)

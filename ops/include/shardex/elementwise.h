@@ -64,7 +64,8 @@ template <detail::Data T>
 
 template <detail::Data T>
 [[nodiscard]] T isnan(const T& x) {
-  return detail::apply(detail::Operator::not_equal, x, x);
+  const Operand operand = x;
+  return detail::evaluate(std::type_identity<T>{}, detail::Operator::not_equal, operand, operand);
 }
 
 }  // namespace shardex

@@ -1,0 +1,11 @@
+#pragma once
+
+/// The whole public API.
+
+#include "shardex/error.h"
+#include "shardex/files.h"
+#include "shardex/grad.h"
+#include "shardex/infer.h"
+#include "shardex/plan.h"
+#include "shardex/select.h"
+#include "shardex/tensor.h"

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "dist/src/communicator.h"
+#include "shardex/error.h"
+
+namespace shardex::detail {
+
+/// Lets ranks fail together. Each step of communication opens with one small message in which the
+/// ranks compare their calls and say whether they have failed. A rank that throws goes straight to
+/// that message, so the others learn of it before they send anything.
+class Agreement {
+ public:
+  /// What a step adds to the vote.
+  struct Terms {
+    std::string_view step;
+    /// Transfers that this rank will send or receive; those of all ranks must cancel.
+    std::uint64_t ledger = 0;
+    /// The smallest of all ranks is returned.
+    std::int64_t limit = INT64_MAX;
+  };
+
+  explicit Agreement(Communicator& communicator);
+  Agreement(const Agreement&) = delete;
+  Agreement& operator=(const Agreement&) = delete;
+  ~Agreement();
+
+  /// Forgets the previous call.
+  void open();
+  /// Adds to the description of the call, which must be the same on every rank.
+  void note(std::string_view operation, std::string_view description);
+  /// Throws the same Error on every rank if any has failed or they differ.
+  std::int64_t reach(const Terms& terms);
+  /// For a handler: makes every rank throw the current exception, unless they all have already.
+  [[noreturn]] void share_current_exception();
+
+  /// The ledger's entry for the `number`th transfer between two ranks.
+  [[nodiscard]] static std::uint64_t entry(int from, int to, int number, std::int64_t bytes);
+
+ private:
+  struct Ballot;
+
+  static void merge(void* in, void* in_out, int* count, MPI_Datatype* type);
+  const Ballot& vote(const Terms& terms, bool failed);
+  [[noreturn]] void throw_failure(const Ballot& result, const std::optional<Error>& own);
+  [[noreturn]] void throw_difference(std::uint64_t fingerprint);
+  [[noreturn]] void throw_agreed(const Error& error);
+
+  Communicator& communicator_;
+  MPI_Datatype type_ = MPI_DATATYPE_NULL;
+  MPI_Op op_ = MPI_OP_NULL;
+  std::unique_ptr<Ballot> ballot_;
+  std::string call_;
+  std::size_t agreed_size_ = 0;  // How much of `call_` the ranks have compared.
+  std::exception_ptr agreed_error_;
+};
+
+}  // namespace shardex::detail

@@ -1,0 +1,175 @@
+// The ways to make a tensor from what ranks have locally.
+#include <algorithm>
+
+#include "dist/src/redistribute.h"
+#include "dist/src/tensor_access.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/split.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/views.h"
+
+namespace shardex {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view wrapping = "from_local";
+
+// The shapes of the pieces that the holders pass, which agree in dtype and number of axes.
+class Pieces {
+ public:
+  Pieces(Runtime& runtime, const Array& piece, const std::vector<int>& holders) {
+    const Shape kinds = runtime.all_gather({piece.ndim(), static_cast<int>(piece.dtype())});
+    const auto ndim_of = [&](std::size_t rank) { return static_cast<int>(kinds[2 * rank]); };
+    const auto dtype_of = [&](std::size_t rank) { return static_cast<DType>(kinds[2 * rank + 1]); };
+    ndim_ = ndim_of(holders[0]);
+    dtype_ = dtype_of(holders[0]);
+    for (const int rank : holders) {
+      if (ndim_of(rank) == ndim_ && dtype_of(rank) == dtype_) continue;
+      fail(ErrorKind::value, wrapping,
+           "the piece of rank {} is {}-D {}; expected {}-D {}, like that of rank {}", rank,
+           ndim_of(rank), to_string(dtype_of(rank)), ndim_, to_string(dtype_), holders[0]);
+    }
+    Shape own = piece.shape();
+    own.resize(ndim_);
+    lengths_ = runtime.all_gather(own);
+  }
+
+  [[nodiscard]] int ndim() const { return ndim_; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] Shape shape(std::int64_t rank) const {
+    return {lengths_.begin() + rank * ndim_, lengths_.begin() + (rank + 1) * ndim_};
+  }
+
+ private:
+  int ndim_;
+  DType dtype_;
+  Shape lengths_;
+};
+
+// Placements without the sizes, which are not known yet.
+Placements unsized(Placements placements) {
+  for (Placement& placement : placements) {
+    if (auto* shard = std::get_if<Shard>(&placement)) shard->sizes.clear();
+  }
+  return placements;
+}
+
+std::vector<int> holders_of(const Mesh& mesh, const Placements& placements) {
+  Placements others = placements;
+  for (Placement& placement : others) {
+    if (std::holds_alternative<Shard>(placement)) placement = Replicate{};
+  }
+  // With too few or too many placements this throws, and should show them as they were given.
+  const Layout point(mesh, {}, placements.size() == mesh.ndim() ? others : placements);
+  std::vector<int> holders;
+  std::copy_if(mesh.ranks().begin(), mesh.ranks().end(), std::back_inserter(holders),
+               [&](int rank) { return point.box(rank).has_value(); });
+  return holders;
+}
+
+Layout layout_of(const Pieces& pieces, const std::vector<int>& holders, const Mesh& mesh,
+                 Placements placements) {
+  Shape shape = pieces.shape(holders[0]);
+  const Layout outline(mesh, shape, unsized(placements));
+  for (int axis = 0; axis < pieces.ndim(); ++axis) {
+    const std::vector<int>& dims = splits_of(outline)[axis].dims;
+    if (dims.empty()) continue;
+    Shape sizes;
+    shape[axis] = 0;
+    for (const int rank : ranks_along(mesh, dims, holders[0])) {
+      sizes.push_back(pieces.shape(rank)[axis]);
+      shape[axis] += sizes.back();
+    }
+    Shape& given = std::get<Shard>(placements[dims[0]]).sizes;
+    if (!given.empty() && given != sizes) {
+      fail(ErrorKind::value, wrapping, "the pieces have lengths {} on axis {}; expected {}",
+           to_string(sizes), axis, to_string(given));
+    }
+    given = sizes;
+  }
+  Layout layout(mesh, shape, placements);
+  for (const int rank : holders) {
+    if (pieces.shape(rank) == layout.box(rank)->shape) continue;
+    fail(ErrorKind::value, wrapping, "the piece of rank {} has shape {}; expected {}, to fit {}",
+         rank, to_string(pieces.shape(rank)), to_string(layout.box(rank)->shape),
+         to_string(layout));
+  }
+  return layout;
+}
+
+// A tensor in new memory whose value every rank has.
+Tensor stored(const World& world, const Array& value, const Layout& layout) {
+  check_layout(world, layout, value.dtype());
+  const Array part = fetch(Cargo::data, as_tensor(world, layout.mesh(), value), layout);
+  const bool is_new = part.is_contiguous() && !may_overlap(part, value);
+  return TensorAccess::make(world, layout, is_new ? part : part.copy());
+}
+
+}  // namespace
+
+Tensor distribute(const World& world, const Array& whole, const Mesh& mesh,
+                  const Placements& placements) {
+  const std::string call = fmt::format("{} to {} on {}", to_string(Operand(whole)),
+                                       to_string(placements), to_string(mesh));
+  return Runtime::of(world).collective("distribute", call, [&] {
+    return stored(world, whole, Layout(mesh, whole.shape(), placements));
+  });
+}
+
+Tensor from_local(const World& world, const Array& piece, const Mesh& mesh,
+                  const Placements& placements) {
+  Runtime& runtime = Runtime::of(world);
+  return runtime.collective(wrapping, to_string(placements) + " on " + to_string(mesh), [&] {
+    check_mesh(world, mesh);
+    const std::vector<int> holders = holders_of(mesh, placements);
+    const Pieces pieces(runtime, piece, holders);
+    const Layout layout = layout_of(pieces, holders, mesh, placements);
+    check_layout(world, layout, pieces.dtype());
+    return make_tensor(world, layout, pieces.dtype(), [&](const Box& /*box*/) {
+      if (piece.device() != world.device() && piece.size() > 0) {
+        fail(ErrorKind::value, wrapping, "got a piece on {}; expected one on world.device(), {}",
+             to_string(piece.device()), to_string(world.device()));
+      }
+      return piece.to(world.device());
+    });
+  });
+}
+
+Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const Box&)>& function) {
+  return runtime_of(x).collective("local_map", to_string(x.spec()), [&] {
+    const Tensor value = settled(x);
+    const std::optional<Box> box = value.box();
+    const Array result = box ? function(value.local(), *box).to(x.world().device()) : Array();
+    return from_local(x.world(), result, x.mesh(), unsized(value.layout().placements()));
+  });
+}
+
+Tensor zeros(const World& world, const Layout& layout, DType dtype) {
+  return full(world, layout, 0, dtype);
+}
+
+Tensor full(const World& world, const Layout& layout, const Scalar& value, DType dtype) {
+  const std::string call = to_string(Spec(dtype, layout)) + " with " + to_string(value);
+  return Runtime::of(world).collective(
+      "full", call, [&] { return stored(world, as_array("full", value, dtype), layout); });
+}
+
+Tensor arange(const World& world, const Layout& layout, DType dtype) {
+  return Runtime::of(world).collective("arange", to_string(Spec(dtype, layout)), [&] {
+    check_layout(world, layout, dtype);
+    const Tensor numbers = make_tensor(world, settled(layout), dtype, [&](const Box& box) {
+      const Array piece = Array::zeros(box.shape, DType::int64, world.device());
+      const Shape strides = row_major_strides(layout.shape());
+      for (int axis = 0; axis < layout.ndim(); ++axis) {
+        const std::int64_t step = strides[axis];
+        piece.accumulate({}, ramp(box.shape, axis, box.offset[axis] * step, step, world.device()));
+      }
+      return dtype == DType::int64 ? piece : piece.astype(dtype);
+    });
+    return layout.pending() ? resharded(numbers, layout) : numbers;
+  });
+}
+
+}  // namespace shardex

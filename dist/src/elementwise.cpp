@@ -1,0 +1,32 @@
+#include "ops/src/elementwise.h"
+
+#include "dist/src/redistribute.h"
+#include "dist/src/tensor_access.h"
+#include "mesh/src/fail.h"
+#include "ops/src/access.h"
+#include "ops/src/rules.h"
+
+namespace shardex::detail {
+
+Tensor evaluate(std::type_identity<Tensor> /*result*/, Operator op, const Operand& a,
+                const Operand& b) {
+  const std::string_view operation = name_of(op);
+  const World world = world_of(operation, {&a, &b});
+  const std::string call =
+      fmt::format("{} with {} (kind {})", to_string(a), to_string(b), static_cast<int>(op));
+  return Runtime::of(world).collective(operation, call, [&] {
+    const Shape shape = common_shape(operation, a.shape(), b.shape());
+    const Layout layout = elementwise_layout(a.spec(), b.spec(), shape);
+    const auto piece_of = [&](const Operand& operand) -> Operand {
+      if (OperandAccess::number(operand)) return operand;
+      return fetch(Cargo::data, as_tensor(world, layout.mesh(), operand), layout);
+    };
+    const Operand left = piece_of(a);
+    // isnan passes one operand twice, and what is pending in it should be reduced once.
+    const Operand right = &a == &b ? left : piece_of(b);
+    return TensorAccess::make(world, layout,
+                              evaluate(std::type_identity<Array>{}, op, left, right));
+  });
+}
+
+}  // namespace shardex::detail

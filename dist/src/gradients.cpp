@@ -1,0 +1,168 @@
+#include "ops/src/gradients.h"
+
+#include "dist/src/indexing.h"
+#include "dist/src/redistribute.h"
+#include "dist/src/tensor_access.h"
+#include "ops/src/rules.h"
+#include "ops/src/selections.h"
+#include "shardex/grad.h"
+
+namespace shardex {
+
+using namespace detail;
+
+namespace {
+
+// What the parts of one gradient call share.
+struct Backward {
+  World world;
+  Mesh mesh;  // On which local operands count as replicated.
+  GradOptions options;
+
+  [[nodiscard]] Layout layout_of(const Operand& operand) const {
+    return operand.spec().layout().value_or(Layout(mesh, operand.shape()));
+  }
+
+  // `layout`, left as a pending sum where that is allowed and `grad` is not replicated.
+  [[nodiscard]] Layout pending_like(const Layout& layout, const Spec& grad) const {
+    if (!options.allow_partial || layout.pending().value_or(ReduceOp::sum) != ReduceOp::sum ||
+        !grad.layout() || !grad.layout()->mesh().same_grid(layout.mesh())) {
+      return layout;
+    }
+    Placements others = kinds_of(layout);
+    for (const int dim : dims_placed<Replicate>(layout)) {
+      const Placement& placement = kinds_of(*grad.layout())[dim];
+      if (!std::holds_alternative<Replicate>(placement) &&
+          (!std::holds_alternative<Partial>(placement) || placement == Placement(Partial()))) {
+        others[dim] = Partial();
+      }
+    }
+    return LayoutData::assemble(layout.mesh(), splits_of(layout), std::move(others));
+  }
+
+  [[nodiscard]] Tensor zeros_for(const Layout& layout, const Operand& grad) const {
+    return zeros(world, pending_like(layout, grad.spec()), grad.dtype());
+  }
+
+  // `grad` in new memory, as the gradient of `operand`.
+  [[nodiscard]] Tensor placed_for(const Operand& operand, const Operand& grad) const {
+    Tensor result =
+        empty_tensor(world, pending_like(layout_of(operand), grad.spec()), grad.dtype());
+    write({"gradient"}, result, Index(), grad);
+    return result;
+  }
+
+  // Undoes a broadcast from the shape of `operand`. Each rank sums its piece, which leaves a sum
+  // pending on the dimensions that cut those axes.
+  [[nodiscard]] Tensor reduced_for(const Operand& operand, const Tensor& given) const {
+    const bool sums = given.layout().pending().value_or(ReduceOp::sum) == ReduceOp::sum;
+    const Tensor grad = sums ? given : settled(given);
+    const Shape shape = BasicView::padded(operand.shape(), grad.ndim()).shape();
+    std::vector<Split> splits = splits_of(grad.layout());
+    Placements others = kinds_of(grad.layout());
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (splits[axis].length == shape[axis]) continue;
+      for (const int dim : splits[axis].dims) others[dim] = Partial();
+      splits[axis] = Split{1};
+    }
+    const Tensor summed =
+        make_tensor(world, LayoutData::assemble(grad.mesh(), splits, others), grad.dtype(),
+                    [&](const Box& box) { return summed_to(grad.local(), box.shape); });
+    return placed_for(operand, padded(summed, operand.ndim()));
+  }
+};
+
+// Runs `work` on a Backward as one collective call.
+template <class Work>
+auto backward(std::string_view operation, std::initializer_list<const Operand*> operands,
+              const Index& index, const GradOptions& options, Work work) {
+  const World world = world_of(operation, operands, index);
+  std::optional<Mesh> mesh;
+  std::string call = "[" + to_string(index) + "]";
+  for (const Operand* operand : operands) {
+    if (!mesh && operand->spec().layout()) mesh = operand->spec().layout()->mesh();
+    call += ", " + to_string(*operand);
+  }
+  if (options.allow_partial) call += ", partial allowed";
+  return Runtime::of(world).collective(operation, call, [&] {
+    return work(Backward{world, mesh ? *mesh : mesh_of(index).value(), options});
+  });
+}
+
+WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Index& given,
+                             const Operand& value, const Operand& grad,
+                             const GradOptions& options) {
+  return backward(mode.operation, {&x, &value, &grad}, given, options, [&](const Backward& step) {
+    check_gradient(mode.operation, grad.shape(), x.shape());
+    const Index index = with_scalars_known(step.world, given);
+    const Tensor target = step.placed_for(x, grad);
+    const Tensor source = grad.spec().layout() ? as_tensor(step.world, step.mesh, grad) : target;
+    const Tensor selection = selection_gradient(
+        mode, index, value.shape(), source,
+        [&](const Tensor& tensor, int axes) {
+          return arange(step.world, leading_layout(tensor.layout(), axes));
+        },
+        [](const Tensor& tensor, const BasicView& view) { return view_of(tensor, view); });
+    WriteGrad<Tensor> result{target, step.reduced_for(value, selection)};
+    if (!mode.accumulate) write(mode, target, index, 0);
+    return result;
+  });
+}
+
+}  // namespace
+
+Tensor get_grad(const Operand& x, const Index& given, const Operand& grad,
+                const GradOptions& options) {
+  return backward("get_grad", {&x, &grad}, given, options, [&](const Backward& step) {
+    const Index index = with_scalars_known(step.world, given);
+    Tensor result = step.zeros_for(step.layout_of(x), grad);
+    write(gradient_mode("get_grad", x.shape(), index), result, index, grad);
+    return result;
+  });
+}
+
+WriteGrad<Tensor> set_grad(const Operand& x, const Index& index, const Operand& value,
+                           const Operand& grad, const GradOptions& options) {
+  return write_grad({"set_grad"}, x, index, value, grad, options);
+}
+
+WriteGrad<Tensor> accumulate_grad(const Operand& x, const Index& index, const Operand& value,
+                                  const Operand& grad, const GradOptions& options) {
+  return write_grad({"accumulate_grad", true}, x, index, value, grad, options);
+}
+
+Tensor masked_select_grad(const Operand& x, const Operand& mask, const Operand& grad,
+                          const GradOptions& options) {
+  constexpr std::string_view operation = "masked_select_grad";
+  return backward(operation, {&x, &mask, &grad}, {}, options, [&](const Backward& step) {
+    const Shape shape = masked_select_shape(operation, x.spec(), mask.spec());
+    const Resolved index = broadcast_mask(shape, as_tensor(step.world, step.mesh, mask));
+    // Where the forward call read, so that a gradient placed like its result moves no further.
+    const Layout read_at =
+        read_rule(operation, broadcast_layout(step.layout_of(x), shape), index).data;
+    const Tensor spread = step.zeros_for(read_at, grad);
+    write({.operation = operation, .exact = true}, spread, index, grad);
+    return step.reduced_for(x, spread);
+  });
+}
+
+Tensor gather_nd_grad(const Operand& x, const Operand& index, const Operand& grad,
+                      const GradOptions& options) {
+  constexpr std::string_view operation = "gather_nd_grad";
+  return backward(operation, {&x, &index, &grad}, {}, options, [&](const Backward& step) {
+    const int axes = gathered_axes(operation, x.spec(), index.spec());
+    Tensor result = step.zeros_for(step.layout_of(x), grad);
+    write({operation, true, true}, result[gather_nd_view(axes)],
+          gather_nd_index(step.world, index, axes), grad);
+    return result;
+  });
+}
+
+Tensor reshard_grad(const Operand& x, const Operand& grad, const GradOptions& options) {
+  return backward("reshard_grad", {&x, &grad}, {}, options, [&](const Backward& step) {
+    check_gradient("reshard_grad", grad.shape(), x.shape());
+    return step.placed_for(x, grad);
+  });
+}
+
+}  // namespace shardex

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+
+#include "ops/src/local_write.h"
+#include "ops/src/resolve.h"
+#include "shardex/tensor.h"
+
+/// Reads and writes through any index, as parts of a collective call.
+namespace shardex::detail {
+
+/// How a call is described to the other ranks.
+[[nodiscard]] inline std::string describe(const Spec& x, const Index& index) {
+  return "(" + to_string(x) + ")[" + to_string(index) + "]";
+}
+
+/// With each 0-D tensor collected, since its value decides which ranks take part.
+[[nodiscard]] Index with_scalars_known(const World& world, const Index& index);
+
+/// The view that a resolved index selects from. The ranks compare its layout.
+[[nodiscard]] Tensor selected_view(const Tensor& x, const Resolved& index);
+
+/// Reads through the selectors of `index`, of which there is at least one.
+[[nodiscard]] Tensor read(std::string_view operation, const Tensor& view, const Resolved& index);
+
+void write(const WriteMode& mode, const Tensor& view, const Resolved& index, const Operand& value);
+void write(const WriteMode& mode, const Tensor& x, const Index& index, const Operand& value);
+
+/// `x[mask]` for a tensor of `shape`, to which the mask broadcasts without being copied out.
+[[nodiscard]] Resolved broadcast_mask(const Shape& shape, const Tensor& mask);
+/// `gather_nd_index`, for an index that is local or distributed.
+[[nodiscard]] Index gather_nd_index(const World& world, const Operand& index, int axes);
+
+}  // namespace shardex::detail

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "dist/src/communicator.h"
+
+namespace shardex::detail {
+
+/// A rank's place on its machine.
+struct Node {
+  int leader;  ///< The lowest rank there.
+  int local_rank;
+  int cores;  ///< Its share of the cores that it may run on; at least 1.
+};
+
+/// Collective.
+[[nodiscard]] Node survey_node(Communicator& communicator);
+
+}  // namespace shardex::detail

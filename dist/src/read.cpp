@@ -1,0 +1,129 @@
+#include "dist/src/indexing.h"
+#include "dist/src/mask_routes.h"
+#include "dist/src/position_routes.h"
+#include "dist/src/tensor_access.h"
+#include "mesh/src/geometry.h"
+#include "ops/src/local_read.h"
+#include "ops/src/rules.h"
+#include "ops/src/views.h"
+
+namespace shardex {
+namespace detail {
+namespace {
+
+// A local operand is brought to the World's device only as far as it is read.
+Tensor on_device(const Tensor& x) {
+  return TensorAccess::make(x.world(), x.layout(),
+                            converted(x.local(), x.dtype(), x.world().device()));
+}
+
+// The result of a read, in selection order.
+Tensor empty_result(const Tensor& data, const Resolved& index, std::vector<Split> splits) {
+  const Layout layout = selection_layout(data.layout(), index.selected_axes, std::move(splits));
+  return make_tensor(data.world(), layout, data.dtype(), [&](const Box& box) {
+    return empty_selection(index, box.shape, data.local());
+  });
+}
+
+Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& rule) {
+  const PlacedMask mask = place_mask(data, index.selected_axes, index.selectors[0].array);
+  const Array& piece = data.local();
+  if (rule.traffic == Traffic::counts) {
+    Tensor result = empty_result(data, index, {mask.counts});
+    if (mask.own) Backend::of(piece).compact(piece, *mask.own, result.local());
+    return result;
+  }
+  const Split split = Split::even(mask.counts.length, data.mesh(), rule.owner_dims);
+  const MaskRoutes routes(runtime_of(data), mask, split);
+  Tensor result = empty_result(data, index, {split});
+  Array selected = result.local();
+  if (mask.own) {
+    const Shape shape = concat({mask.own->count}, tail(piece.shape(), index.selected_axes));
+    selected = Array::empty(shape, piece.dtype(), piece.device());
+    Backend::of(piece).compact(piece, *mask.own, selected);
+  }
+  routes.deliver(selected, result.local());
+  return result;
+}
+
+Tensor read_positions(std::string_view operation, const Tensor& data, const Resolved& index,
+                      const ReadRule& rule) {
+  const std::vector<Selector> selectors = as_positions(data.world(), index.selectors);
+  const Shape shape = broadcast_positions(operation, selectors);
+  std::vector<Split> splits = rule.splits;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (!rule.lengths[axis])
+      splits[axis] = Split::even(shape[axis], data.mesh(), splits[axis].dims);
+  }
+  Tensor result = empty_result(data, index, std::move(splits));
+  const PlacedIndex placed(operation, data, selectors, result.layout());
+  if (rule.owner_dims.empty()) {
+    if (data.box()) take(data.local(), placed.own(), result.local());
+    return result;
+  }
+  Exchange exchange(runtime_of(data), Cargo::data, data.world().device());
+  for (const Route& route : placed.routes(false)) {
+    exchange.swap(route.peer, {data.local(), index.selected_axes, route.served.positions},
+                  {result.local(), static_cast<int>(shape.size()), route.asked});
+  }
+  exchange.run();
+  return result;
+}
+
+Tensor read_new(const Tensor& x, const Index& given) {
+  const Resolved index = resolve("get", x.shape(), with_scalars_known(x.world(), given));
+  const Tensor view = selected_view(x, index);
+  if (index.selectors.empty()) return resharded(on_device(view), view.layout());
+  return read("get", view, index);
+}
+
+}  // namespace
+
+Index with_scalars_known(const World& world, const Index& index) {
+  std::vector<IndexItem> items = index.items();
+  for (IndexItem& item : items) {
+    const auto* array = std::get_if<Operand>(&item.value());
+    if (array == nullptr || array->ndim() > 0 || !array->spec().layout()) continue;
+    const Tensor scalar = as_tensor(world, array->spec().layout()->mesh(), *array);
+    item = fetch(Cargo::control, scalar, Layout(Runtime::of(world).everyone(), {}));
+  }
+  return Index(std::move(items));
+}
+
+Tensor selected_view(const Tensor& x, const Resolved& index) {
+  Tensor view = view_of(x, index.view);
+  runtime_of(x).agreement().note("the view", to_string(view.layout()));
+  return view;
+}
+
+Tensor read(std::string_view operation, const Tensor& view, const Resolved& index) {
+  const ReadRule rule = read_rule(operation, view.layout(), index);
+  const Tensor data = on_device(narrowed(view, rule.data));
+  const Tensor result = index.is_one_mask() ? read_masked(data, index, rule)
+                                            : read_positions(operation, data, index, rule);
+  return result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape())));
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Tensor Tensor::operator[](const Index& index) const {
+  if (index.is_basic()) return view_of(*this, resolve("get", shape(), index).view);
+  return runtime_of(*this).collective("get", describe(spec(), index),
+                                      [&] { return read_new(*this, index); });
+}
+
+Tensor get(const Operand& x, const Index& index) {
+  const World world = world_of("get", {&x}, index);
+  if (const std::optional<Layout>& layout = x.spec().layout(); layout && index.is_basic()) {
+    return as_tensor(world, layout->mesh(), x)[index];
+  }
+  return Runtime::of(world).collective("get", describe(x.spec(), index), [&] {
+    const Tensor tensor =
+        as_tensor(world, mesh_of(index).value_or(Runtime::of(world).everyone()), x);
+    return read_new(tensor, index);
+  });
+}
+
+}  // namespace shardex

@@ -1,0 +1,111 @@
+#include "dist/src/redistribute.h"
+
+#include <algorithm>
+
+#include "dist/src/tensor_access.h"
+#include "mesh/src/geometry.h"
+#include "mesh/src/split.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/views.h"
+#include "shardex/plan.h"
+
+namespace shardex::detail {
+namespace {
+
+// An array, and the box of the tensor that it holds.
+struct Piece {
+  Array array;
+  std::optional<Box> box;
+
+  [[nodiscard]] Array at(const Box& part) const { return window(array, relative_to(part, *box)); }
+};
+
+Plan plan_for(Runtime& runtime, const Layout& from, const Layout& to) {
+  return plan(from, to, runtime.rank(), runtime.nodes());
+}
+
+void run_step(Runtime& runtime, Cargo cargo, const Plan& plan, const Plan::Step& step,
+              const Piece& from, const Piece& to) {
+  Exchange exchange(runtime, cargo, runtime.device());
+  for (const Plan::Send& send : step.sends) exchange.send(send.to, {from.at(send.box)});
+  for (const auto& [peers, box] : step.receives) {
+    const bool has_own = std::find(peers.begin(), peers.end(), plan.rank) != peers.end();
+    if (peers.size() > 1) {
+      exchange.fold(*plan.fold_op, peers, has_own ? from.at(box) : Array(), to.at(box));
+    } else if (has_own) {
+      exchange.swap(plan.rank, {from.at(box)}, {to.at(box)});
+    } else {
+      exchange.receive(peers[0], {to.at(box)});
+    }
+  }
+  exchange.run();
+}
+
+void execute(Runtime& runtime, Cargo cargo, const Plan& plan, const Piece& from, const Piece& to) {
+  const Array identity =
+      plan.identity.empty() ? Array() : identity_of(*plan.identity_op, to.array.dtype());
+  run_step(runtime, cargo, plan, plan.move, from, to);
+  if (plan.fold_op) run_step(runtime, cargo, plan, plan.share, to, to);
+  for (const Box& box : plan.identity) Backend::of(to.array).fill(identity.data(), to.at(box));
+}
+
+// The part of a value of `shape` that is broadcast to `box`.
+Box source_box(Box box, const Shape& shape) {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1) continue;
+    box.offset[axis] = 0;
+    box.shape[axis] = std::min<std::int64_t>(box.shape[axis], 1);
+  }
+  return box;
+}
+
+// Memory for the box that a plan fills. If the rank has it already, it is taken out of the plan.
+Array destination(Plan& plan, const Piece& from, const Box& box, const Device& device) {
+  const DType dtype = from.array.dtype();
+  const std::vector<Plan::Receive>& receives = plan.move.receives;
+  if (receives.size() == 1 && receives[0].box == box &&
+      receives[0].from == std::vector{plan.rank}) {
+    plan.move.receives.clear();
+    return from.at(box);
+  }
+  if (plan.identity == std::vector{box}) {
+    plan.identity.clear();
+    return broadcast(identity_of(*plan.identity_op, dtype), box.shape);
+  }
+  return Array::empty(box.shape, dtype, device);
+}
+
+}  // namespace
+
+void transfer(const Tensor& from, const Tensor& to) {
+  Runtime& runtime = runtime_of(to);
+  execute(runtime, Cargo::data, plan_for(runtime, from.layout(), to.layout()),
+          {from.local(), from.box()}, {to.local(), to.box()});
+}
+
+Tensor resharded(const Tensor& x, const Layout& layout) {
+  Tensor result = empty_tensor(x.world(), layout, x.dtype());
+  transfer(x, result);
+  return result;
+}
+
+Tensor settled(const Tensor& x) {
+  return x.layout().pending() ? resharded(x, settled(x.layout())) : x;
+}
+
+Array fetch(Cargo cargo, const Tensor& x, const Layout& layout) {
+  Runtime& runtime = runtime_of(x);
+  const Tensor value = padded(x, layout.ndim());
+  const Piece from{value.local(), value.box()};
+  Plan plan = plan_for(runtime, value.layout(), layout);
+  const std::optional<Box> box = layout.box(runtime.rank());
+  Piece to{no_piece(layout.ndim(), x.dtype(), runtime.device())};
+  if (box) {
+    to.box = source_box(*box, value.shape());
+    to.array = destination(plan, from, *to.box, runtime.device());
+  }
+  execute(runtime, cargo, plan, from, to);
+  return box ? broadcast(converted(to.array, x.dtype(), runtime.device()), box->shape) : to.array;
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "dist/src/exchange.h"
+#include "shardex/tensor.h"
+
+/// Running plans. Everything here is a part of a collective call.
+namespace shardex::detail {
+
+/// Gives `to` the value of `from`, which has its shape and dtype and does not overlap it.
+void transfer(const Tensor& from, const Tensor& to);
+
+/// `x` in new, contiguous memory under `layout`.
+[[nodiscard]] Tensor resharded(const Tensor& x, const Layout& layout);
+/// `x` itself if nothing is pending, and otherwise its value, replicated where it was Partial.
+[[nodiscard]] Tensor settled(const Tensor& x);
+
+/// This rank's piece of `x` broadcast to `layout`, on the World's device. It is a view if the rank
+/// has it already, and what is broadcast travels and is stored once.
+[[nodiscard]] Array fetch(Cargo cargo, const Tensor& x, const Layout& layout);
+
+}  // namespace shardex::detail

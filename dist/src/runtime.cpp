@@ -1,0 +1,134 @@
+#include "dist/src/runtime.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <set>
+
+#include "dist/src/node.h"
+#include "mesh/src/fail.h"
+#include "ops/src/backend.h"
+
+namespace shardex::detail {
+namespace {
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+double timeout_of(const WorldOptions& options) {
+  const std::string_view text = environment("SHARDEX_TIMEOUT");
+  double seconds = 600;
+  if (options.timeout) {
+    seconds = options.timeout->count();
+  } else if (!text.empty()) {
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, seconds).ptr != end) seconds = 0;
+  }
+  if (!(seconds > 0)) {
+    fail(ErrorKind::value, "world", "got the time-out '{}'; expected a positive number of seconds",
+         options.timeout ? fmt::format("{}", seconds) : std::string(text));
+  }
+  return seconds;
+}
+
+GpuTransport transport_of(const WorldOptions& options) {
+  if (options.transport) return *options.transport;
+  const std::string_view text = environment("SHARDEX_GPU_TRANSPORT");
+  if (text == "nccl") return GpuTransport::nccl;
+  if (text == "staged") return GpuTransport::staged;
+  if (text.empty() || text == "automatic") return GpuTransport::automatic;
+  fail(ErrorKind::value, "world",
+       "SHARDEX_GPU_TRANSPORT is '{}'; expected automatic, nccl or staged", text);
+}
+
+}  // namespace
+
+Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
+    : communicator_(parent, timeout_of(options)),
+      agreement_(communicator_),
+      everyone_{{"", communicator_.size()}},
+      staging_bytes_(options.staging_bytes),
+      host_{Device(), make_mpi_transport(communicator_)} {
+  const Node node = survey_node(communicator_);
+  set_cpu_threads(node.cores);
+  const bool on_gpu = options.device == DeviceKind::cuda;
+  collective("world", on_gpu ? "GPUs" : "CPUs", [&] {
+    if (staging_bytes_ < 1) {
+      fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", staging_bytes_);
+    }
+    for (const std::int64_t leader : all_gather({node.leader})) {
+      nodes_.push_back(static_cast<int>(leader));
+    }
+    if (on_gpu) start_gpu(options, node.local_rank);
+  });
+}
+
+void Runtime::start_gpu(const WorldOptions& options, int local_rank) {
+  const GpuTransport wanted = transport_of(options);
+  agreement_.note("transport", std::to_string(static_cast<int>(wanted)));
+  const int ordinal = options.gpu.value_or(local_rank % std::max(Device::cuda_count(), 1));
+  device_ = Device::cuda(ordinal, options.stream);
+
+  std::vector<std::int64_t> id(2);
+  cuda_device_id(ordinal).copy(reinterpret_cast<char*>(id.data()), 2 * sizeof(std::int64_t));
+  const std::vector<std::int64_t> ids = all_gather(id);
+  std::set<std::tuple<int, std::int64_t, std::int64_t>> gpus;
+  for (std::size_t rank = 0; rank < nodes_.size(); ++rank) {
+    gpus.emplace(nodes_[rank], ids[2 * rank], ids[2 * rank + 1]);
+  }
+  const bool shared = gpus.size() < nodes_.size();
+
+  bool nccl = wanted == GpuTransport::nccl;
+  if (nccl || (wanted == GpuTransport::automatic && !shared && size() > 1)) {
+    const std::string problem = load_nccl();
+    if (nccl && !problem.empty()) {
+      fail(ErrorKind::device, "world", "NCCL was asked for, but {}", problem);
+    }
+    const std::vector<std::int64_t> loaded = all_gather({problem.empty() ? 1 : 0});
+    nccl = std::count(loaded.begin(), loaded.end(), 0) == 0;
+    if (!nccl && !problem.empty() && nodes_[rank()] == rank()) {
+      fmt::print(stderr, "shardex: GPU data will travel through host memory, since {}\n", problem);
+    }
+  }
+  agree();
+  gpu_ = {device_, nccl ? make_nccl_transport(communicator_, device_, shared)
+                        : make_staged_transport(communicator_, device_)};
+}
+
+Runtime::Call::Call(Runtime& runtime, std::string_view operation) : runtime_(runtime) {
+  if (runtime.depth_ == 0) {
+    runtime.communicator_.set_operation(operation);
+    runtime.communicator_.check_usable();
+    runtime.agreement_.open();
+  }
+  ++runtime.depth_;
+}
+
+std::vector<std::int64_t> Runtime::all_gather(const std::vector<std::int64_t>& values) {
+  std::vector<std::int64_t> all(values.size() * size());
+  agreement_.reach({fmt::format("gather {}", values.size())});
+  communicator_.all_gather(values.data(), all.data(), values.size() * sizeof(std::int64_t));
+  return all;
+}
+
+std::vector<std::int64_t> Runtime::gather_counts(std::int64_t count) {
+  std::vector<std::int64_t> all = all_gather({count});
+  bytes_sent_.control += (size() - 1) * static_cast<std::int64_t>(sizeof(count));
+  return all;
+}
+
+std::vector<std::int64_t> Runtime::swap_counts(const std::vector<int>& peers,
+                                               const std::vector<std::int64_t>& counts) {
+  std::vector<std::int64_t> by_rank(size());
+  for (std::size_t at = 0; at < peers.size(); ++at) by_rank[peers[at]] = counts[at];
+  std::vector<std::int64_t> result(peers.size());
+  agreement_.reach({"swap"});
+  by_rank = communicator_.all_to_all(by_rank);
+  bytes_sent_.control += (size() - 1) * static_cast<std::int64_t>(sizeof(std::int64_t));
+  for (std::size_t at = 0; at < peers.size(); ++at) result[at] = by_rank[peers[at]];
+  return result;
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,112 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "dist/src/agreement.h"
+#include "dist/src/communicator.h"
+#include "dist/src/transport/transport.h"
+#include "shardex/array.h"
+#include "shardex/mesh.h"
+#include "shardex/world.h"
+
+namespace shardex::detail {
+
+/// A transport, and the staging memory of its device.
+struct Channel {
+  Device device;
+  std::unique_ptr<Transport> transport;
+  Array staging;
+};
+
+/// The state behind a World.
+class Runtime {
+ public:
+  Runtime(MPI_Comm parent, const WorldOptions& options);
+
+  static Runtime& of(const World& world) { return *world.runtime_; }
+  static const std::shared_ptr<Runtime>& shared(const World& world) { return world.runtime_; }
+  static World handle(std::shared_ptr<Runtime> runtime) { return World(std::move(runtime)); }
+
+  [[nodiscard]] int rank() const { return communicator_.rank(); }
+  [[nodiscard]] int size() const { return communicator_.size(); }
+  [[nodiscard]] const Device& device() const { return device_; }
+  /// All ranks in a line.
+  [[nodiscard]] const Mesh& everyone() const { return everyone_; }
+  /// For each rank, the lowest rank of its node.
+  [[nodiscard]] const std::vector<int>& nodes() const { return nodes_; }
+  [[nodiscard]] std::int64_t staging_bytes() const { return staging_bytes_; }
+  [[nodiscard]] Communicator& communicator() { return communicator_; }
+  [[nodiscard]] Agreement& agreement() { return agreement_; }
+  [[nodiscard]] BytesSent& bytes_sent() { return bytes_sent_; }
+  /// The channel for memory of the host, or of the World's device.
+  [[nodiscard]] Channel& channel(const Device& device) {
+    return device.kind() == DeviceKind::cpu ? host_ : gpu_;
+  }
+
+  /// Runs `work` as one collective call, or as a part of the one under way. Whatever it throws on
+  /// any rank becomes the same Error on all, provided that it communicates only through this class
+  /// and `exchange`. The ranks must give the same `description`.
+  template <class Work>
+  auto collective(std::string_view operation, std::string_view description, Work&& work) {
+    const Call call(*this, operation);
+    try {
+      agreement_.note(operation, description);
+      if constexpr (std::is_void_v<decltype(work())>) {
+        work();
+        call.close();
+      } else {
+        auto result = work();
+        call.close();
+        return result;
+      }
+    } catch (...) {
+      if (!call.outermost()) throw;
+      agreement_.share_current_exception();
+    }
+  }
+
+  /// Returns only if no rank has failed so far. A write calls it before it changes anything.
+  void agree() { agreement_.reach({"agree"}); }
+  /// Every rank's `values`, equally many from each.
+  [[nodiscard]] std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& values);
+  /// The same for one count, which is tallied as control bytes.
+  [[nodiscard]] std::vector<std::int64_t> gather_counts(std::int64_t count);
+  /// `counts[i]` goes to `peers[i]`, and the result comes from them. Tallied as control bytes.
+  [[nodiscard]] std::vector<std::int64_t> swap_counts(const std::vector<int>& peers,
+                                                      const std::vector<std::int64_t>& counts);
+
+ private:
+  class Call {
+   public:
+    Call(Runtime& runtime, std::string_view operation);
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    ~Call() { --runtime_.depth_; }
+
+    [[nodiscard]] bool outermost() const { return runtime_.depth_ == 1; }
+    void close() const {
+      if (outermost()) runtime_.agreement_.reach({"end"});
+    }
+
+   private:
+    Runtime& runtime_;
+  };
+
+  void start_gpu(const WorldOptions& options, int local_rank);
+
+  Communicator communicator_;
+  Agreement agreement_;
+  Mesh everyone_;
+  std::vector<int> nodes_;
+  std::int64_t staging_bytes_;
+  Device device_;
+  Channel host_;
+  Channel gpu_;
+  BytesSent bytes_sent_;
+  int depth_ = 0;
+};
+
+}  // namespace shardex::detail

@@ -1,0 +1,63 @@
+#include "shardex/tensor.h"
+
+#include <ostream>
+
+#include "dist/src/redistribute.h"
+#include "dist/src/tensor_access.h"
+#include "mesh/src/fail.h"
+#include "ops/src/views.h"
+
+namespace shardex {
+
+using namespace detail;
+
+Tensor::Tensor(World world, Layout layout, Array piece)
+    : world_(std::move(world)), layout_(std::move(layout)), piece_(std::move(piece)) {}
+
+Tensor::operator Operand() const {
+  Operand operand(spec());
+  operand.array_ = piece_;
+  operand.runtime_ = Runtime::shared(world_);
+  return operand;
+}
+
+Tensor Tensor::reshard(const Placements& placements) const { return reshard(mesh(), placements); }
+
+Tensor Tensor::reshard(const Mesh& mesh, const Placements& placements) const {
+  const std::string call =
+      fmt::format("{} to {} on {}", to_string(spec()), to_string(placements), to_string(mesh));
+  return runtime_of(*this).collective(
+      "reshard", call, [&] { return resharded(*this, Layout(mesh, shape(), placements)); });
+}
+
+Tensor Tensor::transpose(const std::vector<int>& axes) const {
+  return view_of(*this, BasicView::padded(shape(), ndim()).transposed(permutation(axes, ndim())));
+}
+
+Tensor Tensor::astype(DType dtype) const {
+  return runtime_of(*this).collective("astype", to_string(spec()) + " to " + to_string(dtype), [&] {
+    const Tensor value = settled(*this);
+    return TensorAccess::make(world_, value.layout(), value.local().astype(dtype));
+  });
+}
+
+Scalar Tensor::item() const {
+  return runtime_of(*this).collective("item", to_string(spec()), [&] {
+    if (element_count(shape()) != 1) {
+      fail(ErrorKind::value, "item", "got shape {}; expected exactly one element",
+           to_string(shape()));
+    }
+    return collect(*this).item();
+  });
+}
+
+std::ostream& operator<<(std::ostream& out, const Tensor& x) { return out << to_string(x.spec()); }
+
+Array collect(const Tensor& x) {
+  Runtime& runtime = runtime_of(x);
+  return runtime.collective("collect", to_string(x.spec()), [&] {
+    return resharded(x, Layout(runtime.everyone(), x.shape())).local();
+  });
+}
+
+}  // namespace shardex

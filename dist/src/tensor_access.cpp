@@ -1,0 +1,88 @@
+#include "dist/src/tensor_access.h"
+
+#include <algorithm>
+
+#include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
+#include "mesh/src/split.h"
+#include "ops/src/access.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/views.h"
+
+namespace shardex::detail {
+
+Array no_piece(int ndim, DType dtype, const Device& device) {
+  return Array::empty(Shape(std::max(ndim, 1), 0), dtype, device);
+}
+
+void check_mesh(const World& world, const Mesh& mesh) {
+  const int last = *std::max_element(mesh.ranks().begin(), mesh.ranks().end());
+  if (last >= world.size()) {
+    fail(ErrorKind::value, "mesh", "mesh {} needs {} ranks, but the job has only {}",
+         to_string(mesh), std::int64_t{last} + 1, world.size());
+  }
+}
+
+void check_layout(const World& world, const Layout& layout, DType dtype) {
+  check_mesh(world, layout.mesh());
+  if (layout.pending() == ReduceOp::avg && !is_inexact(dtype)) {
+    fail(ErrorKind::type, "layout", "got Pavg for {}; expected a float or complex dtype",
+         to_string(dtype));
+  }
+}
+
+Tensor empty_tensor(const World& world, const Layout& layout, DType dtype) {
+  check_layout(world, layout, dtype);
+  return make_tensor(world, layout, dtype, [&](const Box& box) {
+    return Array::empty(box.shape, dtype, world.device());
+  });
+}
+
+Tensor view_of(const Tensor& x, const BasicView& view) {
+  return make_tensor(x.world(), view_of(x.layout(), view), x.dtype(),
+                     [&](const Box& box) { return view_of(x.local(), view, *x.box(), box); });
+}
+
+Tensor padded(const Tensor& x, int ndim) {
+  return x.ndim() == ndim ? x : view_of(x, BasicView::padded(x.shape(), ndim));
+}
+
+Tensor narrowed(const Tensor& x, const Layout& layout) {
+  return make_tensor(x.world(), layout, x.dtype(),
+                     [&](const Box& box) { return window(x.local(), relative_to(box, *x.box())); });
+}
+
+World world_of(std::string_view operation, std::initializer_list<const Operand*> operands,
+               const Index& index) {
+  std::vector<const Operand*> all = operands;
+  for (const IndexItem& item : index.items()) all.push_back(std::get_if<Operand>(&item.value()));
+  for (const Operand* operand : all) {
+    if (operand != nullptr && OperandAccess::runtime(*operand)) {
+      return Runtime::handle(OperandAccess::runtime(*operand));
+    }
+  }
+  fail(ErrorKind::type, operation, "got only local operands; expected at least one Tensor");
+}
+
+Tensor as_tensor(const World& world, const Mesh& mesh, const Operand& operand) {
+  const std::string& operation = Runtime::of(world).communicator().operation();
+  if (const std::shared_ptr<Runtime>& runtime = OperandAccess::runtime(operand)) {
+    if (runtime != Runtime::shared(world)) {
+      fail(ErrorKind::value, operation,
+           "{} belongs to another World; expected all tensors of a call to share one",
+           to_string(operand));
+    }
+    return TensorAccess::make(world, *operand.spec().layout(), *OperandAccess::array(operand));
+  }
+  const Array array = local_array(operation, operand);
+  return make_tensor(world, Layout(mesh, array.shape()), array.dtype(),
+                     [&](const Box& /*box*/) { return array; });
+}
+
+bool known_on(const Mesh& mesh, const Spec& operand) {
+  const std::optional<Layout>& layout = operand.layout();
+  return !layout ||
+         (layout->mesh().same_grid(mesh) && dims_placed<Replicate>(*layout).size() == mesh.ndim());
+}
+
+}  // namespace shardex::detail

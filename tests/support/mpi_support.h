@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "shardex/tensor.h"
+#include "tests/support/support.h"
+
+namespace shardex::testing {
+
+/// All ranks of the test job, on the device under test. Its staging memory is tiny, so that small
+/// tensors already travel in many chunks.
+[[nodiscard]] const World& world();
+/// All ranks in a line.
+[[nodiscard]] Mesh line_mesh();
+
+/// The bytes that all ranks together send during `call`.
+[[nodiscard]] BytesSent bytes_moved(const std::function<void()>& call);
+
+/// `refuses`, and with the same text on every rank.
+[[nodiscard]] ::testing::AssertionResult all_refuse(const std::function<void()>& call,
+                                                    ErrorKind kind,
+                                                    std::initializer_list<std::string_view> parts);
+
+}  // namespace shardex::testing
