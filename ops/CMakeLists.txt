@@ -20,3 +20,4 @@ target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 
 add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
+add_subdirectory(src/expression)

@@ -1,0 +1,116 @@
+#include "ops/src/expression/lexer.h"
+
+#include <algorithm>
+#include <array>
+
+#include "mesh/src/fail.h"
+#include "ops/src/expression/tree.h"
+
+namespace shardex::detail {
+namespace {
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool in_word(char c) {
+  return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+bool continues_character(char c) { return (static_cast<unsigned char>(c) & 0xC0U) == 0x80U; }
+
+// Text pasted from a page often has no-break spaces.
+std::size_t space_length(std::string_view rest) {
+  if (rest.starts_with("\u00a0")) return 2;
+  return rest.find_first_not_of(" \t\r\n\f\v") == 0 || rest.empty() ? 0 : 1;
+}
+
+std::size_t number_length(std::string_view rest) {
+  const bool hexadecimal = rest.starts_with("0x") || rest.starts_with("0X");
+  std::size_t length = 1;
+  for (; length < rest.size(); ++length) {
+    const char c = rest[length];
+    const bool in_exponent = !hexadecimal && (rest[length - 1] == 'e' || rest[length - 1] == 'E');
+    if (!in_word(c) && c != '.' && !(in_exponent && (c == '+' || c == '-'))) break;
+  }
+  return length;
+}
+
+std::size_t symbol_length(std::string_view rest) {
+  constexpr std::array<std::string_view, 9> long_symbols{
+      "...", "==", "!=", "<=", ">=", "+=", "**", "&&", "||"};
+  for (const std::string_view symbol : long_symbols) {
+    if (rest.starts_with(symbol)) return symbol.size();
+  }
+  return std::find_if_not(rest.begin() + 1, rest.end(), continues_character) - rest.begin();
+}
+
+std::string_view advice_on(std::string_view token) {
+  if (token == "and" || token == "or" || token == "not" || token == "&&" || token == "||" ||
+      token == "!") {
+    return " (masks are combined with &, | and ~)";
+  }
+  if (token == "*" || token == "/" || token == "**" || token == "%") {
+    return " (there is no arithmetic)";
+  }
+  return "";
+}
+
+}  // namespace
+
+void fail_at(ErrorKind kind, std::string_view text, std::size_t at, std::string_view problem) {
+  constexpr std::size_t context = 40;
+  std::size_t first = at > context ? at - context : 0;
+  std::size_t last = std::min(text.size(), at + context);
+  while (first > 0 && continues_character(text[first])) --first;
+  while (last < text.size() && continues_character(text[last])) ++last;
+  const auto column = 1 + at - std::count_if(text.begin(), text.begin() + at, continues_character);
+  fail(kind, "expression", "{}, at column {} of '{}{}{}'", problem, column,
+       first > 0 ? "[...] " : "", text.substr(first, last - first),
+       last < text.size() ? " [...]" : "");
+}
+
+Token Lexer::scan(std::size_t at) const {
+  while (at < text_.size() && space_length(text_.substr(at, 2)) > 0) {
+    at += space_length(text_.substr(at, 2));
+  }
+  const std::string_view rest = text_.substr(at);
+  const auto token = [&](Token::Kind kind, std::size_t length) {
+    return Token{kind, rest.substr(0, length), at};
+  };
+  if (rest.empty()) return token(Token::Kind::end, 0);
+  if (is_digit(rest[0]) || (rest[0] == '.' && rest.size() > 1 && is_digit(rest[1]))) {
+    return token(Token::Kind::number, number_length(rest));
+  }
+  if (in_word(rest[0])) {
+    return token(Token::Kind::word,
+                 std::find_if_not(rest.begin(), rest.end(), in_word) - rest.begin());
+  }
+  if (rest[0] == '\'' || rest[0] == '"') {
+    const std::size_t close = rest.find(rest[0], 1);
+    if (close == std::string_view::npos) fail_at(ErrorKind::value, text_, at, "unclosed quote");
+    return token(Token::Kind::string, close + 1);
+  }
+  return token(Token::Kind::symbol, symbol_length(rest));
+}
+
+Token Lexer::next() {
+  const Token current = token_;
+  token_ = scan(current.at + current.text.size());
+  return current;
+}
+
+bool Lexer::take(std::string_view token) {
+  if (!sees(token)) return false;
+  next();
+  return true;
+}
+
+void Lexer::expect(std::string_view token) {
+  if (!take(token)) refuse(fmt::format("'{}'", token));
+}
+
+void Lexer::refuse(std::string_view expected) const {
+  const std::string got =
+      token_.kind == Token::Kind::end ? "the end" : fmt::format("'{:.40}'", token_.text);
+  fail_at(ErrorKind::value, text_, token_.at,
+          fmt::format("expected {} but got {}{}", expected, got, advice_on(token_.text)));
+}
+
+}  // namespace shardex::detail

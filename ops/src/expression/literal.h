@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "ops/src/expression/tree.h"
+
+/// Numbers and lists of numbers, with Python's meaning.
+namespace shardex::detail {
+
+[[nodiscard]] inline bool is_number(const Node& node) {
+  return node.kind == Node::Kind::number || node.kind == Node::Kind::huge_integer;
+}
+
+/// The node for an unsigned literal, unless it is malformed.
+[[nodiscard]] std::optional<Node> read_number(std::string_view literal);
+[[nodiscard]] Node negated(Node number);
+/// `real + imaginary`, if that is how a complex number is written.
+[[nodiscard]] std::optional<Node> complex_number(const Node& real, const Node& imaginary);
+
+/// NumPy's `array()` of a nested list or tuple. One with no elements has the dtype `if_empty`.
+[[nodiscard]] Array list_array(std::string_view text, const Node& list, DType if_empty);
+
+}  // namespace shardex::detail

@@ -1,0 +1,6 @@
+shardex_test_objects(expression_tests expression_test.cpp)
+target_link_libraries(expression_tests PUBLIC shardex_ops)
+
+add_executable(expression_test)
+target_link_libraries(expression_test PRIVATE expression_tests test_support GTest::gtest_main)
+shardex_test(expression COMMAND expression_test)
