@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+
+#include "dist/src/files/file.h"
+#include "shardex/array.h"
+
+/// Boxes of a dense array that lies at an offset of a file, whatever the file's format.
+namespace shardex::detail {
+
+/// The size of the buffers that data passes through on its way to or from a file.
+inline constexpr std::int64_t file_buffer_bytes = std::int64_t{2} << 20;
+
+struct StoredArray {
+  std::int64_t offset = 0;
+  DType dtype = DType::float32;
+  Shape shape;
+  bool column_major = false;
+  bool big_endian = false;
+
+  [[nodiscard]] std::int64_t nbytes() const { return element_count(shape) * item_size(dtype); }
+  [[nodiscard]] Box whole() const { return {Shape(shape.size(), 0), shape}; }
+};
+
+/// Fills `into`, which has the shape of `box` and is on any device.
+void read_box(const File& file, const StoredArray& stored, const Box& box, const Array& into);
+
+/// Writes `from` as `box` of a row-major, little-endian array, and touches no other byte.
+void write_box(const File& file, const StoredArray& stored, const Box& box, const Array& from);
+
+}  // namespace shardex::detail
