@@ -1,0 +1,206 @@
+#include "launch/src/command.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "launch/src/executor.h"
+#include "launch/src/lines.h"
+#include "launch/src/ranks.h"
+#include "launch/src/request_json.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/scanner.h"
+#include "ops/src/expression/tree.h"
+#include "shardex/files.h"
+#include "shardex/proto.h"
+
+namespace shardex::detail {
+namespace {
+
+struct Binding {
+  std::string name;
+  std::string value;
+};
+
+Binding split_binding(const std::string& text, std::string_view form) {
+  const std::size_t sign = text.find('=');
+  const std::string_view name = trimmed(std::string_view(text).substr(0, sign));
+  if (sign == std::string::npos || !is_identifier(name)) {
+    fail(ErrorKind::value, "input", "got '{}'; expected {}", text, form);
+  }
+  return {std::string(name), text.substr(sign + 1)};
+}
+
+bool is_layout(std::string_view text) {
+  try {
+    (void)parse_placements(text);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+// A path may hold colons itself, so what exists decides.
+void split_source(const std::string& source, v1::Request::Load& load) {
+  load.set_path(source);
+  const std::size_t colon = source.rfind(':');
+  std::error_code unreadable;
+  if (colon == std::string::npos || std::filesystem::exists(source, unreadable)) return;
+  const std::string path = source.substr(0, colon);
+  const std::string layout = source.substr(colon + 1);
+  if (is_layout(layout) || path.ends_with(".npy") ||
+      std::filesystem::is_regular_file(path, unreadable)) {
+    load.set_path(path);
+    load.set_layout(to_string(parse_placements(layout)));
+  }
+}
+
+std::string written_name(const std::string& target) {
+  const Expression expression = parse_expression(target);
+  const Node* node = &expression.root;
+  while (!node->children.empty()) node = &node->children.front();
+  return node->name;
+}
+
+std::string readable_bytes(std::int64_t bytes) {
+  constexpr std::array<std::string_view, 4> units{"KiB", "MiB", "GiB", "TiB"};
+  std::string text = fmt::format("{} bytes", bytes);
+  if (bytes < 1024) return text;
+  double scaled = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; scaled >= 1024 && unit + 1 < units.size(); ++unit) scaled /= 1024;
+  return fmt::format("{} ({:.1f} {})", text, scaled, units.at(unit));
+}
+
+std::string summary(const v1::Reply& reply, const std::string& output) {
+  const std::string layout = reply.mesh().empty()
+                                 ? "a local array"
+                                 : fmt::format("{} on mesh {}", reply.layout(), reply.mesh());
+  return fmt::format(
+      "result  {}{}\nlayout  {}\nmoved   {} of data, {} of masks, positions and counts\n"
+      "time    {:.3f} ms\nsaved   {}",
+      reply.dtype(), to_string(Shape(reply.shape().begin(), reply.shape().end())), layout,
+      readable_bytes(reply.bytes_moved()), readable_bytes(reply.control_bytes()),
+      reply.seconds() * 1e3, output.empty() ? "nothing; -o FILE saves the result" : output);
+}
+
+void report(const v1::Reply& failure, bool json) {
+  if (json) {
+    print_line(to_json(failure));
+  } else {
+    fmt::print(stderr, "shardex: {}\n", failure.error().message());
+  }
+}
+
+}  // namespace
+
+Command::Command(const Options& options) : options_(options) {
+  add_loads();
+  std::string result = "result";
+  if (options.verb == Options::Verb::get) {
+    (void)parse_expression(options.expression);
+    v1::Request::Get& get = *requests_.emplace_back().mutable_get();
+    get.set_name(result);
+    get.set_expr(options.expression);
+    get.set_mesh(options.to_mesh);
+    if (!options.to_layout.empty()) {
+      get.set_layout(to_string(parse_placements(options.to_layout)));
+      if (options.to_mesh.empty()) get.set_mesh(options.mesh);
+    }
+  } else {
+    const Assignment assignment = parse_assignment(options.expression);
+    v1::Request::Set& set = *requests_.emplace_back().mutable_set();
+    set.set_target(assignment.target);
+    set.set_value(assignment.value);
+    set.set_accumulate(assignment.accumulate);
+    result = written_name(assignment.target);
+  }
+  if (options.output.empty() && options.verb == Options::Verb::get) return;
+  v1::Request::Save& save = *requests_.emplace_back().mutable_save();
+  save.set_name(result);
+  save.set_path(options.output);
+}
+
+void Command::add_loads() {
+  const auto loading = [&](const std::string& name) {
+    return std::find_if(requests_.begin(), requests_.end(),
+                        [&](const v1::Request& request) { return request.load().name() == name; });
+  };
+  for (const std::string& input : options_.inputs) {
+    const Binding binding =
+        split_binding(input, "NAME=FILE or NAME=FILE:LAYOUT, such as x=act.npy:S0,S1");
+    if (loading(binding.name) != requests_.end()) {
+      fail(ErrorKind::value, "input", "got '{}' twice; expected distinct names", binding.name);
+    }
+    v1::Request::Load& load = *requests_.emplace_back().mutable_load();
+    load.set_name(binding.name);
+    load.set_mesh(options_.mesh);
+    split_source(binding.value, load);
+  }
+  for (const std::string& dtype : options_.dtypes) {
+    const Binding binding = split_binding(dtype, "--dtype NAME=DTYPE, such as x=bfloat16");
+    const auto request = loading(binding.name);
+    if (request == requests_.end()) {
+      fail(ErrorKind::value, "input", "got --dtype {}, but no input of that name", dtype);
+    }
+    request->mutable_load()->set_dtype(to_string(parse_dtype(binding.value)));
+  }
+}
+
+int Command::ranks() const {
+  int ranks = 1;
+  for (const v1::Request& request : requests_) {
+    const std::string& mesh = request.has_load() ? request.load().mesh() : request.get().mesh();
+    const std::string& layout =
+        request.has_load() ? request.load().layout() : request.get().layout();
+    if (!mesh.empty()) {
+      ranks = std::max(ranks, ranks_for(parse_mesh(mesh)));
+    } else if (!layout.empty()) {
+      fail(ErrorKind::value, "input",
+           "got the layout {} and no mesh; add one, such as --mesh 4 or --mesh 2x2", layout);
+    }
+  }
+  return ranks;
+}
+
+bool Command::run(const World& world) const {
+  Executor executor(world);
+  v1::Reply outcome;
+  for (const v1::Request& request : requests_) {
+    const v1::Reply reply = executor.run(request);
+    if (reply.has_error()) {
+      if (world.rank() == 0) report(reply, options_.json);
+      return false;
+    }
+    if (request.has_get() || request.has_set()) outcome = reply;
+  }
+  if (world.rank() == 0) {
+    print_line(options_.json ? to_json(outcome) : summary(outcome, options_.output));
+  }
+  return true;
+}
+
+bool show_info(const Options& options) {
+  LoadOptions load_options;
+  if (!options.dtypes.empty()) load_options.dtype = parse_dtype(options.dtypes.back());
+  bool succeeded = true;
+  for (const std::string& path : options.inputs) {
+    v1::Reply reply;
+    try {
+      const Spec spec = inspect(path, load_options);
+      reply.set_dtype(to_string(spec.dtype()));
+      reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
+      const std::int64_t bytes = element_count(spec.shape()) * item_size(spec.dtype());
+      print_line(options.json
+                     ? to_json(reply)
+                     : fmt::format("{}: {}, {}", path, to_string(spec), readable_bytes(bytes)));
+    } catch (const Error& error) {
+      *reply.mutable_error() = to_proto(error);
+      report(reply, options.json);
+      succeeded = false;
+    }
+  }
+  return succeeded;
+}
+
+}  // namespace shardex::detail

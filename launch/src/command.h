@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+
+#include "launch/src/options.h"
+#include "shardex/v1/request.pb.h"
+#include "shardex/world.h"
+
+namespace shardex::detail {
+
+/// The verbs `get` and `set`, as the requests that they stand for.
+class Command {
+ public:
+  /// Throws for what is wrong with the text alone.
+  explicit Command(const Options& options);
+
+  /// The ranks that its meshes need. Throws if it has a layout and no mesh to go by.
+  [[nodiscard]] int ranks() const;
+  /// Rank 0 prints the outcome, and returns whether it succeeded. Collective.
+  [[nodiscard]] bool run(const World& world) const;
+
+ private:
+  void add_loads();
+
+  Options options_;
+  std::vector<v1::Request> requests_;
+};
+
+/// The verb `info`. Returns whether every file would load.
+[[nodiscard]] bool show_info(const Options& options);
+
+}  // namespace shardex::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "launch/src/workspace.h"
+#include "shardex/v1/request.pb.h"
+#include "shardex/world.h"
+
+namespace shardex::detail {
+
+/// Runs requests on the tensors that it keeps. Every way into the program ends here.
+class Executor {
+ public:
+  explicit Executor(World world) : world_(std::move(world)) {}
+
+  /// Collective: every rank passes the same request and gets the same reply. A request that fails
+  /// changes nothing, and its reply holds the error. Throws only if the World became unusable.
+  [[nodiscard]] v1::Reply run(const v1::Request& request);
+
+ private:
+  /// What the reply is about.
+  struct Subject {
+    std::string name;
+    Operand value;
+  };
+
+  [[nodiscard]] v1::Reply attempt(const v1::Request& request);
+  [[nodiscard]] Subject perform(const v1::Request& request) const;
+  [[nodiscard]] Subject load(const v1::Request::Load& request) const;
+  [[nodiscard]] Subject get(const v1::Request::Get& request) const;
+  [[nodiscard]] Subject set(const v1::Request::Set& request) const;
+  [[nodiscard]] Subject save(const v1::Request::Save& request) const;
+  [[nodiscard]] Subject existing(std::string_view verb, const std::string& name) const;
+
+  World world_;
+  Workspace workspace_;
+};
+
+}  // namespace shardex::detail

@@ -1,0 +1,86 @@
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <exception>
+#include <filesystem>
+
+#include "launch/src/command.h"
+#include "launch/src/options.h"
+#include "launch/src/ranks.h"
+#include "launch/src/script.h"
+#include "shardex/error.h"
+
+namespace shardex::detail {
+namespace {
+
+// Ranks cannot open a pipe of ours, as in `run <(generate)`, so it becomes standard input.
+void redirect_pipe(Options& options, std::vector<std::string>& arguments) {
+  std::error_code unreadable;
+  const bool is_ours = options.script == "/dev/stdin" || options.script.starts_with("/dev/fd/");
+  if (!is_ours && !std::filesystem::is_fifo(options.script, unreadable)) return;
+  const int descriptor = ::open(options.script.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 || ::dup2(descriptor, STDIN_FILENO) < 0) return;
+  ::close(descriptor);
+  std::replace(arguments.begin(), arguments.end(), options.script, std::string("-"));
+  options.script = std::string("-");
+}
+
+int ranks_to_start(const Options& options, const std::optional<Command>& command) {
+  if (options.ranks) return *options.ranks;
+  if (command) return command->ranks();
+  return options.script == "-" ? 1 : ranks_for_script(options.script);
+}
+
+int execute(Options options, std::vector<std::string> arguments) {
+  if (options.verb == Options::Verb::info) {
+    return launcher_rank().value_or(0) != 0 || show_info(options) ? 0 : 1;
+  }
+  std::optional<Command> command;
+  if (options.verb != Options::Verb::run) command.emplace(options);
+  if (!launcher_rank()) {
+    redirect_pipe(options, arguments);
+    const int ranks = ranks_to_start(options, command);
+    if (ranks != 1) return start_ranks(ranks, arguments, options.script == "-");
+    prepare_single_rank();
+  }
+  const World world({.device = options.device});
+  const bool succeeded =
+      command ? command->run(world) : run_script(world, options.script, options.keep_going);
+  return succeeded ? 0 : 1;
+}
+
+// Rank 0 speaks for all. The others end with 0, so that the launcher does not cut it short.
+int run_program(int argc, char** argv) {
+  const bool speaks = launcher_rank().value_or(0) == 0;
+  int status = 1;
+  try {
+    const std::variant<Options, int> parsed = parse_options(argc, argv, speaks);
+    const auto* options = std::get_if<Options>(&parsed);
+    status =
+        options != nullptr ? execute(*options, {argv + 1, argv + argc}) : std::get<int>(parsed);
+  } catch (const Error& error) {
+    // After a time-out, rank 0 may be the one that is missing.
+    if (error.kind() == ErrorKind::timeout) throw;
+    if (speaks) fmt::print(stderr, "shardex: {}\n", error.what());
+  }
+  if (!speaks) return 0;
+  return launcher_rank() ? hand_over_status(status) : status;
+}
+
+}  // namespace
+}  // namespace shardex::detail
+
+int main(int argc, char** argv) {
+  // A limit on file size is then an error like a full disk, and leaves no temporary file.
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    return shardex::detail::run_program(argc, argv);
+  } catch (const std::exception& error) {
+    // The other ranks may know nothing of this, so MPI must not be left waiting for them at exit.
+    std::fprintf(stderr, "shardex: %s\n", error.what());
+    ::_exit(1);
+  }
+}

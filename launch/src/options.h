@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "shardex/device.h"
+
+namespace shardex::detail {
+
+/// The command line, as typed.
+struct Options {
+  enum class Verb { get, set, info, run };
+
+  Verb verb = Verb::get;
+  std::string expression;
+  std::vector<std::string> inputs;  ///< NAME=FILE[:LAYOUT], or the files of `info`.
+  std::vector<std::string> dtypes;  ///< NAME=DTYPE, or the DTYPE of `info`.
+  std::string mesh;
+  std::string to_layout;
+  std::string to_mesh;
+  std::string output;
+  std::string script;
+  std::optional<int> ranks;
+  DeviceKind device = DeviceKind::cpu;
+  bool json = false;
+  bool keep_going = false;
+};
+
+/// The exit status instead, after help or a mistake, which are printed if this process `speaks`.
+[[nodiscard]] std::variant<Options, int> parse_options(int argc, const char* const* argv,
+                                                       bool speaks);
+
+}  // namespace shardex::detail

@@ -1,0 +1,204 @@
+#include "launch/src/ranks.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <initializer_list>
+#include <system_error>
+#include <thread>
+
+#include "launch/src/lines.h"
+#include "mesh/src/fail.h"
+
+namespace shardex::detail {
+namespace {
+
+constexpr const char* status_variable = "SHARDEX_STATUS_FILE";
+
+std::string last_error() { return std::generic_category().message(errno); }
+
+const char* first_set(std::initializer_list<const char*> variables) {
+  for (const char* variable : variables) {
+    if (const char* value = std::getenv(variable)) return value;
+  }
+  return nullptr;
+}
+
+// The environment would override these files, so they have to be looked at.
+bool in_parameter_files(std::string_view parameter) {
+  const char* home = std::getenv("HOME");
+  for (const std::string& path :
+       {fmt::format("{}/.openmpi/mca-params.conf", home != nullptr ? home : ""),
+        std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
+    std::ifstream file(path);
+    for (std::string line; std::getline(file, line);) {
+      if (trimmed(std::string_view(line).substr(0, line.find('='))) == parameter) return true;
+    }
+  }
+  return false;
+}
+
+bool is_chosen(const std::string& parameter) {
+  return std::getenv(("OMPI_MCA_" + parameter).c_str()) != nullptr ||
+         in_parameter_files(parameter) ||
+         first_set({"OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_param_files"}) != nullptr;
+}
+
+void suggest(const std::string& parameter, const char* value) {
+  if (!is_chosen(parameter)) ::setenv(("OMPI_MCA_" + parameter).c_str(), value, 0);
+}
+
+// Looking for displays and for a fast network takes longer than many jobs do.
+void suggest_one_machine() {
+  ::setenv("HWLOC_COMPONENTS", "-gl,-opencl", 0);
+  suggest("pml", "ob1");
+  suggest("btl", "self,vader");
+}
+
+void prepare_mpirun() {
+  if (::geteuid() == 0) {
+    ::setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 0);
+    ::setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 0);
+  }
+  if (!is_chosen("rmaps_base_no_oversubscribe")) suggest("rmaps_base_oversubscribe", "1");
+  // Bound to one core, a rank could use no threads, and two jobs would share the first cores.
+  suggest("hwloc_base_binding_policy", "none");
+  const bool may_span_nodes =
+      first_set({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"}) != nullptr ||
+      is_chosen("orte_default_hostfile");
+  if (may_span_nodes) return;
+  suggest_one_machine();
+  suggest("mpi_yield_when_idle", "1");
+  // Otherwise mpirun insists on finding ssh.
+  if (!is_chosen("plm_rsh_agent")) suggest("plm", "isolated");
+}
+
+class StatusFile {
+ public:
+  StatusFile() {
+    const char* directory = std::getenv("TMPDIR");
+    path_ = fmt::format("{}/shardex-XXXXXX", directory != nullptr ? directory : "/tmp");
+    descriptor_ = ::mkostemp(path_.data(), O_CLOEXEC);
+    if (descriptor_ >= 0) ::setenv(status_variable, path_.c_str(), 1);
+  }
+  StatusFile(const StatusFile&) = delete;
+  StatusFile& operator=(const StatusFile&) = delete;
+  ~StatusFile() {
+    if (descriptor_ < 0) return;
+    ::close(descriptor_);
+    ::unlink(path_.c_str());
+  }
+
+  [[nodiscard]] int status() const {
+    unsigned char status = 0;
+    return ::pread(descriptor_, &status, 1, 0) == 1 ? status : 0;
+  }
+
+ private:
+  std::string path_;
+  int descriptor_;
+};
+
+[[noreturn]] void become_mpirun(std::vector<std::string> command) {
+  std::vector<char*> pointers;
+  pointers.reserve(command.size() + 1);
+  for (std::string& word : command) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  // The launcher of the MPI that we were built with is the one that is sure to fit. A moved
+  // installation, which sets OPAL_PREFIX, brings its own.
+  if (std::getenv("OPAL_PREFIX") == nullptr) ::execv(SHARDEX_MPIRUN, pointers.data());
+  ::execvp(pointers[0], pointers.data());
+  fmt::print(stderr, "shardex: cannot start mpirun: {}; install Open MPI (openmpi-bin)\n",
+             last_error());
+  ::_exit(1);
+}
+
+// Passes on the signals that ask us to stop, and returns the exit status as a shell would.
+int run_mpirun(const std::vector<std::string>& command) {
+  sigset_t watched;
+  sigset_t previous;
+  sigemptyset(&watched);
+  for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&watched, signal);
+  std::signal(SIGCHLD, SIG_DFL);
+  ::sigprocmask(SIG_BLOCK, &watched, &previous);
+  const pid_t child = ::fork();
+  if (child < 0) fail(ErrorKind::other, "start", "cannot start mpirun: {}", last_error());
+  if (child == 0) {
+    ::sigprocmask(SIG_SETMASK, &previous, nullptr);
+    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    become_mpirun(command);
+  }
+  int status = 0;
+  int stopped_by = 0;
+  while (::waitpid(child, &status, WNOHANG) == 0) {
+    siginfo_t info{};
+    const int signal = ::sigwaitinfo(&watched, &info);
+    struct sigaction action {};
+    if (signal < 0 || signal == SIGCHLD) continue;
+    if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN) continue;
+    stopped_by = signal;
+    // What a terminal sends reaches mpirun by itself.
+    if (info.si_code != SI_KERNEL) ::kill(child, signal);
+  }
+  if (WIFSIGNALED(status)) return 128 + WTERMSIG(status);
+  return stopped_by != 0 ? 128 + stopped_by : WEXITSTATUS(status);
+}
+
+}  // namespace
+
+std::optional<int> launcher_rank() {
+  const char* rank = first_set({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"});
+  if (rank == nullptr) return std::nullopt;
+  return static_cast<int>(std::strtol(rank, nullptr, 10));
+}
+
+int ranks_for(const Mesh& mesh) {
+  const int last = *std::max_element(mesh.ranks().begin(), mesh.ranks().end());
+  return std::min(last, Mesh::max_size) + 1;
+}
+
+void prepare_single_rank() {
+  suggest_one_machine();
+  suggest("ess_singleton_isolated", "1");
+}
+
+int start_ranks(int count, const std::vector<std::string>& arguments, bool forward_input) {
+  // A slip such as --mesh 100x100 must not bring the machine down.
+  const int most = std::max(64, 2 * static_cast<int>(std::thread::hardware_concurrency()));
+  if (count < 1 || count > most) {
+    fail(ErrorKind::value, "start",
+         "cannot start {} ranks here; expected 1 to {}, and for more, run shardex under mpirun",
+         count, most);
+  }
+  std::vector<std::string> command{"mpirun",
+                                   "-n",
+                                   std::to_string(count),
+                                   "--stdin",
+                                   forward_input ? "0" : "none",
+                                   std::filesystem::read_symlink("/proc/self/exe")};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  prepare_mpirun();
+  const StatusFile file;
+  const int status = run_mpirun(command);
+  return status != 0 ? status : file.status();
+}
+
+int hand_over_status(int status) {
+  const char* path = std::getenv(status_variable);
+  const int descriptor = path != nullptr ? ::open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW) : -1;
+  if (descriptor < 0) return status;
+  const auto byte = static_cast<unsigned char>(status);
+  const bool handed_over = ::write(descriptor, &byte, 1) == 1;
+  ::close(descriptor);
+  return handed_over ? 0 : status;
+}
+
+}  // namespace shardex::detail

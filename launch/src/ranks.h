@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "shardex/mesh.h"
+
+/// Starting ranks, for a program that was not started by a launcher.
+namespace shardex::detail {
+
+/// This process's rank, if mpirun, srun or the like started it.
+[[nodiscard]] std::optional<int> launcher_rank();
+
+/// The size of the smallest job that has every rank of `mesh`.
+[[nodiscard]] int ranks_for(const Mesh& mesh);
+
+/// Makes MPI start quickly in this process, as a job of one rank.
+void prepare_single_rank();
+
+/// Runs this program with `arguments` under mpirun, and returns the status to exit with.
+[[nodiscard]] int start_ranks(int count, const std::vector<std::string>& arguments,
+                              bool forward_input);
+
+/// The status that rank 0 exits with. Under `start_ranks` the real one is handed over in a file,
+/// because mpirun would bury our message under its own report of a failed rank.
+[[nodiscard]] int hand_over_status(int status);
+
+}  // namespace shardex::detail

@@ -1,0 +1,129 @@
+#include "launch/src/request_json.h"
+
+#include <google/protobuf/struct.pb.h>
+#include <google/protobuf/util/json_util.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+
+#include "launch/src/lines.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/text.h"
+#include "proto/src/utf8.h"
+
+namespace shardex::detail {
+namespace {
+
+namespace pb = google::protobuf;
+
+template <class... Args>
+[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
+  fail(ErrorKind::value, "request", format, std::forward<Args>(args)...);
+}
+
+// Protobuf follows its reason with a picture of the place, on further lines.
+std::string reason_of(const pb::util::Status& status) {
+  const std::string text(status.message());
+  return std::string(trimmed(std::string_view(text).substr(0, text.find('\n'))));
+}
+
+std::string json_of(const pb::Message& message) {
+  pb::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  std::string json;
+  const pb::util::Status status = pb::util::MessageToJsonString(message, &json, options);
+  if (!status.ok()) refuse("cannot print as JSON: {}", reason_of(status));
+  return json;
+}
+
+std::string folded(std::string_view key) {
+  std::string plain;
+  for (const unsigned char c : trimmed(key)) {
+    if (c != '_') plain += static_cast<char>(std::tolower(c));
+  }
+  return plain;
+}
+
+const pb::FieldDescriptor& field_called(const pb::Descriptor& type, const std::string& key) {
+  std::vector<std::string> names;
+  for (int number = 0; number < type.field_count(); ++number) {
+    const pb::FieldDescriptor& field = *type.field(number);
+    if (folded(field.name()) == folded(key)) return field;
+    names.push_back(field.name());
+  }
+  refuse("got the key \"{:.40}\" in a {}; expected one of {}", key, folded(type.name()),
+         join(names, ", ", [](const std::string& name) { return name; }));
+}
+
+std::string text_of(const pb::Value& value, const std::string& key) {
+  if (value.has_string_value()) return value.string_value();
+  if (value.has_bool_value()) return value.bool_value() ? "True" : "False";
+  if (value.has_list_value()) {
+    const auto entry = [&](const pb::Value& inner) { return text_of(inner, key); };
+    return "[" + join(value.list_value().values(), ", ", entry) + "]";
+  }
+  if (!value.has_number_value()) refuse("got an object or null in \"{}\"; expected text", key);
+  const double number = value.number_value();
+  if (std::abs(number) >= 0x1p53) {
+    refuse("the number in \"{}\" is too large for JSON to keep exact; put it in quotes", key);
+  }
+  return number == 0 && std::signbit(number) ? "-0.0" : fmt::format("{}", number);
+}
+
+// `object` in the form that protobuf's parser wants for `type`.
+pb::Struct normalised(const pb::Struct& object, const pb::Descriptor& type) {
+  pb::Struct result;
+  for (const auto& [key, value] : object.fields()) {
+    const pb::FieldDescriptor& field = field_called(type, key);
+    if (result.fields().count(field.name()) != 0) refuse("got \"{}\" twice", field.name());
+    pb::Value& entry = (*result.mutable_fields())[field.name()];
+    if (value.has_null_value()) {
+      entry = value;
+    } else if (field.message_type() != nullptr) {
+      if (!value.has_struct_value()) refuse("expected an object in braces after \"{}\"", key);
+      *entry.mutable_struct_value() = normalised(value.struct_value(), *field.message_type());
+    } else if (field.type() == pb::FieldDescriptor::TYPE_BOOL) {
+      const std::string text = folded(text_of(value, key));
+      entry.set_bool_value(text == "true" || text == "1");
+      if (!entry.bool_value() && text != "false" && text != "0") {
+        refuse("got '{:.40}' for \"{}\"; expected true or false", text, key);
+      }
+    } else {
+      entry.set_string_value(text_of(value, key));
+    }
+  }
+  return result;
+}
+
+}  // namespace
+
+std::optional<v1::Request> parse_request(std::string_view line) {
+  line = trimmed(line);
+  if (line.empty() || line.starts_with('#') || line.starts_with("//")) return std::nullopt;
+  if (line.ends_with("},")) line.remove_suffix(1);
+  const std::string json(line);
+  if (valid_utf8(json) != json || json.find('\0') != std::string::npos) {
+    refuse("the line is not UTF-8 or UTF-16 text; save the file as UTF-8");
+  }
+  v1::Request request;
+  const bool is_object = line.starts_with('{');
+  if (is_object && pb::util::JsonStringToMessage(json, &request).ok()) return request;
+
+  pb::Struct object;
+  pb::util::Status status = pb::util::JsonStringToMessage(json, &object);
+  if (!is_object || !status.ok()) {
+    refuse(R"(cannot read '{:.200}'{}; expected one JSON object a line, such as {})", line,
+           is_object ? fmt::format(" ({})", reason_of(status)) : "",
+           R"({"describe": {"name": "x"}})");
+  }
+  object = normalised(object, *v1::Request::descriptor());
+  if (object.fields_size() > 1) refuse("got {} verbs; expected one a line", object.fields_size());
+  status = pb::util::JsonStringToMessage(json_of(object), &request);
+  if (!status.ok()) refuse("cannot read '{:.200}': {}", line, reason_of(status));
+  return request;
+}
+
+std::string to_json(const v1::Reply& reply) { return json_of(reply); }
+
+}  // namespace shardex::detail

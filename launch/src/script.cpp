@@ -1,0 +1,89 @@
+#include "launch/src/script.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launch/src/executor.h"
+#include "launch/src/lines.h"
+#include "launch/src/ranks.h"
+#include "launch/src/request_json.h"
+#include "shardex/proto.h"
+
+namespace shardex::detail {
+namespace {
+
+// What rank 0 hands out is empty at the end, and otherwise a request after this mark.
+constexpr char request_mark = '>';
+
+void follow(const World& world) {
+  Executor executor(world);
+  v1::Request request;
+  for (std::string order; !(order = world.broadcast({})).empty();) {
+    if (!request.ParseFromString(order.substr(1))) request.Clear();
+    (void)executor.run(request);
+  }
+}
+
+bool lead(const World& world, const std::string& path, bool keep_going) {
+  Executor executor(world);
+  LineReader lines(path);
+  bool succeeded = true;
+  while (succeeded || keep_going) {
+    const std::optional<std::string> line = lines.next();
+    if (!line) break;
+    std::optional<v1::Request> request;
+    v1::Reply reply;
+    try {
+      request = parse_request(*line);
+      if (!request) continue;
+    } catch (const Error& error) {
+      *reply.mutable_error() = to_proto(error);
+    }
+    if (request) {
+      (void)world.broadcast(request_mark + request->SerializeAsString());
+      reply = executor.run(*request);
+    }
+    if (reply.has_error()) {
+      succeeded = false;
+      reply.mutable_error()->mutable_message()->insert(0, fmt::format("line {}: ", lines.number()));
+    }
+    print_line(to_json(reply));
+  }
+  return succeeded;
+}
+
+}  // namespace
+
+int ranks_for_script(const std::string& path) {
+  LineReader lines(path);
+  int ranks = 1;
+  while (const std::optional<std::string> line = lines.next()) {
+    try {
+      const v1::Request request = parse_request(*line).value_or(v1::Request());
+      const std::string& mesh = request.has_load() ? request.load().mesh() : request.get().mesh();
+      if (!mesh.empty()) ranks = std::max(ranks, ranks_for(parse_mesh(mesh)));
+    } catch (const Error&) {
+      continue;  // It is reported when its turn comes.
+    }
+  }
+  return ranks;
+}
+
+bool run_script(const World& world, const std::string& path, bool keep_going) {
+  if (world.rank() != 0) {
+    follow(world);
+    return true;
+  }
+  bool succeeded = false;
+  try {
+    succeeded = lead(world, path, keep_going);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::timeout) (void)world.broadcast({});
+    throw;
+  }
+  (void)world.broadcast({});
+  return succeeded;
+}
+
+}  // namespace shardex::detail
