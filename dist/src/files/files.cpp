@@ -7,6 +7,9 @@
 #include "dist/src/runtime.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
+#include "mesh/src/split.h"
+#include "ops/src/backend.h"
+#include "ops/src/dtypes.h"
 
 namespace shardex {
 namespace {
@@ -60,13 +63,28 @@ Tensor load_pieces(const World& world, const std::string& path, const Mesh& mesh
   return from_local(world, piece, mesh, placements);
 }
 
+// A pending sum or product has the value on its first coordinate only; other reductions, on all.
+bool holds_identity(int rank, const Layout& layout) {
+  if (layout.pending() != ReduceOp::sum && layout.pending() != ReduceOp::prod) return false;
+  const Mesh& mesh = layout.mesh();
+  return detail::coordinate_on(mesh, detail::dims_placed<Partial>(layout), *mesh.position(rank)) !=
+         0;
+}
+
 Tensor load_shared(const World& world, const std::string& path, const Mesh& mesh,
                    const Placements& placements, const LoadOptions& options) {
   const File file(path);
   const StoredArray stored = detail::read_npy_header(file, options.dtype);
   agree_on_contents(world, path, stored);
   Tensor x = detail::empty_tensor(world, Layout(mesh, stored.shape, placements), stored.dtype);
-  if (const std::optional<Box> box = x.box()) detail::read_box(file, stored, *box, x.local());
+  const std::optional<Box> box = x.box();
+  if (!box) return x;
+  if (holds_identity(world.rank(), x.layout())) {
+    const Array identity = detail::identity_of(*x.layout().pending(), x.dtype());
+    detail::Backend::of(x.local()).fill(identity.data(), x.local());
+  } else {
+    detail::read_box(file, stored, *box, x.local());
+  }
   return x;
 }
 
