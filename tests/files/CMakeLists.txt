@@ -1,0 +1,8 @@
+shardex_test_objects(files_tests files_test.cpp)
+target_link_libraries(files_tests PUBLIC shardex_dist)
+
+add_executable(files_test)
+target_link_libraries(files_test PRIVATE files_tests test_mpi test_support)
+foreach(ranks 1 2 3 4 6)
+  shardex_test(files.${ranks} RANKS ${ranks} COMMAND files_test)
+endforeach()
