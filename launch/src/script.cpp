@@ -29,6 +29,7 @@ bool lead(const World& world, const std::string& path, bool keep_going) {
   Executor executor(world);
   LineReader lines(path);
   bool succeeded = true;
+  bool replied = false;
   while (succeeded || keep_going) {
     const std::optional<std::string> line = lines.next();
     if (!line) break;
@@ -49,7 +50,9 @@ bool lead(const World& world, const std::string& path, bool keep_going) {
       reply.mutable_error()->mutable_message()->insert(0, fmt::format("line {}: ", lines.number()));
     }
     print_line(to_json(reply));
+    replied = true;
   }
+  if (!replied && path != "-") fmt::print(stderr, "shardex: '{}' holds no requests\n", path);
   return succeeded;
 }
 
