@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <set>
 
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
@@ -26,15 +27,6 @@ template <class... Args>
 std::string reason_of(const pb::util::Status& status) {
   const std::string text(status.message());
   return std::string(trimmed(std::string_view(text).substr(0, text.find('\n'))));
-}
-
-std::string json_of(const pb::Message& message) {
-  pb::util::JsonPrintOptions options;
-  options.preserve_proto_field_names = true;
-  std::string json;
-  const pb::util::Status status = pb::util::MessageToJsonString(message, &json, options);
-  if (!status.ok()) refuse("cannot print as JSON: {}", reason_of(status));
-  return json;
 }
 
 std::string folded(std::string_view key) {
@@ -71,29 +63,30 @@ std::string text_of(const pb::Value& value, const std::string& key) {
   return number == 0 && std::signbit(number) ? "-0.0" : fmt::format("{}", number);
 }
 
-// `object` in the form that protobuf's parser wants for `type`.
-pb::Struct normalised(const pb::Struct& object, const pb::Descriptor& type) {
-  pb::Struct result;
+bool flag_of(const pb::Value& value, const std::string& key) {
+  const std::string text = folded(text_of(value, key));
+  if (text == "true" || text == "1") return true;
+  if (text == "false" || text == "0") return false;
+  refuse("got '{:.40}' for \"{}\"; expected true or false", text, key);
+}
+
+// Protobuf's own mapping would keep only the last of a repeated key, or of a list given as text.
+void fill(pb::Message& message, const pb::Struct& object) {
+  const pb::Reflection& reflection = *message.GetReflection();
+  std::set<int> seen;
   for (const auto& [key, value] : object.fields()) {
-    const pb::FieldDescriptor& field = field_called(type, key);
-    if (result.fields().count(field.name()) != 0) refuse("got \"{}\" twice", field.name());
-    pb::Value& entry = (*result.mutable_fields())[field.name()];
-    if (value.has_null_value()) {
-      entry = value;
-    } else if (field.message_type() != nullptr) {
+    const pb::FieldDescriptor& field = field_called(*message.GetDescriptor(), key);
+    if (!seen.insert(field.number()).second) refuse("got \"{}\" twice", field.name());
+    if (value.has_null_value()) continue;
+    if (field.type() == pb::FieldDescriptor::TYPE_MESSAGE) {
       if (!value.has_struct_value()) refuse("expected an object in braces after \"{}\"", key);
-      *entry.mutable_struct_value() = normalised(value.struct_value(), *field.message_type());
+      fill(*reflection.MutableMessage(&message, &field), value.struct_value());
     } else if (field.type() == pb::FieldDescriptor::TYPE_BOOL) {
-      const std::string text = folded(text_of(value, key));
-      entry.set_bool_value(text == "true" || text == "1");
-      if (!entry.bool_value() && text != "false" && text != "0") {
-        refuse("got '{:.40}' for \"{}\"; expected true or false", text, key);
-      }
+      reflection.SetBool(&message, &field, flag_of(value, key));
     } else {
-      entry.set_string_value(text_of(value, key));
+      reflection.SetString(&message, &field, text_of(value, key));
     }
   }
-  return result;
 }
 
 }  // namespace
@@ -106,24 +99,27 @@ std::optional<v1::Request> parse_request(std::string_view line) {
   if (valid_utf8(json) != json || json.find('\0') != std::string::npos) {
     refuse("the line is not UTF-8 or UTF-16 text; save the file as UTF-8");
   }
-  v1::Request request;
   const bool is_object = line.starts_with('{');
-  if (is_object && pb::util::JsonStringToMessage(json, &request).ok()) return request;
-
   pb::Struct object;
-  pb::util::Status status = pb::util::JsonStringToMessage(json, &object);
+  const pb::util::Status status = pb::util::JsonStringToMessage(json, &object);
   if (!is_object || !status.ok()) {
-    refuse(R"(cannot read '{:.200}'{}; expected one JSON object a line, such as {})", line,
+    refuse("cannot read '{:.200}'{}; expected one JSON object a line, such as {}", line,
            is_object ? fmt::format(" ({})", reason_of(status)) : "",
            R"({"describe": {"name": "x"}})");
   }
-  object = normalised(object, *v1::Request::descriptor());
+  v1::Request request;
+  fill(request, object);
   if (object.fields_size() > 1) refuse("got {} verbs; expected one a line", object.fields_size());
-  status = pb::util::JsonStringToMessage(json_of(object), &request);
-  if (!status.ok()) refuse("cannot read '{:.200}': {}", line, reason_of(status));
   return request;
 }
 
-std::string to_json(const v1::Reply& reply) { return json_of(reply); }
+std::string to_json(const v1::Reply& reply) {
+  pb::util::JsonPrintOptions options;
+  options.preserve_proto_field_names = true;
+  std::string json;
+  const pb::util::Status status = pb::util::MessageToJsonString(reply, &json, options);
+  if (!status.ok()) refuse("cannot print the reply as JSON: {}", reason_of(status));
+  return json;
+}
 
 }  // namespace shardex::detail

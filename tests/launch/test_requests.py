@@ -205,6 +205,20 @@ def test_files_load_as_people_save_them(encoding: str, mark: str, newline: str) 
     assert_holds("é€😀.npy", expected)
 
 
+def test_nothing_in_a_request_is_silently_dropped() -> None:
+    lines = [
+        '{"load": {"name": "x", "path": "x.npy", "mesh": "1x1", "layout": ["S0", "S1"]}}',
+        '{"get": {"name": "y", "expr": ["1", "2"]}}',
+        '{"get": {"name": "y", "expr": "x", "expr": "1"}}',
+        '{"get": {"name": "y", "expr": "x", "Expr": "1"}}',
+    ]
+    done = shardex("run", "-", "--keep-going", stdin="\n".join(lines))
+    loaded, listed, repeated, respelled = replies_of(done)
+    assert (loaded["layout"], listed["shape"]) == ("S0,S1", ["2"])
+    assert_names(repeated, "'expr'", "Repeated")
+    assert_names(respelled, '"expr" twice')
+
+
 def test_files_that_are_not_requests() -> None:
     Path("latin").write_bytes(b'{"load": {"name": "x", "path": "caf\xe9.npy"}}\n')
     for path in ("latin", "x.npy"):
