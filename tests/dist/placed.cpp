@@ -1,0 +1,59 @@
+#include "tests/dist/placed.h"
+
+#include <algorithm>
+
+#include "mesh/src/split.h"
+
+namespace shardex::testing {
+
+int trials(int on_host) { return device_kind() == DeviceKind::cpu ? on_host : on_host / 5; }
+
+bool any_failure() {
+  const Shape failed = world().all_gather({::testing::Test::HasFailure() ? 1 : 0});
+  return std::count(failed.begin(), failed.end(), 1) > 0;
+}
+
+Array part_of(const Array& whole, const Box& box) {
+  std::vector<IndexItem> slices;
+  for (std::size_t axis = 0; axis < box.shape.size(); ++axis) {
+    slices.emplace_back(Slice{box.offset[axis], box.offset[axis] + box.shape[axis]});
+  }
+  return whole[Index(slices)];
+}
+
+Tensor placed(const Array& whole, const Layout& layout) {
+  Array piece;
+  if (const std::optional<Box> box = layout.box(world().rank())) {
+    piece = part_of(whole, *box).transpose().copy().transpose();
+    const std::vector<int> dims = detail::dims_placed<Partial>(layout);
+    const Mesh& mesh = layout.mesh();
+    if (layout.pending() == ReduceOp::sum && whole.dtype() != DType::bool_) {
+      if (detail::coordinate_on(mesh, dims, *mesh.position(world().rank())) == 0) {
+        piece.accumulate({}, 1 - detail::span_of(mesh, dims));
+      } else {
+        piece.set({}, 1);
+      }
+    }
+    piece = piece.transpose().to(world().device()).transpose();
+  }
+  return from_local(world(), piece, layout.mesh(), layout.placements());
+}
+
+Tensor placed(Random& random, const Array& whole, const Mesh& mesh) {
+  std::optional<ReduceOp> pending;
+  if (random.chance(0.33)) pending = random.pick({ReduceOp::sum, ReduceOp::sum, ReduceOp::max});
+  return placed(whole, random_layout(random, mesh, whole.shape(), pending));
+}
+
+Operand placed_anyhow(Random& random, const Array& whole, const Mesh& mesh) {
+  if (random.chance(0.35)) return random.chance(0.5) ? whole : whole.to(world().device());
+  return placed(random, whole, random.chance(0.15) ? random_mesh(random, world().size()) : mesh);
+}
+
+::testing::AssertionResult has_value(const Tensor& x, const Array& expected) {
+  ::testing::AssertionResult result = same(collect(x), expected);
+  if (!result || x.layout().pending() || !x.box()) return result << " in " << x;
+  return same(x.local(), part_of(expected, *x.box())) << " in this rank's piece of " << x;
+}
+
+}  // namespace shardex::testing
