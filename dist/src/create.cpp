@@ -102,7 +102,7 @@ Layout layout_of(const Pieces& pieces, const std::vector<int>& holders, const Me
 // A tensor in new memory whose value every rank has.
 Tensor stored(const World& world, const Array& value, const Layout& layout) {
   check_layout(world, layout, value.dtype());
-  const Array part = fetch(Cargo::data, as_tensor(world, layout.mesh(), value), layout);
+  const Array part = fetch(as_tensor(world, layout.mesh(), value), layout);
   const bool is_new = part.is_contiguous() && !may_overlap(part, value);
   return TensorAccess::make(world, layout, is_new ? part : part.copy());
 }

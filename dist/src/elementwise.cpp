@@ -19,7 +19,7 @@ Tensor evaluate(std::type_identity<Tensor> /*result*/, Operator op, const Operan
     const Layout layout = elementwise_layout(a.spec(), b.spec(), shape);
     const auto piece_of = [&](const Operand& operand) -> Operand {
       if (OperandAccess::number(operand)) return operand;
-      return fetch(Cargo::data, as_tensor(world, layout.mesh(), operand), layout);
+      return fetch(as_tensor(world, layout.mesh(), operand), layout);
     };
     const Operand left = piece_of(a);
     // isnan passes one operand twice, and what is pending in it should be reduced once.

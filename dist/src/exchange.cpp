@@ -224,8 +224,7 @@ void Exchange::run() {
     runtime_.communicator().mark_broken("a transfer failed");
     throw;
   }
-  BytesSent& tally = runtime_.bytes_sent();
-  (cargo_ == Cargo::data ? tally.data : tally.control) += channel_.transport->bytes_sent() - before;
+  runtime_.tally(channel_.transport->bytes_sent() - before);
 }
 
 }  // namespace shardex::detail

@@ -8,9 +8,6 @@
 
 namespace shardex::detail {
 
-/// Which tally the bytes of an exchange go to.
-enum class Cargo { data, control };
-
 /// What one rank sends and receives in one step; the only way that bulk data crosses ranks.
 ///
 /// A message is a whole array, or with positions those rows of it. Between two ranks, sends and
@@ -19,8 +16,8 @@ enum class Cargo { data, control };
 /// message in each round, while the round before is under way.
 class Exchange {
  public:
-  Exchange(Runtime& runtime, Cargo cargo, const Device& device)
-      : runtime_(runtime), cargo_(cargo), channel_(runtime.channel(device)) {}
+  Exchange(Runtime& runtime, const Device& device)
+      : runtime_(runtime), channel_(runtime.channel(device)) {}
 
   void send(int peer, Rows rows);
   void receive(int peer, Rows rows);
@@ -46,7 +43,6 @@ class Exchange {
   std::int64_t reserve();
 
   Runtime& runtime_;
-  Cargo cargo_;
   Channel& channel_;
   std::vector<Message> sends_;
   std::vector<Message> receives_;

@@ -75,7 +75,7 @@ PlacedMask place_mask(const Tensor& data, int axes, const Operand& mask) {
   Runtime& runtime = runtime_of(data);
   const Mesh& mesh = data.mesh();
   PlacedMask placed{leading_layout(data.layout(), axes), dims_cutting(data.layout(), axes)};
-  const Array piece = fetch(Cargo::control, as_tensor(data.world(), mesh, mask), placed.layout);
+  const Array piece = fetch_index(data.world(), mask, placed.layout);
   if (data.box()) placed.own = Backend::of(piece).count(piece);
 
   const Shape counts = runtime.gather_counts(placed.own ? placed.own->count : -1);
@@ -151,7 +151,7 @@ MaskRoutes::MaskRoutes(Runtime& runtime, const PlacedMask& mask, const Split& sp
 }
 
 void MaskRoutes::exchange(const Array& selected, const Array& arrived, bool outward) const {
-  Exchange exchange(runtime_, Cargo::data, runtime_.device());
+  Exchange exchange(runtime_, runtime_.device());
   for (const Leg& leg : legs_) {
     const Rows own{narrow(selected, 0, leg.selected_first, leg.selected_count)};
     const Rows other{narrow(arrived, 0, leg.arrived_first, leg.arrived_count)};

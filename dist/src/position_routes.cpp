@@ -11,6 +11,7 @@
 namespace shardex::detail {
 
 std::vector<Selector> as_positions(const World& world, const std::vector<Selector>& selectors) {
+  const Runtime::AsControl control(Runtime::of(world));
   return without_masks(selectors, [&](const Operand& mask) {
     std::vector<Operand> positions;
     if (const std::optional<Layout>& layout = mask.spec().layout()) {
@@ -39,8 +40,7 @@ PlacedIndex::PlacedIndex(std::string_view operation, const Tensor& data,
       known_(known_on(data.mesh(), selectors)) {
   const Layout held = known_ ? Layout(data.mesh(), layout_.shape()) : layout_;
   for (std::size_t axis = 0; axis < selectors.size(); ++axis) {
-    const Tensor array = as_tensor(data.world(), data.mesh(), selectors[axis].array);
-    arrays_.push_back(fetch(Cargo::control, array, held));
+    arrays_.push_back(fetch_index(data.world(), selectors[axis].array, held));
     check_positions(operation, arrays_.back(), selectors[axis].source_axis, data.shape()[axis]);
   }
 }
@@ -105,7 +105,8 @@ void PlacedIndex::request(std::vector<Route>& routes, const std::vector<Entries>
     counts.push_back(route.asked.size());
   }
   counts = runtime.swap_counts(peers, counts);
-  Exchange exchange(runtime, Cargo::control, runtime.device());
+  const Runtime::AsControl control(runtime);
+  Exchange exchange(runtime, runtime.device());
   for (std::size_t at = 0; at < routes.size(); ++at) {
     const Entries& asked = by_cell[cell_of(peers[at])];
     Entries& served = routes[at].served;

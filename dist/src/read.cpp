@@ -61,7 +61,7 @@ Tensor read_positions(std::string_view operation, const Tensor& data, const Reso
     if (data.box()) take(data.local(), placed.own(), result.local());
     return result;
   }
-  Exchange exchange(runtime_of(data), Cargo::data, data.world().device());
+  Exchange exchange(runtime_of(data), data.world().device());
   for (const Route& route : placed.routes(false)) {
     exchange.swap(route.peer, {data.local(), index.selected_axes, route.served.positions},
                   {result.local(), static_cast<int>(shape.size()), route.asked});
@@ -84,8 +84,7 @@ Index with_scalars_known(const World& world, const Index& index) {
   for (IndexItem& item : items) {
     const auto* array = std::get_if<Operand>(&item.value());
     if (array == nullptr || array->ndim() > 0 || !array->spec().layout()) continue;
-    const Tensor scalar = as_tensor(world, array->spec().layout()->mesh(), *array);
-    item = fetch(Cargo::control, scalar, Layout(Runtime::of(world).everyone(), {}));
+    item = fetch_index(world, *array, Layout(Runtime::of(world).everyone(), {}));
   }
   return Index(std::move(items));
 }

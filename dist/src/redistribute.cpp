@@ -24,9 +24,9 @@ Plan plan_for(Runtime& runtime, const Layout& from, const Layout& to) {
   return plan(from, to, runtime.rank(), runtime.nodes());
 }
 
-void run_step(Runtime& runtime, Cargo cargo, const Plan& plan, const Plan::Step& step,
-              const Piece& from, const Piece& to) {
-  Exchange exchange(runtime, cargo, runtime.device());
+void run_step(Runtime& runtime, const Plan& plan, const Plan::Step& step, const Piece& from,
+              const Piece& to) {
+  Exchange exchange(runtime, runtime.device());
   for (const Plan::Send& send : step.sends) exchange.send(send.to, {from.at(send.box)});
   for (const auto& [peers, box] : step.receives) {
     const bool has_own = std::find(peers.begin(), peers.end(), plan.rank) != peers.end();
@@ -41,11 +41,11 @@ void run_step(Runtime& runtime, Cargo cargo, const Plan& plan, const Plan::Step&
   exchange.run();
 }
 
-void execute(Runtime& runtime, Cargo cargo, const Plan& plan, const Piece& from, const Piece& to) {
+void execute(Runtime& runtime, const Plan& plan, const Piece& from, const Piece& to) {
   const Array identity =
       plan.identity.empty() ? Array() : identity_of(*plan.identity_op, to.array.dtype());
-  run_step(runtime, cargo, plan, plan.move, from, to);
-  if (plan.fold_op) run_step(runtime, cargo, plan, plan.share, to, to);
+  run_step(runtime, plan, plan.move, from, to);
+  if (plan.fold_op) run_step(runtime, plan, plan.share, to, to);
   for (const Box& box : plan.identity) Backend::of(to.array).fill(identity.data(), to.at(box));
 }
 
@@ -79,8 +79,8 @@ Array destination(Plan& plan, const Piece& from, const Box& box, const Device& d
 
 void transfer(const Tensor& from, const Tensor& to) {
   Runtime& runtime = runtime_of(to);
-  execute(runtime, Cargo::data, plan_for(runtime, from.layout(), to.layout()),
-          {from.local(), from.box()}, {to.local(), to.box()});
+  execute(runtime, plan_for(runtime, from.layout(), to.layout()), {from.local(), from.box()},
+          {to.local(), to.box()});
 }
 
 Tensor resharded(const Tensor& x, const Layout& layout) {
@@ -93,7 +93,7 @@ Tensor settled(const Tensor& x) {
   return x.layout().pending() ? resharded(x, settled(x.layout())) : x;
 }
 
-Array fetch(Cargo cargo, const Tensor& x, const Layout& layout) {
+Array fetch(const Tensor& x, const Layout& layout) {
   Runtime& runtime = runtime_of(x);
   const Tensor value = padded(x, layout.ndim());
   const Piece from{value.local(), value.box()};
@@ -104,8 +104,13 @@ Array fetch(Cargo cargo, const Tensor& x, const Layout& layout) {
     to.box = source_box(*box, value.shape());
     to.array = destination(plan, from, *to.box, runtime.device());
   }
-  execute(runtime, cargo, plan, from, to);
+  execute(runtime, plan, from, to);
   return box ? broadcast(converted(to.array, x.dtype(), runtime.device()), box->shape) : to.array;
+}
+
+Array fetch_index(const World& world, const Operand& index, const Layout& layout) {
+  const Runtime::AsControl control(Runtime::of(world));
+  return fetch(as_tensor(world, layout.mesh(), index), layout);
 }
 
 }  // namespace shardex::detail

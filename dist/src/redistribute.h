@@ -16,6 +16,8 @@ void transfer(const Tensor& from, const Tensor& to);
 
 /// This rank's piece of `x` broadcast to `layout`, on the World's device. It is a view if the rank
 /// has it already, and what is broadcast travels and is stored once.
-[[nodiscard]] Array fetch(Cargo cargo, const Tensor& x, const Layout& layout);
+[[nodiscard]] Array fetch(const Tensor& x, const Layout& layout);
+/// The same for a mask or positions, whose bytes are tallied as control.
+[[nodiscard]] Array fetch_index(const World& world, const Operand& index, const Layout& layout);
 
 }  // namespace shardex::detail

@@ -52,7 +52,8 @@ std::vector<RunList> swap_runs(Runtime& runtime, const std::vector<int>& peers,
   for (const RunList& list : lists) sizes.push_back(std::ssize(sent.emplace_back(encode(list))));
   sizes = runtime.swap_counts(peers, sizes);
   std::vector<Bytes> received(peers.size());
-  Exchange exchange(runtime, Cargo::control, Device());
+  const Runtime::AsControl control(runtime);
+  Exchange exchange(runtime, Device());
   for (std::size_t at = 0; at < peers.size(); ++at) {
     received[at].resize(sizes[at]);
     exchange.swap(peers[at], message(sent[at]), message(received[at]));

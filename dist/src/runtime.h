@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "dist/src/agreement.h"
@@ -24,6 +25,20 @@ struct Channel {
 /// The state behind a World.
 class Runtime {
  public:
+  /// While one exists, what is sent is tallied as control bytes.
+  class AsControl {
+   public:
+    explicit AsControl(Runtime& runtime)
+        : runtime_(runtime), before_(std::exchange(runtime.control_, true)) {}
+    AsControl(const AsControl&) = delete;
+    AsControl& operator=(const AsControl&) = delete;
+    ~AsControl() { runtime_.control_ = before_; }
+
+   private:
+    Runtime& runtime_;
+    bool before_;
+  };
+
   Runtime(MPI_Comm parent, const WorldOptions& options);
 
   static Runtime& of(const World& world) { return *world.runtime_; }
@@ -40,7 +55,8 @@ class Runtime {
   [[nodiscard]] std::int64_t staging_bytes() const { return staging_bytes_; }
   [[nodiscard]] Communicator& communicator() { return communicator_; }
   [[nodiscard]] Agreement& agreement() { return agreement_; }
-  [[nodiscard]] BytesSent& bytes_sent() { return bytes_sent_; }
+  [[nodiscard]] const BytesSent& bytes_sent() const { return bytes_sent_; }
+  void tally(std::int64_t bytes) { (control_ ? bytes_sent_.control : bytes_sent_.data) += bytes; }
   /// The channel for memory of the host, or of the World's device.
   [[nodiscard]] Channel& channel(const Device& device) {
     return device.kind() == DeviceKind::cpu ? host_ : gpu_;
@@ -106,6 +122,7 @@ class Runtime {
   Channel host_;
   Channel gpu_;
   BytesSent bytes_sent_;
+  bool control_ = false;
   int depth_ = 0;
 };
 

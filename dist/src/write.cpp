@@ -77,7 +77,7 @@ class Writer {
   }
 
   [[nodiscard]] Array value_in(const Layout& layout) const {
-    return converted(fetch(Cargo::data, value_, layout), target_.dtype(), piece_.device());
+    return converted(fetch(value_, layout), target_.dtype(), piece_.device());
   }
 
   Commit whole() {
@@ -90,8 +90,8 @@ class Writer {
     const Operand& given = index_.selectors[0].array;
     if (const std::optional<BasicView> row = arrange_row(mode_, index_, value_.shape())) {
       value_ = view_of(value_, *row);
-      const Array mask = fetch(Cargo::control, as_tensor(target_.world(), target_.mesh(), given),
-                               leading_layout(target_.layout(), axes));
+      const Array mask =
+          fetch_index(target_.world(), given, leading_layout(target_.layout(), axes));
       const Array value = value_in(target_.layout());
       return holds_ ? prepare_fill(piece_, mask, value) : nullptr;
     }
@@ -195,7 +195,7 @@ class Writer {
     for (const Route& route : routes) count += route.served.positions.size();
     Array arrived = Array::empty(concat({count}, tail(piece_.shape(), index_.selected_axes)),
                                  piece_.dtype(), piece_.device());
-    Exchange exchange(runtime(), Cargo::data, piece_.device());
+    Exchange exchange(runtime(), piece_.device());
     std::int64_t first = 0;
     for (const Route& route : routes) {
       count = route.served.positions.size();

@@ -36,15 +36,12 @@ Layout divided_like(const Layout& view, const Spec& mask) {
 }
 
 ReadRule mask_rule(const Layout& view, int axes, const Spec& mask) {
-  const Layout data = divided_like(view, mask);
+  const bool in_place = selects_in_place(view, axes);
+  const Layout data = in_place ? divided_like(view, mask) : view;
   const std::vector<int> dims = dims_cutting(data, axes);
   Split split = Split::even(0, data.mesh(), dims);
-  Traffic traffic = Traffic::selected;
-  if (selects_in_place(data, axes)) {
-    split.backward = splits_of(data)[0].backward;
-    traffic = Traffic::counts;
-  }
-  return {data, dims, Lengths(1), {split}, traffic};
+  split.backward = in_place && splits_of(data)[0].backward;
+  return {data, dims, Lengths(1), {split}, in_place ? Traffic::counts : Traffic::selected};
 }
 
 // A mask guides like the positions of its true elements, whose number is not known.
