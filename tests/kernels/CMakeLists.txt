@@ -9,7 +9,7 @@ target_link_libraries(kernel_tests PUBLIC test_support)
 # Every element of every case passes through this file.
 set_source_files_properties(model.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
-shardex_test_objects(cpu_kernel_tests main.cpp pool_test.cpp)
+shardex_test_objects(cpu_kernel_tests main.cpp pool_test.cpp streaming_test.cpp)
 target_link_libraries(cpu_kernel_tests PUBLIC test_support hwy::hwy)
 
 add_executable(kernels_test)

@@ -23,16 +23,17 @@ int partner_axis(const Units& units) {
   return best == 0 && walk.axes[0].length < short_line ? 1 : best;
 }
 
-void copy_lines(std::byte* from, std::byte* to, const Units& units, Part part) {
+void copy_lines(std::byte* from, std::byte* to, const Units& units, Stores stores, Part part) {
   const Offsets<2> steps = units.walk.axes[0].strides;
-  const MoveLoop loop = line_loop(units.unit, steps[0], steps[1]);
+  const MoveLoop loop = line_loop(units.unit, steps[0], steps[1], stores);
   for_each_line(units.walk, part.of(units.walk.size), [&](Offsets<2> at, std::int64_t count) {
     loop({from + at[0], steps[0]}, {to + at[1], steps[1]}, count, units.unit);
   });
 }
 
 // One tile, of the innermost axis `a` and its partner `b`.
-void copy_tile(std::byte* from, std::byte* to, WalkAxis<2> a, WalkAxis<2> b, std::int64_t unit) {
+void copy_tile(std::byte* from, std::byte* to, WalkAxis<2> a, WalkAxis<2> b, std::int64_t unit,
+               Stores stores) {
   if (a.strides[1] == unit && b.strides[0] == unit && std::min(a.length, b.length) * unit >= 16) {
     if (const TransposeLoop transpose = transpose_loop(unit)) {
       const std::int64_t pitch = a.length * unit;
@@ -43,7 +44,7 @@ void copy_tile(std::byte* from, std::byte* to, WalkAxis<2> a, WalkAxis<2> b, std
       // Rows that are a power of two apart evict each other, so each is written in one go.
       alignas(cache_line) std::byte tile[tile_bytes];
       transpose(from, a.strides[0], tile, pitch, a.length, b.length);
-      copy_loop(pitch)({tile, pitch}, {to, b.strides[1]}, b.length, pitch);
+      copy_loop(pitch, stores)({tile, pitch}, {to, b.strides[1]}, b.length, pitch);
       return;
     }
   }
@@ -55,7 +56,8 @@ void copy_tile(std::byte* from, std::byte* to, WalkAxis<2> a, WalkAxis<2> b, std
   }
 }
 
-void copy_tiles(std::byte* from, std::byte* to, const Units& units, int partner, Part part) {
+void copy_tiles(std::byte* from, std::byte* to, const Units& units, int partner, Stores stores,
+                Part part) {
   const WalkAxis<2>& a = units.walk.axes[0];
   const WalkAxis<2>& b = units.walk.axes[partner];
   // Near to a square, unless one axis is short.
@@ -76,7 +78,7 @@ void copy_tiles(std::byte* from, std::byte* to, const Units& units, int partner,
     Offsets<2> at = planes.offsets(tile / a_count / b_count);
     for (int k = 0; k < 2; ++k) at[k] += a_first * a.strides[k] + b_first * b.strides[k];
     copy_tile(from + at[0], to + at[1], {std::min(a_tile, a.length - a_first), a.strides},
-              {std::min(b_tile, b.length - b_first), b.strides}, units.unit);
+              {std::min(b_tile, b.length - b_first), b.strides}, units.unit, stores);
   }
 }
 
@@ -88,12 +90,15 @@ void CpuBackend::copy(const Array& from, const Array& to) {
   std::byte* source = bytes_of(from) + units.origin[0];
   std::byte* target = bytes_of(to) + units.origin[1];
   const int partner = partner_axis(units);
-  parallel(parts_for(units.walk.size * units.unit), [&](Part part) {
+  const std::int64_t bytes = units.walk.size * units.unit;
+  const Stores stores = stores_for(bytes);
+  parallel(parts_for(bytes), [&](Part part) {
     if (partner == 0) {
-      copy_lines(source, target, units, part);
+      copy_lines(source, target, units, stores, part);
     } else {
-      copy_tiles(source, target, units, partner, part);
+      copy_tiles(source, target, units, partner, stores, part);
     }
+    finish(stores);
   });
 }
 

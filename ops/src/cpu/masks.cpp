@@ -50,7 +50,7 @@ void move_selected(const RowMover& mover, const CountedMask& counted, bool mask_
   const PackedMask mask(counted);
   const Flat& covered = mask_covers_source ? mover.from() : mover.to();
   const Flat& packed = mask_covers_source ? mover.to() : mover.from();
-  mover.share(counted.count, [&](const RowMover::Share& share) {
+  mover.share([&](const RowMover::Share& share) {
     const Range range = share.rows.of(mask.size);
     std::int64_t done = mask.before(range.begin);
     std::int64_t positions[batch_rows];
@@ -157,7 +157,7 @@ void CpuBackend::count_rows(const Array& mask, int /*axes*/, const Array& to) {
 
 void CpuBackend::compact(const Array& from, const CountedMask& mask, const Array& to) {
   if (to.size() == 0) return;
-  const RowMover mover(from, mask.mask.ndim(), to, 1);
+  const RowMover mover(from, mask.mask.ndim(), to, 1, mask.count);
   if (suits_vectors(mover, mover.from())) {
     compress_words(mover.from(), mask, mover.to());
   } else {
@@ -167,18 +167,18 @@ void CpuBackend::compact(const Array& from, const CountedMask& mask, const Array
 
 void CpuBackend::expand(const Array& from, const CountedMask& mask, const Array& to) {
   if (from.size() == 0) return;
-  move_selected(RowMover(from, 1, to, mask.mask.ndim()), mask, false);
+  move_selected(RowMover(from, 1, to, mask.mask.ndim(), mask.count), mask, false);
 }
 
 void CpuBackend::fill_where(const Array& row, const Array& mask, const Array& to) {
   if (to.size() == 0) return;
   const Flat bools(mask);
-  const RowMover mover(row, 0, to, mask.ndim());
+  const RowMover mover(row, 0, to, mask.ndim(), bools.size());
   if (suits_vectors(mover, mover.to())) {
     blend_words(bytes_of(row), bools, mover.to());
     return;
   }
-  mover.share(bools.size(), [&](const RowMover::Share& share) {
+  mover.share([&](const RowMover::Share& share) {
     Buffer buffer;
     std::uint64_t bits[words_for(batch_rows)];
     std::int64_t positions[batch_rows];

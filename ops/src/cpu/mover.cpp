@@ -37,14 +37,17 @@ Units::Units(const Array& from, const Array& to, int axes)
   }
 }
 
-RowMover::RowMover(const Array& from, int from_axes, const Array& to, int to_axes, bool add)
+RowMover::RowMover(const Array& from, int from_axes, const Array& to, int to_axes,
+                   std::int64_t count, bool add)
     : row_(from, to, to.ndim() - to_axes),
       from_(from, from_axes, row_.unit),
       to_(to, to_axes, row_.unit),
+      count_(count),
       add_(add),
-      any_(add ? add_loop(to.dtype()) : copy_loop(row_.unit)) {
+      stores_(stores_for(count * row_bytes())),
+      any_(add ? add_loop(to.dtype()) : copy_loop(row_.unit, stores_)) {
   const Offsets<2> steps = row_.walk.axes[0].strides;
-  line_ = add ? any_ : line_loop(row_.unit, steps[0], steps[1]);
+  line_ = add ? any_ : line_loop(row_.unit, steps[0], steps[1], stores_);
   const bool to_interleaved = to_.size() > 1 && std::abs(to_.step()) < steps[1];
   // A broadcast source suits either order.
   const bool from_interleaved = from_.size() == 1 || from_.step() == 0 || steps[0] == 0
@@ -53,10 +56,10 @@ RowMover::RowMover(const Array& from, int from_axes, const Array& to, int to_axe
   interleaved_ = (from_interleaved ? 1 : 0) + (to_interleaved ? 1 : 0);
 }
 
-RowMover::Share RowMover::share_of(Part part, std::int64_t count) const {
+RowMover::Share RowMover::share_of(Part part) const {
   const std::int64_t units = row_.walk.size;
   const std::int64_t plenty = short_loop * part.count;
-  if (units >= plenty && (interleaved_ == 2 || count < plenty)) return {{0, 1}, part.of(units)};
+  if (units >= plenty && (interleaved_ == 2 || count_ < plenty)) return {{0, 1}, part.of(units)};
   return {part, {0, units}};
 }
 
@@ -66,7 +69,7 @@ void RowMover::move(const Side& from_rows, const Side& to_rows, std::int64_t cou
   const Side to = to_rows.shifted(row_.origin[1]);
   if (row_.walk.size == 1) {
     const bool lines = !add_ && from.at == nullptr && to.at == nullptr && count >= short_loop;
-    (lines ? line_loop(row_.unit, from.step, to.step) : any_)(from, to, count, row_.unit);
+    (lines ? line_loop(row_.unit, from.step, to.step, stores_) : any_)(from, to, count, row_.unit);
   } else if (interleaved_ == 0 && row_.walk.axes[0].length >= short_loop) {
     move_along(from, to, count, units);
   } else if (count < short_loop) {

@@ -20,8 +20,10 @@ struct Units {
 /// Copies or adds rows between two arrays, in the loop order that suits their strides.
 class RowMover {
  public:
-  /// Rows are what is past the first `from_axes` and `to_axes` axes, and are not empty.
-  RowMover(const Array& from, int from_axes, const Array& to, int to_axes, bool add = false);
+  /// For about `count` rows, which are what is past the first `from_axes` and `to_axes` axes, and
+  /// are not empty.
+  RowMover(const Array& from, int from_axes, const Array& to, int to_axes, std::int64_t count,
+           bool add = false);
 
   [[nodiscard]] const Flat& from() const { return from_; }
   [[nodiscard]] const Flat& to() const { return to_; }
@@ -37,25 +39,30 @@ class RowMover {
     Range units;
   };
 
-  /// Calls `body(Share)` on as many threads as `count` rows are worth.
+  /// Calls `body(Share)` on as many threads as the rows are worth. Only `body` may call `move`.
   template <class Body>
-  void share(std::int64_t count, const Body& body) const {
+  void share(const Body& body) const {
     // A row costs more than its bytes: it has a position, and seldom fills its cache lines.
-    parallel(parts_for(count * (row_bytes() + 8)), [&](Part part) { body(share_of(part, count)); });
+    parallel(parts_for(count_ * (row_bytes() + 8)), [&](Part part) {
+      body(share_of(part));
+      finish(stores_);
+    });
   }
 
   /// Moves some units of `count` rows. Where rows of `to` repeat, they are written in order.
   void move(const Side& from, const Side& to, std::int64_t count, Range units) const;
 
  private:
-  [[nodiscard]] Share share_of(Part part, std::int64_t count) const;
+  [[nodiscard]] Share share_of(Part part) const;
   void move_along(const Side& from, const Side& to, std::int64_t count, Range units) const;
   void move_across(const Side& from, const Side& to, std::int64_t count, Range units) const;
 
   Units row_;
   Flat from_;
   Flat to_;
+  std::int64_t count_;
   bool add_;
+  Stores stores_;
   MoveLoop any_;   ///< For any sides.
   MoveLoop line_;  ///< For the innermost axis of a row.
   /// On how many sides neighbouring rows are closer than the neighbouring units of one.

@@ -50,8 +50,8 @@ void move_owned(const RowMover& mover, const Rows& from, const std::int64_t* tar
 
 void CpuBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count) {
   if (count == 0 || to.array.size() == 0) return;
-  const RowMover mover(from.array, from.axes, to.array, to.axes);
-  mover.share(count, [&](const RowMover::Share& share) {
+  const RowMover mover(from.array, from.axes, to.array, to.axes, count);
+  mover.share([&](const RowMover::Share& share) {
     move_range(mover, from, to, share.rows.of(count), share.units);
   });
 }
@@ -59,8 +59,8 @@ void CpuBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count)
 void CpuBackend::scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                               const Array& /*scratch*/) {
   if (count == 0 || to.array.size() == 0) return;
-  const RowMover mover(from.array, from.axes, to.array, to.axes, add);
-  mover.share(count, [&](const RowMover::Share& share) {
+  const RowMover mover(from.array, from.axes, to.array, to.axes, count, add);
+  mover.share([&](const RowMover::Share& share) {
     if (share.rows.count == 1) {
       move_range(mover, from, to, {0, count}, share.units);
     } else {
@@ -73,8 +73,8 @@ void CpuBackend::copy_runs(const Array& from, const Array& to, std::span<const R
   if (runs.empty() || to.size() == 0) return;
   std::int64_t total = 0;
   for (const RowRun& run : runs) total += run.length;
-  const RowMover mover(from, 1, to, 1);
-  mover.share(total, [&](const RowMover::Share& share) {
+  const RowMover mover(from, 1, to, 1, total);
+  mover.share([&](const RowMover::Share& share) {
     const Range mine = share.rows.of(total);
     std::int64_t before = 0;
     for (const RowRun& run : runs) {

@@ -48,10 +48,23 @@ struct Side {
 /// Copies or adds `count` units of `unit` bytes, in order.
 using MoveLoop = void (*)(const Side& from, const Side& to, std::int64_t count, std::int64_t unit);
 
+/// Whether wide stores bypass the caches, which saves reading what they replace.
+enum class Stores { cached, streaming };
+
+/// An output too large to stay in a cache is streamed.
+constexpr Stores stores_for(std::int64_t bytes) {
+  return bytes >= 16 << 20 ? Stores::streaming : Stores::cached;
+}
+/// Each thread calls this after its stores, so that other threads see them.
+void finish(Stores stores);
+
 /// Copies between any sides.
-[[nodiscard]] MoveLoop copy_loop(std::int64_t unit);
+[[nodiscard]] MoveLoop copy_loop(std::int64_t unit, Stores stores = Stores::cached);
+/// What `copy_loop` gives for wide units that are streamed.
+[[nodiscard]] MoveLoop stream_loop();
 /// Copies between sides that have these steps and no `at`.
-[[nodiscard]] MoveLoop line_loop(std::int64_t unit, std::int64_t from_step, std::int64_t to_step);
+[[nodiscard]] MoveLoop line_loop(std::int64_t unit, std::int64_t from_step, std::int64_t to_step,
+                                 Stores stores = Stores::cached);
 /// Adds between any sides.
 [[nodiscard]] MoveLoop add_loop(DType dtype);
 

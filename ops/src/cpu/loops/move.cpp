@@ -1,5 +1,4 @@
-#include <algorithm>
-
+#include "ops/src/cpu/loops/lookahead.h"
 #include "ops/src/cpu/loops/loops.h"
 
 namespace shardex::detail::cpu {
@@ -23,19 +22,16 @@ void copy_narrow(const Side& from_side, const Side& to_side, std::int64_t count,
 }
 
 void copy_wide(const Side& from, const Side& to, std::int64_t count, std::int64_t unit) {
-  const std::int64_t ahead = std::max<std::int64_t>(1, 2048 / unit);
-  const std::int64_t head = std::min<std::int64_t>(unit, 1024);
+  const Lookahead lookahead(from, count, unit);
   for (std::int64_t j = 0; j < count; ++j) {
-    if (from.at != nullptr && j + ahead < count) {
-      for (std::int64_t at = 0; at < head; at += 64) __builtin_prefetch(from[j + ahead] + at);
-    }
+    lookahead.reach(j);
     std::memcpy(to[j], from[j], unit);
   }
 }
 
 }  // namespace
 
-MoveLoop copy_loop(std::int64_t unit) {
+MoveLoop copy_loop(std::int64_t unit, Stores stores) {
   if (unit == 1) return copy_narrow<1, true>;
   if (unit == 2) return copy_narrow<2, true>;
   if (unit == 4) return copy_narrow<4, true>;
@@ -46,7 +42,7 @@ MoveLoop copy_loop(std::int64_t unit) {
   if (unit < 16) return copy_narrow<8, false>;
   if (unit <= 32) return copy_narrow<16, false>;
   if (unit <= 64) return copy_narrow<32, false>;
-  return copy_wide;
+  return stores == Stores::streaming && unit >= 256 ? stream_loop() : copy_wide;
 }
 
 }  // namespace shardex::detail::cpu

@@ -1,6 +1,7 @@
 // Highway compiles this file once for each instruction set, and the compiler vectorises the
 // arithmetic that the host shares with the GPU.
 
+#include "ops/src/cpu/loops/lookahead.h"
 #include "ops/src/cpu/loops/loops.h"
 #include "ops/src/kernels/arithmetic.h"
 
@@ -73,12 +74,9 @@ void add_units(const Side& from_side, const Side& to_side, std::int64_t count, s
     }
     return;
   }
-  const std::int64_t ahead = HWY_MAX(1, 2048 / HWY_MAX(unit, 128));
-  const std::int64_t head = HWY_MIN(unit, 1024);
+  const Lookahead lookahead(to, count, unit);
   for (std::int64_t j = 0; j < count; ++j) {
-    if (j + ahead < count) {
-      for (std::int64_t at = 0; at < head; at += 64) __builtin_prefetch(to[j + ahead] + at);
-    }
+    lookahead.reach(j);
     binary<BinaryOp::add, T>(to[j], from[j], to[j], unit / sizeof(T));
   }
 }

@@ -1,11 +1,13 @@
 // Highway compiles this file once for each instruction set.
 
+#include "ops/src/cpu/loops/lookahead.h"
 #include "ops/src/cpu/loops/loops.h"
 #include "ops/src/cpu/loops/word.h"
 #include "ops/src/kernels/element.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/cpu/loops/simd_move.cpp"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -33,22 +35,82 @@ void copy_dense(const Side& from, const Side& to, std::int64_t count, std::int64
   std::memcpy(to.base, from.base, count * unit);
 }
 
+constexpr std::int64_t cache_line = 64;
+
+// The bytes before the next cache line starts.
+HWY_INLINE std::int64_t head_of(const std::byte* address) {
+  return static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(address) % cache_line);
+}
+
+// Writes one whole cache line.
+HWY_INLINE void stream_line(const std::byte* from, std::byte* to) {
+#if HWY_TARGET == HWY_SCALAR
+  std::memcpy(to, from, cache_line);
+#else
+  const hn::CappedTag<std::uint8_t, cache_line> d;
+  for (std::size_t k = 0; k < cache_line; k += hn::Lanes(d)) {
+    hn::Stream(hn::LoadU(d, reinterpret_cast<const std::uint8_t*>(from + k)), d,
+               reinterpret_cast<std::uint8_t*>(to + k));
+  }
+#endif
+}
+
+// For a cache line or more. Lines that are only partly written go through the cache.
+HWY_INLINE void stream_bytes(const std::byte* from, std::byte* to, std::int64_t bytes) {
+  std::int64_t at = head_of(to);
+  if (at > 0) std::memcpy(to, from, at);
+  for (; at + cache_line <= bytes; at += cache_line) stream_line(from + at, to + at);
+  if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
+}
+
+void stream_units(const Side& from, const Side& to, std::int64_t count, std::int64_t unit) {
+  const Lookahead lookahead(from, count, unit);
+  for (std::int64_t j = 0; j < count; ++j) {
+    lookahead.reach(j);
+    stream_bytes(from[j], to[j], unit);
+  }
+}
+
+// Shorter stretches have too few whole cache lines.
+constexpr std::int64_t least_streamed = 1024;
+
+void stream_dense(const Side& from, const Side& to, std::int64_t count, std::int64_t unit) {
+  if (count * unit < least_streamed) return copy_dense(from, to, count, unit);
+  stream_bytes(from.base, to.base, count * unit);
+}
+
 template <class T>
-MoveLoop stepped_loop(std::int64_t from_step) {
+void stream_repeated(const Side& from, const Side& to, std::int64_t count, std::int64_t unit) {
+  const std::int64_t bytes = count * unit;
+  if (bytes < least_streamed) return repeat<T>(from, to, count, unit);
+  std::byte pattern[2 * cache_line];
+  repeat<T>(from, {pattern, unit}, 2 * cache_line / unit, unit);
+  const std::int64_t head = head_of(to.base);
+  std::int64_t at = head;
+  if (head > 0) std::memcpy(to.base, pattern, head);
+  for (; at + cache_line <= bytes; at += cache_line) stream_line(pattern + head, to.base + at);
+  if (at < bytes) std::memcpy(to.base + at, pattern + head, bytes - at);
+}
+
+template <class T>
+MoveLoop stepped_loop(std::int64_t from_step, Stores stores) {
   constexpr std::int64_t unit = sizeof(T);
-  if (from_step == 0) return repeat<T>;
+  if (from_step == 0) return stores == Stores::streaming ? stream_repeated<T> : repeat<T>;
   if (from_step == -unit) return copy_stepped<T, -1>;
   if (from_step == 2 * unit) return copy_stepped<T, 2>;
   if (from_step == -2 * unit) return copy_stepped<T, -2>;
   return copy_loop(unit);
 }
 
-MoveLoop choose_line(std::int64_t unit, std::int64_t from_step, std::int64_t to_step) {
-  if (to_step != unit) return copy_loop(unit);
-  if (from_step == unit) return copy_dense;
-  if (!is_word(unit)) return copy_loop(unit);
+MoveLoop choose_stream() { return stream_units; }
+
+MoveLoop choose_line(std::int64_t unit, std::int64_t from_step, std::int64_t to_step,
+                     Stores stores) {
+  if (to_step != unit) return copy_loop(unit, stores);
+  if (from_step == unit) return stores == Stores::streaming ? stream_dense : copy_dense;
+  if (!is_word(unit)) return copy_loop(unit, stores);
   return dispatch_size(static_cast<int>(unit),
-                       [&](auto size) { return stepped_loop<Word<size>>(from_step); });
+                       [&](auto size) { return stepped_loop<Word<size>>(from_step, stores); });
 }
 
 #if HWY_TARGET == HWY_SCALAR
@@ -118,11 +180,18 @@ HWY_AFTER_NAMESPACE();
 namespace shardex::detail::cpu {
 
 HWY_EXPORT(choose_line);
+HWY_EXPORT(choose_stream);
 HWY_EXPORT(choose_transpose);
 HWY_EXPORT(target);
 
-MoveLoop line_loop(std::int64_t unit, std::int64_t from_step, std::int64_t to_step) {
-  return HWY_DYNAMIC_DISPATCH(choose_line)(unit, from_step, to_step);
+MoveLoop line_loop(std::int64_t unit, std::int64_t from_step, std::int64_t to_step, Stores stores) {
+  return HWY_DYNAMIC_DISPATCH(choose_line)(unit, from_step, to_step, stores);
+}
+
+MoveLoop stream_loop() { return HWY_DYNAMIC_DISPATCH(choose_stream)(); }
+
+void finish(Stores stores) {
+  if (stores == Stores::streaming) hwy::FlushStream();
 }
 
 TransposeLoop transpose_loop(std::int64_t unit) {

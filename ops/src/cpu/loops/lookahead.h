@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ops/src/cpu/loops/loops.h"
+#include "ops/src/kernels/host_device.h"
+
+namespace shardex::detail::cpu {
+
+/// Prefetches the start of wide units that a loop will soon reach, where the processor cannot
+/// guess their places.
+class Lookahead {
+ public:
+  Lookahead(const Side& side, std::int64_t count, std::int64_t unit)
+      : side_(side),
+        bytes_(unit < 1024 ? unit : 1024),
+        ahead_(unit < 128 ? 16 : 2048 / bytes_),
+        end_(side.at != nullptr || (unit < 1024 && side.step != unit) ? count - ahead_ : 0) {}
+
+  /// For a loop that is at unit `j`.
+  SHARDEX_HOST_DEVICE void reach(std::int64_t j) const {
+    if (j >= end_) return;
+    for (std::int64_t at = 0; at < bytes_; at += 64) __builtin_prefetch(side_[j + ahead_] + at);
+  }
+
+ private:
+  Side side_;
+  std::int64_t bytes_;
+  std::int64_t ahead_;
+  std::int64_t end_;
+};
+
+}  // namespace shardex::detail::cpu
