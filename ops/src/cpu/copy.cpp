@@ -36,15 +36,20 @@ void copy_tile(std::byte* from, std::byte* to, WalkAxis<2> a, WalkAxis<2> b, std
                Stores stores) {
   if (a.strides[1] == unit && b.strides[0] == unit && std::min(a.length, b.length) * unit >= 16) {
     if (const TransposeLoop transpose = transpose_loop(unit)) {
-      const std::int64_t pitch = a.length * unit;
-      if (pitch <= cache_line || b.strides[1] == pitch) {
-        transpose(from, a.strides[0], to, b.strides[1], a.length, b.length);
-        return;
+      // Rows that are a power of two apart evict each other, so each is read or written in one go.
+      alignas(cache_line) std::byte rows[tile_bytes];
+      alignas(cache_line) std::byte columns[tile_bytes];
+      const std::int64_t row = b.length * unit;
+      const std::int64_t column = a.length * unit;
+      const Side source =
+          row > cache_line && a.strides[0] != row ? Side{rows, row} : Side{from, a.strides[0]};
+      const Side target = column > cache_line && b.strides[1] != column ? Side{columns, column}
+                                                                        : Side{to, b.strides[1]};
+      if (source.base == rows) copy_loop(row)({from, a.strides[0]}, source, a.length, row);
+      transpose(source.base, source.step, target.base, target.step, a.length, b.length);
+      if (target.base == columns) {
+        copy_loop(column, stores)(target, {to, b.strides[1]}, b.length, column);
       }
-      // Rows that are a power of two apart evict each other, so each is written in one go.
-      alignas(cache_line) std::byte tile[tile_bytes];
-      transpose(from, a.strides[0], tile, pitch, a.length, b.length);
-      copy_loop(pitch, stores)({tile, pitch}, {to, b.strides[1]}, b.length, pitch);
       return;
     }
   }

@@ -10,6 +10,20 @@ constexpr std::int64_t widest_unit = 64 << 10;
 // A loop of fewer turns is not worth its call.
 constexpr std::int64_t short_loop = 8;
 
+// The bytes, from its base, that a side's positions are scattered over. It is empty unless they
+// are so many that fetching all of it in order is quicker.
+Range crowded_span(const Side& side, std::int64_t count) {
+  if (side.at == nullptr || count < 256 || std::is_sorted(side.at, side.at + count)) return {0, 0};
+  const auto [low, high] = std::minmax_element(side.at, side.at + count);
+  const auto [begin, end] = std::minmax({*low * side.step, *high * side.step});
+  return end - begin <= std::min<std::int64_t>(count * 32, 256 << 10) ? Range{begin, end}
+                                                                      : Range{0, 0};
+}
+
+void prefetch(const std::byte* base, Range span) {
+  for (std::int64_t at = span.begin; at < span.end; at += 64) __builtin_prefetch(base + at);
+}
+
 }  // namespace
 
 Units::Units(const Array& from, const Array& to, int axes)
@@ -102,9 +116,15 @@ void RowMover::move_along(const Side& from, const Side& to, std::int64_t count, 
 void RowMover::move_across(const Side& from, const Side& to, std::int64_t count,
                            Range units) const {
   const Offsets<2> steps = row_.walk.axes[0].strides;
+  const Range from_span = crowded_span(from, count);
+  const Range to_span = crowded_span(to, count);
   for_each_line(row_.walk, units, [&](Offsets<2> at, std::int64_t length) {
     for (std::int64_t k = 0; k < length; ++k) {
-      any_(from.shifted(at[0] + k * steps[0]), to.shifted(at[1] + k * steps[1]), count, row_.unit);
+      const Side source = from.shifted(at[0] + k * steps[0]);
+      const Side target = to.shifted(at[1] + k * steps[1]);
+      prefetch(source.base, from_span);
+      prefetch(target.base, to_span);
+      any_(source, target, count, row_.unit);
     }
   });
 }

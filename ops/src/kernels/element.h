@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
@@ -153,7 +154,7 @@ SHARDEX_HOST_DEVICE Integer to_integer(Float x) {
     constexpr bool wide = sizeof(Integer) == 8 || std::is_same_v<Integer, std::uint32_t>;
     using Signed = std::conditional_t<wide, std::int64_t, std::int32_t>;
     constexpr Float limit = wide ? 0x1p63 : 0x1p31;
-    const Float held = (x > -limit) & (x < limit) ? x : -limit;
+    const Float held = std::fabs(x) < limit ? x : -limit;
     return static_cast<Integer>(static_cast<Signed>(held));
   }
 }
@@ -163,7 +164,9 @@ template <class To, class From>
 SHARDEX_HOST_DEVICE To convert(From x) {
   if constexpr (std::is_same_v<To, From>) {
     return x;
-  } else if constexpr (is_bool_v<From> || is_half_v<From>) {
+  } else if constexpr (is_bool_v<From>) {
+    return convert<To>(x.byte != 0 ? 1 : 0);  // An int vectorises better than a bool.
+  } else if constexpr (is_half_v<From>) {
     return convert<To>(widen(x));
   } else if constexpr (is_complex_v<To>) {
     using Part = decltype(To::real);

@@ -12,7 +12,7 @@ class Lookahead {
   Lookahead(const Side& side, std::int64_t count, std::int64_t unit)
       : side_(side),
         bytes_(unit < 1024 ? unit : 1024),
-        ahead_(unit < 128 ? 16 : 2048 / bytes_),
+        ahead_(unit < 128 ? 32 : 4096 / bytes_),
         end_(side.at != nullptr || (unit < 1024 && side.step != unit) ? count - ahead_ : 0) {}
 
   /// For a loop that is at unit `j`.

@@ -84,7 +84,8 @@ void stream_repeated(const Side& from, const Side& to, std::int64_t count, std::
   const std::int64_t bytes = count * unit;
   if (bytes < least_streamed) return repeat<T>(from, to, count, unit);
   std::byte pattern[2 * cache_line];
-  repeat<T>(from, {pattern, unit}, 2 * cache_line / unit, unit);
+  for (std::size_t at = 0; at < sizeof(pattern); at += sizeof(T))
+    store(load<T>(from.base), pattern + at);
   const std::int64_t head = head_of(to.base);
   std::int64_t at = head;
   if (head > 0) std::memcpy(to.base, pattern, head);
