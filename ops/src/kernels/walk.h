@@ -35,6 +35,7 @@ struct Walk {
   template <class Number>
   [[nodiscard]] SHARDEX_HOST_DEVICE Offsets<N> offsets(Number number) const {
     Offsets<N> result{};
+    SHARDEX_KEEP_LOOP
     for (int axis = 0; axis + 1 < ndim; ++axis) {
       const auto length = static_cast<Number>(axes[axis].length);
       const auto at = static_cast<std::int64_t>(number % length);
