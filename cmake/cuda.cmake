@@ -1,1 +1,32 @@
-# Sets SHARDEX_HAS_CUDA.
+# Sets SHARDEX_HAS_CUDA, and SHARDEX_HAS_NCCL if nccl.h is there too. NCCL is loaded at run time.
+set(SHARDEX_HAS_CUDA OFF)
+set(SHARDEX_HAS_NCCL OFF)
+
+string(TOUPPER "${SHARDEX_CUDA}" cuda_choice)
+if(cuda_choice STREQUAL "AUTO" OR SHARDEX_CUDA)
+  # Code for Hopper, and PTX that the driver can compile for any GPU from Turing on.
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    find_program(CMAKE_CUDA_COMPILER nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH
+                 PATHS /usr/local/cuda PATH_SUFFIXES bin)
+  endif()
+  if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
+    find_package(CUDAToolkit 12 QUIET)  # The first whose nvcc knows C++20.
+  endif()
+
+  if(CUDAToolkit_FOUND)
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+    enable_language(CUDA)
+    set(SHARDEX_HAS_CUDA ON)
+    find_path(SHARDEX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+    if(SHARDEX_NCCL_INCLUDE_DIR)
+      set(SHARDEX_HAS_NCCL ON)
+    endif()
+  elseif(NOT cuda_choice STREQUAL "AUTO")
+    message(FATAL_ERROR "SHARDEX_CUDA is ON, but no nvcc of CUDA 12 or later was found; "
+                        "set CMAKE_CUDA_COMPILER, or SHARDEX_CUDA to AUTO or OFF")
+  endif()
+endif()
+message(STATUS "Shardex: CUDA ${SHARDEX_HAS_CUDA}, NCCL ${SHARDEX_HAS_NCCL}")

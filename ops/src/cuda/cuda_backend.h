@@ -1,0 +1,122 @@
+#pragma once
+
+#include <algorithm>
+#include <mutex>
+
+#include "ops/src/backend.h"
+#include "ops/src/cuda/runtime.h"
+
+namespace shardex::detail::cuda {
+
+/// Threads in every block.
+inline constexpr int block_threads = 256;
+/// Items that a thread loads before it stores the first, to keep enough reads in flight.
+inline constexpr int batch = 4;
+
+template <class T>
+[[nodiscard]] T* data_of(const Array& array) {
+  return static_cast<T*>(array.data());
+}
+
+[[nodiscard]] inline std::int64_t divide_up(std::int64_t count, std::int64_t unit) {
+  return (count + unit - 1) / unit;
+}
+
+/// One stream of one GPU. Each group of kernels is in a .cu file of its own.
+class CudaBackend final : public Backend, public std::enable_shared_from_this<CudaBackend> {
+ public:
+  CudaBackend(int ordinal, std::optional<void*> stream);
+  ~CudaBackend() override;
+
+  [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cuda; }
+  [[nodiscard]] int ordinal() const override { return ordinal_; }
+  [[nodiscard]] void* stream() const override { return stream_; }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override;
+  std::shared_ptr<void> allocate_host(std::size_t bytes) override;
+  void release_memory() override;
+  void upload(const void* host, void* device, std::size_t bytes) override;
+  void download(const void* device, void* host, std::size_t bytes) override;
+  void synchronize() override;
+
+  void copy(const Array& from, const Array& to) override;
+  void fill(const void* element, const Array& to) override;
+  void iota(std::int64_t start, std::int64_t step, const Array& to) override;
+  void cast(const Array& from, const Array& to) override;
+  void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
+  void fold(ReduceOp op, const Array& terms, const Array& to) override;
+
+  CountedMask count(const Array& mask) override;
+  void count_rows(const Array& mask, int axes, const Array& to) override;
+  void compact(const Array& from, const CountedMask& mask, const Array& to) override;
+  void expand(const Array& from, const CountedMask& mask, const Array& to) override;
+  void fill_where(const Array& row, const Array& mask, const Array& to) override;
+
+  void copy_rows(const Rows& from, const Rows& to, std::int64_t count) override;
+  std::int64_t scatter_scratch(std::int64_t count) override;
+  void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
+                    const Array& scratch) override;
+  void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
+
+  std::optional<std::int64_t> find_outside(const Array& index, std::int64_t length) override;
+  void locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
+              const Array& positions, const Array* cells) override;
+  void sort(const Array& keys, std::int64_t bound, const Array& sorted,
+            const Array& order) override;
+  void count_below(const Array& sorted, const Array& to) override;
+
+ private:
+  /// Queues a kernel. Give it each pointer as a parameter of its own, where tests can check it.
+  template <class... Parameters, class... Arguments>
+  void launch(void (*kernel)(Parameters...), dim3 grid, const Arguments&... arguments) {
+    cudaLaunchConfig_t config{};
+    config.gridDim = grid;
+    config.blockDim = dim3(block_threads);
+    config.stream = stream_;
+    const CurrentDevice current(ordinal_);
+    check(cudaLaunchKernelEx(&config, kernel, arguments...), "a kernel launch");
+  }
+  /// The blocks of a kernel that strides over `items`.
+  [[nodiscard]] unsigned blocks_for(std::int64_t items,
+                                    std::int64_t per_block = block_threads) const {
+    return static_cast<unsigned>(std::min(divide_up(items, per_block), max_blocks_));
+  }
+  [[nodiscard]] unsigned batched_blocks_for(std::int64_t items) const {
+    return blocks_for(items, std::int64_t{batch} * block_threads);
+  }
+
+  void destroy() noexcept;
+  void queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+  void copy_and_wait(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+  void set_bytes(void* to, int value, std::size_t bytes);
+  /// A part of the relay that no queued copy uses. Needs `relay_mutex_`.
+  [[nodiscard]] char* take_relay(std::size_t bytes);
+
+  /// The true elements in each `length` of the flattened mask.
+  void count_stretches(const Array& mask, std::int64_t length, const Array& to);
+  /// Copies between the selected rows of `sparse` and consecutive ones of `dense`. Without `tiles`,
+  /// `dense` is one row that stands for all.
+  void move_selected(const Array& sparse, const Array& mask, const Array* tiles, const Array& dense,
+                     bool to_dense);
+  /// With `order`, row `order[j]` goes to `to_positions[j]` unless the next one goes there too.
+  void move_rows(const Rows& from, const Rows& to, const std::int64_t* to_positions,
+                 const std::int64_t* order, std::int64_t count);
+  /// In place.
+  void exclusive_sum(const Array& numbers);
+  [[nodiscard]] std::size_t sort_scratch(std::int64_t count);
+  void sort_with(const std::int64_t* keys, std::int64_t count, std::int64_t bound,
+                 std::int64_t* sorted, std::int64_t* order, void* scratch, std::size_t bytes);
+
+  int ordinal_;
+  std::int64_t max_blocks_ = 0;
+  cudaStream_t stream_ = nullptr;
+  bool owns_stream_ = false;
+  cudaMemPool_t pool_ = nullptr;
+
+  /// Pinned memory through which small copies go, so that an upload need not wait for the stream.
+  void* relay_ = nullptr;
+  std::size_t relay_used_ = 0;
+  std::mutex relay_mutex_;
+};
+
+}  // namespace shardex::detail::cuda

@@ -1,0 +1,76 @@
+// Finding and choosing GPUs.
+
+#include "mesh/src/fail.h"
+#include "ops/src/cuda/cuda_backend.h"
+
+namespace shardex::detail {
+namespace cuda {
+
+void check(cudaError_t error, std::string_view call) {
+  if (error == cudaSuccess) return;
+  cudaGetLastError();
+  fail(error == cudaErrorMemoryAllocation ? ErrorKind::memory : ErrorKind::device, "cuda",
+       "{} failed: {}", call, cudaGetErrorString(error));
+}
+
+bool is_done(cudaError_t query) {
+  if (query == cudaErrorNotReady) {
+    cudaGetLastError();
+    return false;
+  }
+  check(query, "work on the GPU");
+  return true;
+}
+
+CurrentDevice::CurrentDevice(int ordinal) : ordinal_(ordinal) {
+  check(cudaGetDevice(&previous_), "cudaGetDevice");
+  if (previous_ != ordinal_) check(cudaSetDevice(ordinal_), "cudaSetDevice");
+}
+
+CurrentDevice::~CurrentDevice() {
+  if (previous_ != ordinal_) cudaSetDevice(previous_);
+}
+
+}  // namespace cuda
+
+namespace {
+
+void require_gpu(int ordinal) {
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    cudaGetLastError();
+    const char* cause = cudaGetErrorString(error);
+    if (error == cudaErrorInsufficientDriver) {
+      cause = "the NVIDIA driver is missing, or too old for the CUDA that Shardex was built with";
+    } else if (error == cudaErrorNoDevice) {
+      cause = "the NVIDIA driver finds none, or CUDA_VISIBLE_DEVICES hides them";
+    }
+    fail(ErrorKind::device, "device", "no GPU can be used: {}", cause);
+  }
+  if (ordinal < 0 || ordinal >= count) {
+    fail(ErrorKind::device, "device", "there is no GPU {}; expected 0 to {}", ordinal, count - 1);
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Backend> make_cuda_backend(int ordinal, std::optional<void*> stream) {
+  require_gpu(ordinal);
+  return std::make_shared<cuda::CudaBackend>(ordinal, stream);
+}
+
+int cuda_device_count() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) == cudaSuccess) return count;
+  cudaGetLastError();
+  return 0;
+}
+
+std::string cuda_device_id(int ordinal) {
+  require_gpu(ordinal);
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,155 @@
+// Counting masks, and moving the rows that they select. A block takes a tile of the mask at a time,
+// and each of its threads 16 elements of that.
+
+#include <cub/block/block_scan.cuh>
+
+#include "ops/src/cuda/kernel.cuh"
+#include "ops/src/cuda/words.h"
+
+namespace shardex::detail::cuda {
+namespace {
+
+constexpr int thread_flags = 16;
+constexpr int tile_flags = thread_flags * block_threads;
+
+using Scan = cub::BlockScan<int, block_threads>;
+
+/// A bit for each byte that is not zero.
+__device__ __forceinline__ unsigned flags_of(unsigned bytes) {
+  const unsigned tops = (((bytes & 0x7f7f7f7fU) + 0x7f7f7f7fU) | bytes) & 0x80808080U;
+  return (tops * 0x00204081U) >> 28;
+}
+
+/// A bit for each of the 16 elements from number `first` on, as far as there are any.
+__device__ __forceinline__ unsigned load_flags(const char* mask, const Walk<1>& walk, Count first) {
+  if (walk.ndim == 1 && walk.axes[0].strides[0] == 1 && first + thread_flags <= walk.size &&
+      reinterpret_cast<std::uintptr_t>(mask) % sizeof(uint4) == 0) {
+    const uint4 bytes = *reinterpret_cast<const uint4*>(mask + first);
+    return flags_of(bytes.x) | flags_of(bytes.y) << 4 | flags_of(bytes.z) << 8 |
+           flags_of(bytes.w) << 12;
+  }
+  unsigned flags = 0;
+#pragma unroll 1
+  for (int k = 0; k < thread_flags && first + k < walk.size; ++k) {
+    flags |= (mask[walk.offsets(first + k)[0]] != 0 ? 1U : 0U) << k;
+  }
+  return flags;
+}
+
+/// Adds the true elements in each stretch of `length` to `counts`. A stretch gets the running count
+/// of a tile where it ends there, less that where it starts: two additions, however long it is.
+__global__ void __launch_bounds__(block_threads)
+    count_kernel(const char* mask, const __grid_constant__ Walk<1> walk, Count length,
+                 unsigned long long* counts) {
+  __shared__ Scan::TempStorage storage;
+  for (Count start = Count{blockIdx.x} * tile_flags; start < walk.size;
+       start += Count{gridDim.x} * tile_flags) {
+    const Count end = start + tile_flags < walk.size ? start + tile_flags : walk.size;
+    const Count first = start + Count{threadIdx.x} * thread_flags;
+    const unsigned flags = load_flags(mask, walk, first);
+    int before = 0;
+    int total = 0;
+    Scan(storage).ExclusiveSum(__popc(flags), before, total);
+
+    for (Count next = first / length + 1;
+         next * length <= first + thread_flags && next * length < end; ++next) {
+      const Count running = before + __popc(flags & ((1U << (next * length - first)) - 1));
+      atomicAdd(counts + next - 1, running);
+      atomicAdd(counts + next, 0 - running);
+    }
+    if (threadIdx.x == 0) atomicAdd(counts + (end - 1) / length, total);
+    __syncthreads();
+  }
+}
+
+/// The block lists the selected rows of a tile, and then moves their words in order, which keeps
+/// neighbouring threads on neighbouring addresses. Blocks that differ in y share a tile's words.
+template <class Word>
+__global__ void __launch_bounds__(block_threads)
+    select_kernel(const char* mask, const __grid_constant__ Walk<1> mask_walk,
+                  const std::int64_t* tile_starts, char* sparse,
+                  const __grid_constant__ Walk<1> sparse_rows, char* dense,
+                  std::int64_t dense_stride, const __grid_constant__ Walk<2> row, bool to_dense) {
+  __shared__ Scan::TempStorage storage;
+  __shared__ std::uint16_t selected[tile_flags];
+  for (Count tile = blockIdx.x; tile * tile_flags < mask_walk.size; tile += gridDim.x) {
+    const unsigned first = threadIdx.x * thread_flags;
+    unsigned flags = load_flags(mask, mask_walk, tile * tile_flags + first);
+    int slot = 0;
+    int total = 0;
+    Scan(storage).ExclusiveSum(__popc(flags), slot, total);
+    for (; flags != 0; flags &= flags - 1) {
+      selected[slot++] = static_cast<std::uint16_t>(first + __ffs(static_cast<int>(flags)) - 1);
+    }
+    __syncthreads();
+
+    // The barrier in the next scan keeps the list until every thread is done with it.
+    const std::int64_t start = tile_starts != nullptr ? tile_starts[tile] : 0;
+    const auto move_of = [&](Count i) {
+      const InRow item = in_row(i, row.size);
+      const Offsets<2> at = row.offsets(item.column);
+      char* a = sparse + sparse_rows.offsets(tile * tile_flags + selected[item.row])[0] + at[0];
+      char* b = dense + (start + static_cast<std::int64_t>(item.row)) * dense_stride + at[1];
+      return to_dense ? Move{a, b} : Move{b, a};
+    };
+    move_words<Word>(Count{blockIdx.y} * block_threads + threadIdx.x, total * row.size,
+                     Count{gridDim.y} * block_threads, move_of);
+  }
+}
+
+}  // namespace
+
+void CudaBackend::count_stretches(const Array& mask, std::int64_t length, const Array& to) {
+  if (to.size() == 0) return;
+  set_bytes(to.data(), 0, to.nbytes());
+  if (mask.size() == 0) return;
+  launch(count_kernel, blocks_for(mask.size(), tile_flags), data_of<char>(mask), walk_of(mask),
+         length, data_of<unsigned long long>(to));
+}
+
+CountedMask CudaBackend::count(const Array& mask) {
+  const std::int64_t tiles = divide_up(mask.size(), tile_flags);
+  CountedMask counted{mask, 0, Array::empty({tiles + 1}, DType::int64, mask.device())};
+  count_stretches(mask, tile_flags, counted.tiles);
+  exclusive_sum(counted.tiles);
+  download(data_of<std::int64_t>(counted.tiles) + tiles, &counted.count, sizeof counted.count);
+  return counted;
+}
+
+void CudaBackend::count_rows(const Array& mask, int axes, const Array& to) {
+  count_stretches(mask, trailing_walk(mask.ndim() - axes, mask).size, to);
+}
+
+void CudaBackend::move_selected(const Array& sparse, const Array& mask, const Array* tiles,
+                                const Array& dense, bool to_dense) {
+  if (sparse.size() == 0 || dense.size() == 0) return;
+  Words words(sparse, dense);
+  const Walk<1> sparse_rows = words.between_rows(leading_walk(mask.ndim(), sparse));
+  const std::int64_t dense_stride = tiles != nullptr ? words.between_rows(dense) : 0;
+  Walk<2> row = trailing_walk(sparse.ndim() - mask.ndim(), sparse, dense);
+  order_by(row, to_dense ? 1 : 0);
+  const int width = words.cut(row);
+
+  // A short mask over long rows has too few tiles to fill the GPU.
+  const unsigned across = blocks_for(mask.size(), tile_flags);
+  const dim3 grid(across, blocks_for(mask.size() * row.size, tile_flags) / across);
+  dispatch_word(width, [&]<class Word>(Word) {
+    launch(select_kernel<Word>, grid, data_of<char>(mask), walk_of(mask),
+           tiles != nullptr ? data_of<std::int64_t>(*tiles) : nullptr, data_of<char>(sparse),
+           sparse_rows, data_of<char>(dense), dense_stride, row, to_dense);
+  });
+}
+
+void CudaBackend::compact(const Array& from, const CountedMask& mask, const Array& to) {
+  move_selected(from, mask.mask, &mask.tiles, to, true);
+}
+
+void CudaBackend::expand(const Array& from, const CountedMask& mask, const Array& to) {
+  move_selected(to, mask.mask, &mask.tiles, from, false);
+}
+
+void CudaBackend::fill_where(const Array& row, const Array& mask, const Array& to) {
+  move_selected(to, mask, nullptr, row, false);
+}
+
+}  // namespace shardex::detail::cuda

@@ -1,0 +1,171 @@
+// The stream, its memory, and copies between the host and the GPU.
+
+#include <cstring>
+#include <limits>
+
+#include "mesh/src/fail.h"
+#include "ops/src/cuda/cuda_backend.h"
+
+namespace shardex::detail::cuda {
+namespace {
+
+constexpr std::size_t relay_bytes = std::size_t{1} << 20;
+
+/// For clean-up, which has nobody to report to and may run after the runtime has shut down.
+template <class Work>
+void quietly(int ordinal, Work work) noexcept {
+  try {
+    const CurrentDevice current(ordinal);
+    work();
+  } catch (...) {
+    cudaGetLastError();
+  }
+}
+
+void check_allocation(cudaError_t error, std::size_t bytes, const char* where, int ordinal) {
+  if (error == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    fail(ErrorKind::memory, "allocate", "out of memory: cannot allocate {} bytes {} cuda:{}", bytes,
+         where, ordinal);
+  }
+  check(error, "an allocation");
+}
+
+}  // namespace
+
+CudaBackend::CudaBackend(int ordinal, std::optional<void*> stream)
+    : ordinal_(ordinal), stream_(static_cast<cudaStream_t>(stream.value_or(nullptr))) {
+  const CurrentDevice current(ordinal_);
+  try {
+    int processors = 0;
+    check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, ordinal_),
+          "cudaDeviceGetAttribute");
+    max_blocks_ = std::int64_t{32} * processors;  // Several waves, so that the last one is short.
+
+    if (!stream) {
+      check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "cudaStreamCreate");
+      owns_stream_ = true;
+    }
+
+    // A pool of our own can keep freed memory without changing the caller's default pool.
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = ordinal_;
+    check(cudaMemPoolCreate(&pool_, &properties), "cudaMemPoolCreate");
+    std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
+    check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
+          "cudaMemPoolSetAttribute");
+
+    check(cudaMallocHost(&relay_, relay_bytes), "cudaMallocHost");
+  } catch (...) {
+    destroy();
+    throw;
+  }
+}
+
+CudaBackend::~CudaBackend() { destroy(); }
+
+void CudaBackend::destroy() noexcept {
+  quietly(ordinal_, [&] {
+    if (relay_ != nullptr) {
+      // Queued copies may still read the relay, and the caller's stream may be gone by now.
+      cudaDeviceSynchronize();
+      cudaFreeHost(relay_);
+    }
+    if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
+    if (owns_stream_) cudaStreamDestroy(stream_);
+  });
+}
+
+std::shared_ptr<void> CudaBackend::allocate(std::size_t bytes) {
+  const CurrentDevice current(ordinal_);
+  void* data = nullptr;
+  check_allocation(cudaMallocFromPoolAsync(&data, std::max<std::size_t>(bytes, 1), pool_, stream_),
+                   bytes, "on", ordinal_);
+  return {data, [self = shared_from_this()](void* memory) {
+            quietly(self->ordinal_,
+                    [&] { check(cudaFreeAsync(memory, self->stream_), "cudaFreeAsync"); });
+          }};
+}
+
+std::shared_ptr<void> CudaBackend::allocate_host(std::size_t bytes) {
+  const CurrentDevice current(ordinal_);
+  synchronize();  // Pinning and unpinning may block until the GPU is idle.
+  void* data = nullptr;
+  check_allocation(cudaMallocHost(&data, std::max<std::size_t>(bytes, 1)), bytes,
+                   "of pinned host memory for", ordinal_);
+  return {data, [self = shared_from_this()](void* memory) {
+            quietly(self->ordinal_, [&] {
+              if (self->watchdog) self->synchronize();
+              cudaFreeHost(memory);
+            });
+          }};
+}
+
+void CudaBackend::release_memory() {
+  synchronize();  // The pool gives back only what it has seen the stream free.
+  const CurrentDevice current(ordinal_);
+  check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
+  check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
+}
+
+void CudaBackend::synchronize() {
+  const CurrentDevice current(ordinal_);
+  poll_until([&](double waited) {
+    // Even on an idle stream, which is what an aborted transfer leaves.
+    if (watchdog) watchdog(waited);
+    return is_done(cudaStreamQuery(stream_));
+  });
+}
+
+void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
+  if (bytes == 0) return;
+  if (bytes > relay_bytes / 4) return copy_and_wait(host, device, bytes, cudaMemcpyHostToDevice);
+  const std::lock_guard lock(relay_mutex_);
+  char* relay = take_relay(bytes);
+  std::memcpy(relay, host, bytes);
+  queue_copy(relay, device, bytes, cudaMemcpyHostToDevice);
+}
+
+void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
+  if (bytes == 0) return synchronize();
+  if (bytes > relay_bytes / 4) return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
+  const std::lock_guard lock(relay_mutex_);
+  char* relay = take_relay(bytes);
+  queue_copy(device, relay, bytes, cudaMemcpyDeviceToHost);
+  synchronize();
+  std::memcpy(host, relay, bytes);
+  relay_used_ = 0;
+}
+
+char* CudaBackend::take_relay(std::size_t bytes) {
+  if (relay_used_ + bytes > relay_bytes) {
+    synchronize();
+    relay_used_ = 0;
+  }
+  char* part = static_cast<char*>(relay_) + relay_used_;
+  relay_used_ += (bytes + 63) / 64 * 64;
+  return part;
+}
+
+void CudaBackend::queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
+  const CurrentDevice current(ordinal_);
+  check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "cudaMemcpyAsync");
+}
+
+void CudaBackend::copy_and_wait(const void* from, void* to, std::size_t bytes,
+                                cudaMemcpyKind kind) {
+  // A copy with pageable memory blocks, which is safe once nothing is ahead of it.
+  synchronize();
+  const CurrentDevice current(ordinal_);
+  queue_copy(from, to, bytes, kind);
+  check(cudaStreamSynchronize(stream_), "a copy between the host and the GPU");
+}
+
+void CudaBackend::set_bytes(void* to, int value, std::size_t bytes) {
+  const CurrentDevice current(ordinal_);
+  check(cudaMemsetAsync(to, value, bytes, stream_), "cudaMemsetAsync");
+}
+
+}  // namespace shardex::detail::cuda

@@ -1,0 +1,145 @@
+// Kernels on lists of positions, and the scans and sorts of CUB.
+
+#include <bit>
+#include <cub/device/device_radix_sort.cuh>
+#include <cub/device/device_scan.cuh>
+
+#include "ops/src/cuda/kernel.cuh"
+#include "ops/src/kernels/position.h"
+
+namespace shardex::detail::cuda {
+namespace {
+
+__global__ void __launch_bounds__(block_threads)
+    iota_kernel(Count start, Count step, std::int64_t* to, Count size) {
+  for (Count i = grid_thread(); i < size; i += grid_threads()) {
+    to[i] = static_cast<std::int64_t>(start + i * step);
+  }
+}
+
+__global__ void __launch_bounds__(block_threads)
+    outside_kernel(const void* index, DType dtype, const __grid_constant__ Walk<1> walk,
+                   std::int64_t length, unsigned long long* first) {
+  for (Count i = grid_thread(); i < walk.size; i += grid_threads()) {
+    const std::int64_t at = walk.offsets(i)[0];
+    bool outside = false;
+    visit_integer(dtype, [&](auto type) {
+      outside = is_outside(static_cast<const decltype(type)*>(index)[at], length);
+    });
+    if (outside) {
+      atomicMin(first, i);
+      return;
+    }
+  }
+}
+
+__global__ void __launch_bounds__(block_threads)
+    locate_kernel(const void* index, DType dtype, const __grid_constant__ Walk<1> walk, Count first,
+                  const std::int64_t* edges, std::int64_t intervals, bool leading,
+                  std::int64_t* positions, std::int64_t* cells, Count size) {
+  for (Count j = grid_thread(); j < size; j += grid_threads()) {
+    const std::int64_t at = walk.offsets(first + j)[0];
+    std::int64_t value = 0;
+    visit_integer(dtype, [&](auto type) {
+      value = convert<std::int64_t>(static_cast<const decltype(type)*>(index)[at]);
+    });
+    const Location old = leading ? Location{} : Location{positions[j], cells ? cells[j] : 0};
+    const Location location = locate_one(old, value, edges, intervals);
+    positions[j] = location.position;
+    if (cells != nullptr) cells[j] = location.cell;
+  }
+}
+
+__global__ void __launch_bounds__(block_threads)
+    count_below_kernel(const std::int64_t* sorted, std::int64_t count, std::int64_t* to,
+                       Count size) {
+  for (Count k = grid_thread(); k < size; k += grid_threads()) {
+    to[k] = count_less(sorted, count, static_cast<std::int64_t>(k));
+  }
+}
+
+/// The one instance of the sort. Without `temporary` it only sets `bytes`.
+void sort_pairs(void* temporary, std::size_t& bytes, const std::int64_t* keys, std::int64_t* sorted,
+                const std::int64_t* numbers, std::int64_t* order, std::int64_t count, int bits,
+                cudaStream_t stream) {
+  check(cub::DeviceRadixSort::SortPairs(temporary, bytes, reinterpret_cast<const Count*>(keys),
+                                        reinterpret_cast<Count*>(sorted), numbers, order, count, 0,
+                                        bits, stream),
+        "a sort");
+}
+
+}  // namespace
+
+void CudaBackend::iota(std::int64_t start, std::int64_t step, const Array& to) {
+  if (to.size() == 0) return;
+  launch(iota_kernel, batched_blocks_for(to.size()), start, step, data_of<std::int64_t>(to),
+         to.size());
+}
+
+std::optional<std::int64_t> CudaBackend::find_outside(const Array& index, std::int64_t length) {
+  if (index.size() == 0) return std::nullopt;
+  std::int64_t first = -1;  // The largest number, to the kernel.
+  const std::shared_ptr<void> result = allocate(sizeof first);
+  set_bytes(result.get(), 0xff, sizeof first);
+  launch(outside_kernel, blocks_for(index.size()), index.data(), index.dtype(), walk_of(index),
+         length, static_cast<unsigned long long*>(result.get()));
+  download(result.get(), &first, sizeof first);
+  return first < 0 ? std::nullopt : std::optional(first);
+}
+
+void CudaBackend::locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
+                         const Array& positions, const Array* cells) {
+  if (positions.size() == 0) return;
+  launch(locate_kernel, blocks_for(positions.size()), index.data(), index.dtype(), walk_of(index),
+         first, data_of<std::int64_t>(edges), edges.size() - 1, leading,
+         data_of<std::int64_t>(positions),
+         cells != nullptr ? data_of<std::int64_t>(*cells) : nullptr, positions.size());
+}
+
+void CudaBackend::exclusive_sum(const Array& numbers) {
+  const CurrentDevice current(ordinal_);
+  auto* data = data_of<std::int64_t>(numbers);
+  std::size_t bytes = 0;
+  const auto scan = [&](void* temporary) {
+    check(cub::DeviceScan::ExclusiveSum(temporary, bytes, data, data, numbers.size(), stream_),
+          "a scan");
+  };
+  scan(nullptr);
+  scan(allocate(bytes).get());
+}
+
+// The numbers 0 to count - 1, and then CUB's temporary storage.
+std::size_t CudaBackend::sort_scratch(std::int64_t count) {
+  const CurrentDevice current(ordinal_);
+  std::size_t bytes = 0;
+  sort_pairs(nullptr, bytes, nullptr, nullptr, nullptr, nullptr, count, 64, stream_);
+  return count * sizeof(std::int64_t) + bytes;
+}
+
+void CudaBackend::sort_with(const std::int64_t* keys, std::int64_t count, std::int64_t bound,
+                            std::int64_t* sorted, std::int64_t* order, void* scratch,
+                            std::size_t bytes) {
+  const CurrentDevice current(ordinal_);
+  auto* numbers = static_cast<std::int64_t*>(scratch);
+  launch(iota_kernel, batched_blocks_for(count), 0, 1, numbers, count);
+  bytes -= count * sizeof(std::int64_t);
+  const auto bits = static_cast<int>(std::bit_width(static_cast<Count>(bound - 1) | 1));
+  sort_pairs(numbers + count, bytes, keys, sorted, numbers, order, count, bits, stream_);
+}
+
+void CudaBackend::sort(const Array& keys, std::int64_t bound, const Array& sorted,
+                       const Array& order) {
+  if (keys.size() == 0) return;
+  const std::size_t bytes = sort_scratch(keys.size());
+  sort_with(data_of<std::int64_t>(keys), keys.size(), bound, data_of<std::int64_t>(sorted),
+            data_of<std::int64_t>(order), allocate(bytes).get(), bytes);
+}
+
+void CudaBackend::count_below(const Array& sorted, const Array& to) {
+  if (to.size() == 0) return;
+  launch(count_below_kernel, blocks_for(to.size()),
+         sorted.size() > 0 ? data_of<std::int64_t>(sorted) : nullptr, sorted.size(),
+         data_of<std::int64_t>(to), to.size());
+}
+
+}  // namespace shardex::detail::cuda
