@@ -1,0 +1,11 @@
+find_package(benchmark REQUIRED)
+
+add_library(bench_workloads OBJECT workloads.cpp)
+shardex_configure(bench_workloads)
+target_compile_options(bench_workloads PRIVATE -O1)
+target_link_libraries(bench_workloads PUBLIC shardex_dist benchmark::benchmark)
+
+add_executable(shardex_bench)
+target_link_libraries(shardex_bench PRIVATE bench_workloads)
+# For its checks of the results, not for the times.
+shardex_test(bench RANKS 2 COMMAND shardex_bench --small)
