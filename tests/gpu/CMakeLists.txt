@@ -1,0 +1,80 @@
+add_subdirectory(stand_in)
+
+# The CUDA backend and the NCCL transport, compiled as C++ against the stand-ins. Objects on a link
+# line take precedence over the members of an archive, so these replace the real ones or the stubs.
+get_property(cuda_sources GLOBAL PROPERTY SHARDEX_CUDA_SOURCES)
+get_property(nccl_sources GLOBAL PROPERTY SHARDEX_NCCL_SOURCES)
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+add_library(emulated_gpu OBJECT ${cuda_sources} ${nccl_sources})
+shardex_configure(emulated_gpu)
+target_compile_options(emulated_gpu PRIVATE -O1)
+target_link_libraries(emulated_gpu PRIVATE fake_cuda shardex_dist ${CMAKE_DL_LIBS})
+
+function(emulated name)
+  add_executable(emulated_${name})
+  target_link_libraries(emulated_${name} PRIVATE emulated_gpu ${ARGN})
+  add_dependencies(emulated_${name} fake_nccl)
+endfunction()
+
+shardex_test_objects(backend_tests backend_test.cpp stand_in_test.cpp)
+target_link_libraries(backend_tests PUBLIC fake_cuda shardex_ops)
+shardex_test_objects(nccl_tests nccl_test.cpp)
+target_link_libraries(nccl_tests PUBLIC fake_nccl fake_cuda shardex_dist)
+
+emulated(backend_test backend_tests test_support GTest::gtest_main)
+emulated(nccl_test nccl_tests test_support)
+emulated(kernels_test kernel_tests test_support GTest::gtest_main)
+emulated(ops_test ops_tests test_support GTest::gtest_main)
+emulated(dist_test dist_tests test_mpi test_support)
+emulated(files_test files_tests test_mpi test_support)
+emulated(shardex shardex_program)
+emulated(shardex_bench bench_workloads)
+
+# emulated_test(<name> <fake GPUs> <thread order> <arguments of shardex_test>...)
+function(emulated_test name gpus order)
+  shardex_test(emulated.${name} ${ARGN})
+  set_property(TEST emulated.${name} APPEND PROPERTY ENVIRONMENT
+    GTEST_BRIEF=1
+    SHARDEX_FAKE_GPUS=${gpus}
+    SHARDEX_FAKE_ORDER=${order}
+    SHARDEX_NCCL_LIBRARY=$<TARGET_FILE:fake_nccl>
+    SHARDEX_TEST_DEVICE=cuda)
+endfunction()
+
+# Death tests fork, so they run apart from any that start threads.
+emulated_test(stand_in 2 ascending COMMAND emulated_backend_test --gtest_filter=StandIn.*)
+emulated_test(backend 2 ascending COMMAND emulated_backend_test --gtest_filter=-StandIn.*)
+emulated_test(nccl 3 ascending RANKS 3 COMMAND emulated_nccl_test)
+emulated_test(kernels.ascending 1 ascending COMMAND emulated_kernels_test)
+emulated_test(kernels.descending 1 descending COMMAND emulated_kernels_test)
+emulated_test(ops 1 descending COMMAND emulated_ops_test)
+# Ranks with a GPU each choose NCCL, and ranks that share one stage through MPI.
+emulated_test(dist.nccl_2 2 descending RANKS 2 COMMAND emulated_dist_test)
+emulated_test(dist.nccl_4 4 ascending RANKS 4 COMMAND emulated_dist_test)
+emulated_test(dist.staged_3 1 descending RANKS 3 COMMAND emulated_dist_test)
+emulated_test(dist.staged_4 2 ascending RANKS 4 COMMAND emulated_dist_test)
+emulated_test(files 3 ascending RANKS 3 COMMAND emulated_files_test)
+emulated_test(job 4 ascending
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/job $<TARGET_FILE:emulated_shardex> cuda)
+
+# The same suites on a real GPU. They show as skipped where there is none.
+add_executable(with_gpu with_gpu.cpp)
+shardex_configure(with_gpu)
+target_link_libraries(with_gpu PRIVATE shardex_ops)
+
+function(real_test name transport)
+  shardex_test(gpu.${name} COMMAND with_gpu ${ARGN}
+    ENVIRONMENT SHARDEX_TEST_DEVICE=cuda SHARDEX_GPU_TRANSPORT=${transport} NCCL_RAS_ENABLE=0)
+  set_tests_properties(gpu.${name} PROPERTIES SKIP_RETURN_CODE 77 RESOURCE_LOCK gpu)
+endfunction()
+
+set(two_ranks ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n 2)
+real_test(kernels automatic $<TARGET_FILE:kernels_test>)
+real_test(ops automatic $<TARGET_FILE:ops_test>)
+real_test(dist.staged staged ${two_ranks} $<TARGET_FILE:dist_test>)
+real_test(dist.nccl nccl ${two_ranks} $<TARGET_FILE:dist_test>)
+real_test(files automatic ${two_ranks} $<TARGET_FILE:files_test>)
+real_test(job automatic ${CMAKE_CURRENT_SOURCE_DIR}/job $<TARGET_FILE:shardex> cuda)
+
+shardex_test(bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test ${PROJECT_BINARY_DIR})
+set_tests_properties(bundle PROPERTIES SKIP_RETURN_CODE 77)

@@ -1,0 +1,122 @@
+// What the CUDA backend does beside its kernels, seen through the stand-in runtime.
+
+#include "ops/src/backend.h"
+
+#include <cuda_runtime.h>
+
+#include <cstdlib>
+#include <numeric>
+#include <stdexcept>
+
+#include "tests/support/support.h"
+
+namespace shardex::testing {
+namespace {
+
+using detail::Backend;
+
+/// Changes the number of fake GPUs for a scope; -1 is a machine with no driver.
+class Gpus {
+ public:
+  explicit Gpus(const char* count) { setenv("SHARDEX_FAKE_GPUS", count, 1); }
+  ~Gpus() { setenv("SHARDEX_FAKE_GPUS", "2", 1); }
+};
+
+cudaStream_t stream_of(const Device& device) { return static_cast<cudaStream_t>(device.stream()); }
+
+TEST(CudaBackend, SaysWhyThereIsNoGpu) {
+  EXPECT_TRUE(refuses([] { (void)Device::cuda(2); }, ErrorKind::device, {"GPU 2", "0 to 1"}));
+  for (const auto& [count, cause] : {std::pair{"-1", "driver is missing"}, {"0", "finds none"}}) {
+    const Gpus gpus(count);
+    EXPECT_EQ(Device::cuda_count(), 0);
+    EXPECT_TRUE(refuses([] { (void)Device::cuda(); }, ErrorKind::device, {"no GPU", cause}));
+    EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  }
+}
+
+TEST(CudaBackend, TellsGpusApart) {
+  EXPECT_EQ(detail::cuda_device_id(0).size(), 16);
+  EXPECT_NE(detail::cuda_device_id(0), detail::cuda_device_id(1));
+}
+
+TEST(CudaBackend, LeavesTheCallersDeviceCurrent) {
+  {
+    const Device second = Device::cuda(1);
+    Backend& backend = Backend::of(second);
+    const Array keys = Array::arange({5}, DType::int64, second);
+    const Array sorted = Array::empty({5}, DType::int64, second);
+    backend.sort(keys, 5, sorted, Array::empty({5}, DType::int64, second));
+    EXPECT_EQ(backend.count(sorted.astype(DType::bool_)).count, 4);
+    second.release_memory();
+  }
+  int current = -1;
+  cudaGetDevice(&current);
+  EXPECT_EQ(current, 0);
+}
+
+TEST(CudaBackend, QueuesOnTheCallersStreamAndDoesNotWait) {
+  cudaStream_t stream = nullptr;
+  cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  const Device device = Device::cuda(0, stream);
+  EXPECT_EQ(device.stream(), stream);
+  {
+    bool reached = false;
+    fake::enqueue(stream, [&] { reached = true; });
+    const Array x = Array::from(std::vector<int>{1, 2, 3}).to(device).astype(DType::float32);
+    EXPECT_FALSE(reached);
+    EXPECT_EQ(x.to_vector<int>(), (std::vector{1, 2, 3}));
+    EXPECT_TRUE(reached);
+  }
+  cudaStreamDestroy(stream);  // The handle outlives it, and must not touch it.
+}
+
+TEST(CudaBackend, HostMemoryMayBeReusedAfterAnUpload) {
+  const Device device = Device::cuda();
+  Backend& backend = Backend::of(device);
+  // Enough small uploads to go round the relay, and large ones that pass it by.
+  for (const std::int64_t length : {50'000, 500'000}) {
+    const std::shared_ptr<void> pinned = backend.allocate_host(length * sizeof(int));
+    auto* host = static_cast<int*>(pinned.get());
+    const Array all = Array::empty({8 * length}, DType::int32, device);
+    for (int part = 0; part < 8; ++part) {
+      std::iota(host, host + length, part * length);
+      backend.upload(host, static_cast<int*>(all.data()) + part * length, length * sizeof(int));
+    }
+    EXPECT_TRUE(same(all, Array::arange({8 * length}, DType::int32)));
+  }
+}
+
+TEST(CudaBackend, WorksOnAfterRunningOutOfMemory) {
+  const Device device = Device::cuda();
+  EXPECT_TRUE(refuses([&] { (void)Backend::of(device).allocate(std::size_t{1} << 40); },
+                      ErrorKind::memory, {"1099511627776 bytes", "cuda:0"}));
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  EXPECT_TRUE(same(Array::arange({3}, DType::int8, device), Array::arange({3}, DType::int8)));
+}
+
+TEST(CudaBackend, TheWatchdogCanEndEveryWait) {
+  const Device device = Device::cuda();
+  Backend& backend = Backend::of(device);
+  const Array large = Array::zeros({1 << 20}, DType::bool_, device);
+  std::vector<char> host(large.size());
+  bool arrived = false;
+  fake::enqueue_transfer(stream_of(device), [&] { return arrived; });
+  int calls = 0;
+  backend.watchdog = [&](double) {
+    if (++calls % 5 == 0) throw std::domain_error("enough");
+  };
+  EXPECT_THROW(device.synchronize(), std::domain_error);
+  EXPECT_THROW(device.release_memory(), std::domain_error);
+  EXPECT_THROW(backend.download(large.data(), host.data(), 1), std::domain_error);
+  EXPECT_THROW(backend.download(large.data(), host.data(), host.size()), std::domain_error);
+  EXPECT_THROW(backend.upload(host.data(), large.data(), host.size()), std::domain_error);
+  EXPECT_THROW((void)backend.allocate_host(1), std::domain_error);
+  EXPECT_THROW((void)backend.count(large), std::domain_error);
+  EXPECT_EQ(calls, 7 * 5);
+  backend.watchdog = nullptr;
+  arrived = true;
+  device.synchronize();
+}
+
+}  // namespace
+}  // namespace shardex::testing

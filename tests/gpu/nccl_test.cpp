@@ -1,0 +1,209 @@
+// The rules that the stand-in NCCL enforces, and how the transport meets failure. On three ranks
+// with a fake GPU each. It starts MPI itself, so that a broken Communicator does not end the job.
+
+#include <nccl.h>
+
+#include <cstdlib>
+
+#include "dist/src/transport/transport.h"
+#include "ops/src/backend.h"
+#include "shardex/tensor.h"
+#include "tests/support/support.h"
+
+namespace shardex::testing {
+namespace {
+
+using detail::Segment;
+
+int my_rank() {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  return rank;
+}
+
+/// Each rank sends to the next, in a ring.
+class Ring : public ::testing::Test {
+ protected:
+  Ring() { cudaSetDevice(0); }
+  ~Ring() override { MPI_Barrier(MPI_COMM_WORLD); }
+
+  [[nodiscard]] Array numbers(int value, std::int64_t count = 4) const {
+    return Array::full({count}, value, DType::uint8, device_);
+  }
+
+  const int rank_ = my_rank();
+  const int next_ = (rank_ + 1) % 3;
+  const int previous_ = (rank_ + 2) % 3;
+  Device device_ = Device::cuda(rank_);
+};
+
+class StandInNccl : public Ring {
+ protected:
+  StandInNccl() {
+    cudaSetDevice(rank_);
+    ncclUniqueId id{};
+    ncclGetUniqueId(&id);
+    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    EXPECT_EQ(ncclCommInitRankConfig(&comm_, 3, id, rank_, &config), ncclInProgress);
+    EXPECT_EQ(send(out_), ncclInvalidArgument);
+    EXPECT_EQ(settle(), ncclSuccess);
+  }
+  ~StandInNccl() override { ncclCommAbort(comm_); }
+
+  [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_.stream()); }
+  ncclResult_t send(const Array& a) {
+    return ncclSend(a.data(), a.size(), ncclUint8, next_, comm_, stream());
+  }
+  ncclResult_t receive(const Array& a) {
+    return ncclRecv(a.data(), a.size(), ncclUint8, previous_, comm_, stream());
+  }
+  ncclResult_t settle() {
+    ncclResult_t state = ncclInProgress;
+    while (state == ncclInProgress) ncclCommGetAsyncError(comm_, &state);
+    return state;
+  }
+
+  ncclComm_t comm_ = nullptr;
+  const Array out_ = numbers(rank_);
+  const Array in_ = numbers(99);
+};
+
+TEST_F(StandInNccl, WorkQueuedBeforeTheGroupHasSettledOvertakesIt) {
+  ncclGroupStart();
+  send(out_);
+  receive(in_);
+  EXPECT_EQ(ncclGroupEnd(), ncclInProgress);
+  const Array early = in_.copy();
+  EXPECT_EQ(settle(), ncclSuccess);
+  EXPECT_TRUE(same(in_.copy(), numbers(previous_)));
+  EXPECT_TRUE(same(early, numbers(99)));
+}
+
+TEST_F(StandInNccl, ASendOutsideAGroupHoldsUpTheStream) {
+  send(out_);
+  EXPECT_EQ(settle(), ncclSuccess);
+  receive(in_);
+  MPI_Barrier(MPI_COMM_WORLD);
+  ncclResult_t state = ncclSuccess;
+  for (int turn = 0; turn < 100; ++turn) ncclCommGetAsyncError(comm_, &state);
+  EXPECT_EQ(state, ncclInProgress);
+  EXPECT_EQ(cudaStreamQuery(stream()), cudaErrorNotReady);
+}
+
+TEST_F(StandInNccl, HostMemoryIsCaught) {
+  EXPECT_DEATH(send(Array::zeros({4}, DType::uint8)), "host memory is passed as device memory");
+}
+
+class NcclTransport : public Ring {
+ protected:
+  void connect(bool shared_gpu = false) {
+    EXPECT_EQ(detail::load_nccl(), "");
+    transport_ = detail::make_nccl_transport(*communicator_, device_, shared_gpu);
+  }
+  void round(int slot, const std::vector<Array>& out, const std::vector<Array>& in) {
+    const auto segments = [](const std::vector<Array>& arrays, int peer) {
+      std::vector<Segment> result;
+      for (const Array& a : arrays) result.push_back({peer, a.data(), std::size_t(a.size())});
+      return result;
+    };
+    transport_->start(slot, segments(out, next_), segments(in, previous_));
+    transport_->finish(slot);
+  }
+
+  std::unique_ptr<detail::Communicator> communicator_ =
+      std::make_unique<detail::Communicator>(MPI_COMM_WORLD, 60);
+  std::unique_ptr<detail::Transport> transport_;
+};
+
+TEST_F(NcclTransport, RoundsAndTheirPartsArriveInOrder) {
+  connect();
+  Array held = numbers(rank_);
+  for (int turn = 0; turn < 7; ++turn) {
+    const Array first = numbers(99);
+    const Array second = numbers(99);
+    round(turn % 2, {numbers(50), held}, {first, second});
+    held = second.copy();
+  }
+  EXPECT_TRUE(same(held, numbers(previous_)));
+  int current = -1;
+  cudaGetDevice(&current);
+  EXPECT_EQ(current, 0);
+}
+
+TEST_F(NcclTransport, RanksOnOneGpuMustPoseAsHosts) {
+  device_ = Device::cuda(0);
+  EXPECT_TRUE(refuses([&] { connect(); }, ErrorKind::device, {"rank 0", "Duplicate GPU"}));
+  connect(true);
+  EXPECT_STREQ(std::getenv("NCCL_SOCKET_IFNAME"), "lo");
+  const Array in = numbers(99);
+  round(0, {numbers(rank_)}, {in});
+  EXPECT_TRUE(same(in, numbers(previous_)));
+  unsetenv("NCCL_HOSTID");
+}
+
+TEST_F(NcclTransport, AFailureToStartOnOneRankIsThrownOnAll) {
+  setenv("SHARDEX_FAKE_NCCL_FAILS_ON", "1", 1);
+  EXPECT_TRUE(refuses([&] { connect(); }, ErrorKind::device, {"rank 1", "failing as asked"}));
+  unsetenv("SHARDEX_FAKE_NCCL_FAILS_ON");
+  EXPECT_FALSE(communicator_->broken());
+}
+
+TEST_F(NcclTransport, AnErrorInMidTransferEndsTheWaitAndAllLaterOnes) {
+  connect();
+  const Array in = numbers(99, 5);
+  const auto transfer = [&] {
+    round(0, {numbers(rank_)}, {in});
+    device_.synchronize();
+  };
+  EXPECT_TRUE(refuses(transfer, ErrorKind::device, {"NCCL failed", "differ in size"}));
+  EXPECT_TRUE(refuses([&] { (void)in.to(Device()); }, ErrorKind::other, {"unusable", "NCCL"}));
+}
+
+TEST_F(NcclTransport, APeerThatNeverSendsEndsInATimeOut) {
+  communicator_ = std::make_unique<detail::Communicator>(MPI_COMM_WORLD, 2);
+  connect();
+  communicator_->set_operation("reshard");
+  round(0, {}, {numbers(99)});
+  EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"[reshard]"}));
+  transport_.reset();
+  device_.synchronize();  // The abort has freed the stream.
+}
+
+TEST(World, UsesNcclUnlessRanksShareAGpu) {
+  const auto tries_nccl = [](const WorldOptions& options) {
+    return static_cast<bool>(refuses([&] { const World world(MPI_COMM_WORLD, options); },
+                                     ErrorKind::device, {"NCCL cannot start"}));
+  };
+  setenv("SHARDEX_FAKE_NCCL_FAILS_ON", "0", 1);
+  constexpr DeviceKind cuda = DeviceKind::cuda;
+  EXPECT_TRUE(tries_nccl({.device = cuda}));
+  EXPECT_FALSE(tries_nccl({.device = cuda, .gpu = 0}));
+  EXPECT_FALSE(tries_nccl({.device = cuda, .transport = GpuTransport::staged}));
+  EXPECT_TRUE(tries_nccl({.device = cuda, .gpu = 0, .transport = GpuTransport::nccl}));
+  unsetenv("SHARDEX_FAKE_NCCL_FAILS_ON");
+  unsetenv("NCCL_HOSTID");
+}
+
+/// The name of the suite makes it run first: a library that has loaded stays.
+TEST(LoadNcclDeathTest, SaysWhyItCannot) {
+  const std::string good = std::getenv("SHARDEX_NCCL_LIBRARY");
+  for (const auto& [path, cause] : {std::pair{"/no/libnccl.so", "SHARDEX_NCCL_LIBRARY"},
+                                    {"libm.so.6", "has no ncclGetVersion"}}) {
+    setenv("SHARDEX_NCCL_LIBRARY", path, 1);
+    EXPECT_NE(detail::load_nccl().find(cause), std::string::npos);
+  }
+  setenv("SHARDEX_NCCL_LIBRARY", good.c_str(), 1);
+}
+
+}  // namespace
+}  // namespace shardex::testing
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  testing::InitGoogleTest(&argc, argv);
+  const int status = RUN_ALL_TESTS();
+  MPI_Finalize();
+  return status;
+}

@@ -1,0 +1,14 @@
+find_package(Boost REQUIRED COMPONENTS context)
+
+# Shared, so that a program and the stand-in NCCL that it loads see the same streams and memory.
+add_library(fake_cuda SHARED kernels.cpp memory.cpp streams.cpp)
+shardex_configure(fake_cuda)
+target_include_directories(fake_cuda PUBLIC include)
+target_link_libraries(fake_cuda PRIVATE Boost::context)
+# A GPU faults on a misaligned access, and compiles kernels without strict aliasing.
+target_compile_options(fake_cuda INTERFACE -fsanitize=alignment -fsanitize-undefined-trap-on-error
+                       -fno-strict-aliasing -Wno-unknown-pragmas)
+
+add_library(fake_nccl SHARED nccl.cpp)
+shardex_configure(fake_nccl)
+target_link_libraries(fake_nccl PRIVATE fake_cuda MPI::MPI_CXX)

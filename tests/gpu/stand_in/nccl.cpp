@@ -1,0 +1,301 @@
+// A stand-in for NCCL's non-blocking communicators, over MPI_COMM_WORLD.
+//
+// A group reaches the stream only when the communicator is polled after ncclGroupEnd, and holds
+// the stream up until its peers have matched every part. A real GPU would get there while the host
+// does other things; this one cannot, so the communicator stays in progress until the stream has
+// come to the group and handed its messages to MPI. What arrives is stored when the host next
+// waits.
+
+#include <mpi.h>
+#include <nccl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "tests/gpu/stand_in/state.h"
+
+namespace {
+
+struct Member {
+  int rank;
+  int world_rank;
+  std::size_t host;
+  int gpu;
+};
+
+/// What a unique id holds. The three tags from `tag` on are for joining, the list, and data.
+struct Meeting {
+  int root;
+  int tag;
+};
+
+struct Message {
+  bool sending;
+  void* data;
+  std::size_t bytes;
+  int peer;
+  std::size_t announced = bytes;  ///< The sender's size, which travels ahead of the data.
+  std::vector<char> buffer = {};
+  MPI_Request requests[2] = {MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+};
+
+struct Group {
+  cudaStream_t stream = nullptr;
+  std::deque<Message> messages;
+  bool queued = false;
+  bool posted = false;
+};
+
+std::string last_error;
+
+bool complete(MPI_Request& request) {
+  int done = 0;
+  MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+  return done != 0;
+}
+
+ncclResult_t refuse(ncclResult_t result, std::string why) {
+  last_error = std::move(why);
+  return result;
+}
+
+}  // namespace
+
+// Never freed, so that late use is seen, and so that MPI keeps the buffers of aborted messages.
+struct ncclComm {
+  enum class Stage { joining, ready, finalizing, finalized, gone };
+
+  void join() {
+    if (me.rank == 0 && joining.empty()) {
+      joining.resize(members.size());
+      for (std::size_t k = 0; k < members.size(); ++k) {
+        MPI_Irecv(&members[k], sizeof me, MPI_BYTE, MPI_ANY_SOURCE, meeting.tag, MPI_COMM_WORLD,
+                  &joining[k]);
+      }
+    }
+    const int bytes = static_cast<int>(members.size() * sizeof me);
+    if (joining.empty()) {
+      MPI_Irecv(members.data(), bytes, MPI_BYTE, meeting.root, meeting.tag + 1, MPI_COMM_WORLD,
+                &joining.emplace_back());
+    }
+    if (!std::all_of(joining.begin(), joining.end(), complete)) return;
+    std::sort(members.begin(), members.end(),
+              [](const Member& a, const Member& b) { return a.rank < b.rank; });
+    stage = Stage::ready;
+    for (const Member& a : members) {
+      if (me.rank == 0 && a.rank != 0) tell(members.data(), bytes, a.world_rank, meeting.tag + 1);
+      for (const Member& b : members) {
+        if (a.rank < b.rank && a.host == b.host && a.gpu == b.gpu) {
+          error = refuse(ncclInvalidUsage, "Duplicate GPU detected");
+        }
+      }
+    }
+  }
+
+  static void tell(const void* data, int bytes, int world_rank, int tag) {
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Isend(data, bytes, MPI_BYTE, world_rank, tag, MPI_COMM_WORLD, &request);
+    MPI_Request_free(&request);  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker)
+  }
+
+  /// The stream's work for a group. Returns whether it has ended.
+  bool transfer(Group& group) {
+    if (stage == Stage::gone) return true;
+    if (!std::exchange(group.posted, true)) {
+      for (Message& message : group.messages) post(message);
+      return false;
+    }
+    for (Message& message : group.messages) {
+      if (error != ncclSuccess || !complete(message.requests[0])) return false;
+      if (message.announced != message.bytes) {
+        error = refuse(ncclInvalidUsage, "a send and its receive differ in size");
+        return false;
+      }
+      if (!complete(message.requests[1])) return false;
+    }
+    for (const Message& message : group.messages) {
+      if (!message.sending) std::memcpy(message.data, message.buffer.data(), message.bytes);
+    }
+    groups.pop_front();
+    return true;
+  }
+
+  void post(Message& message) const {
+    message.buffer.resize(message.bytes);
+    if (message.sending) std::memcpy(message.buffer.data(), message.data, message.bytes);
+    const auto start = [&](void* data, std::size_t bytes, MPI_Request* request) {
+      const int count = static_cast<int>(bytes);
+      const int peer = members[message.peer].world_rank;
+      if (message.sending) {
+        MPI_Issend(data, count, MPI_BYTE, peer, meeting.tag + 2, MPI_COMM_WORLD, request);
+      } else {
+        MPI_Irecv(data, count, MPI_BYTE, peer, meeting.tag + 2, MPI_COMM_WORLD, request);
+      }
+    };
+    start(&message.announced, sizeof message.announced, &message.requests[0]);
+    start(message.buffer.data(), message.bytes, &message.requests[1]);
+  }
+
+  ncclResult_t poll() {
+    if (stage == Stage::joining) join();
+    if (!groups.empty() && !groups.back().posted && error == ncclSuccess) {
+      Group& group = groups.back();
+      cudaStream_t stream = group.stream;
+      if (std::exchange(group.queued, true)) {
+        fake::advance(stream);
+      } else if (fake::enqueue_transfer(stream, [&] { return transfer(group); }) != cudaSuccess) {
+        error = refuse(ncclUnhandledCudaError, "the stream is not on the current device");
+      }
+    }
+    if (stage == Stage::finalizing) {
+      if (groups.empty()) {
+        stage = Stage::finalized;
+      } else {
+        fake::advance(groups.front().stream);
+      }
+    }
+    if (error != ncclSuccess) return error;
+    return busy() ? ncclInProgress : ncclSuccess;
+  }
+
+  [[nodiscard]] bool busy() const {
+    return stage == Stage::joining || stage == Stage::finalizing ||
+           (!groups.empty() && !groups.back().posted);
+  }
+
+  void require_alive() const {
+    if (stage == Stage::gone) fake::violation("a communicator is used after its end");
+  }
+
+  Meeting meeting{};
+  Member me{};
+  std::vector<Member> members;
+  std::vector<MPI_Request> joining;
+  Stage stage = Stage::joining;
+  ncclResult_t error = ncclSuccess;
+  std::deque<Group> groups;  ///< Ended, and not yet complete.
+};
+
+namespace {
+
+int group_depth = 0;
+ncclComm_t group_comm = nullptr;
+Group open_group;
+
+ncclResult_t add(const Message& message, ncclComm_t comm, cudaStream_t stream) {
+  comm->require_alive();
+  if (comm->error != ncclSuccess) return comm->error;
+  if (comm->stage != ncclComm::Stage::ready || comm->busy()) {
+    return refuse(ncclInvalidArgument, "the communicator is used before it is ready");
+  }
+  if (message.peer < 0 || message.peer >= std::ssize(comm->members)) {
+    return refuse(ncclInvalidArgument, "there is no such peer");
+  }
+  if (fake::current_device() != comm->me.gpu) fake::violation("NCCL is called on another device");
+  fake::require_device_memory(message.data, message.bytes);
+  if (group_comm != nullptr && (group_comm != comm || open_group.stream != stream)) {
+    fake::violation("a group mixes communicators or streams, which the stand-in cannot do");
+  }
+  ncclGroupStart();
+  group_comm = comm;
+  open_group.stream = stream;
+  open_group.messages.push_back(message);
+  return ncclGroupEnd();
+}
+
+}  // namespace
+
+ncclResult_t ncclGetVersion(int* version) {
+  *version = 22809;
+  return ncclSuccess;
+}
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclInvalidUsage ? "invalid usage" : "error";
+}
+
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error.c_str(); }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  static int made = 0;
+  Meeting meeting{};
+  int size = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &meeting.root);
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  meeting.tag = 10000 + 3 * (made++ * size + meeting.root);
+  std::memcpy(id->internal, &meeting, sizeof meeting);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  if (config->magic != 0xcafebeef) return refuse(ncclInvalidArgument, "an uninitialised config");
+  if (config->blocking != 0) fake::violation("a blocking communicator cannot be aborted safely");
+  if (rank == fake::setting("SHARDEX_FAKE_NCCL_FAILS_ON", -1)) {
+    return refuse(ncclSystemError, "failing as asked");
+  }
+  // NCCL reads this once in a process, so a late change helps nothing. Here each start reads it,
+  // which lets one test program try both ways.
+  const char* host = std::getenv("NCCL_HOSTID");
+  ncclComm& made = *(*comm = new ncclComm);
+  std::memcpy(&made.meeting, id.internal, sizeof made.meeting);
+  made.me = {rank, 0, std::hash<std::string>()(host != nullptr ? host : ""),
+             fake::current_device()};
+  MPI_Comm_rank(MPI_COMM_WORLD, &made.me.world_rank);
+  made.members.resize(ranks);
+  ncclComm::tell(&made.me, sizeof made.me, made.meeting.root, made.meeting.tag);
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  comm->require_alive();
+  *state = comm->poll();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  comm->require_alive();
+  if (comm->busy()) return refuse(ncclInvalidArgument, "the communicator is in progress");
+  comm->stage = ncclComm::Stage::finalizing;
+  return ncclInProgress;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (comm->stage != ncclComm::Stage::finalized) {
+    fake::violation("destroying a communicator that is not finalized may block");
+  }
+  return ncclCommAbort(comm);
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  comm->require_alive();
+  comm->stage = ncclComm::Stage::gone;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  if (group_depth == 0) return refuse(ncclInvalidUsage, "no group is open");
+  if (--group_depth > 0 || group_comm == nullptr) return ncclSuccess;
+  std::exchange(group_comm, nullptr)->groups.push_back(std::exchange(open_group, {}));
+  return ncclInProgress;
+}
+
+ncclResult_t ncclSend(const void* data, std::size_t count, ncclDataType_t /*type*/, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return add({true, const_cast<void*>(data), count, peer}, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t /*type*/, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return add({false, data, count, peer}, comm, stream);
+}

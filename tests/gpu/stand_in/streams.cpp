@@ -1,0 +1,238 @@
+// Devices, streams and events. Work runs as late as it may: when the host waits for it.
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "tests/gpu/stand_in/state.h"
+
+struct FakeStream {
+  struct Work {
+    std::function<bool()> poll;
+    bool transfer;
+  };
+  int device = 0;
+  std::deque<Work> queue;
+  bool asked = false;  ///< Whether a query has been told "not ready" since work was last queued.
+  bool destroyed = false;
+};
+
+struct FakeEvent {
+  int device;
+  FakeStream* stream = nullptr;
+  std::shared_ptr<bool> reached = std::make_shared<bool>(true);
+};
+
+namespace fake {
+namespace {
+
+thread_local int device_in_use = 0;
+thread_local cudaError_t last_error = cudaSuccess;
+
+// State is never destroyed, since static arrays may outlive it.
+std::deque<FakeStream>& streams() {
+  static auto* all = new std::deque<FakeStream>;
+  return *all;
+}
+
+/// The null stream is one for each device.
+FakeStream& resolve(cudaStream_t stream) {
+  static auto* defaults = new std::map<int, FakeStream*>;
+  if (stream == nullptr) {
+    FakeStream*& known = (*defaults)[device_in_use];
+    if (known == nullptr) cudaStreamCreateWithFlags(&known, 0);
+    stream = known;
+  }
+  if (stream->destroyed) violation("a stream is used after it was destroyed");
+  return *stream;
+}
+
+cudaError_t push(cudaStream_t handle, FakeStream::Work work) {
+  const auto held = lock();
+  FakeStream& stream = resolve(handle);
+  if (stream.device != device_in_use) return refuse(cudaErrorInvalidResourceHandle);
+  stream.queue.push_back(std::move(work));
+  stream.asked = false;
+  return cudaSuccess;
+}
+
+/// Runs the queue until it is empty or held up, or `*until` is set.
+void run(FakeStream& stream, const bool* until = nullptr) {
+  if (stream.queue.empty()) return;
+  expose_device_memory(true);
+  while (!stream.queue.empty() && (until == nullptr || !*until) && stream.queue.front().poll()) {
+    stream.queue.pop_front();
+  }
+  expose_device_memory(false);
+}
+
+int device_count() { return static_cast<int>(setting("SHARDEX_FAKE_GPUS", 1)); }
+
+cudaError_t check_device(int device) {
+  return device >= 0 && device < device_count() ? cudaSuccess : refuse(cudaErrorInvalidDevice);
+}
+
+}  // namespace
+
+std::unique_lock<std::recursive_mutex> lock() {
+  static auto* mutex = new std::recursive_mutex;
+  return std::unique_lock(*mutex);
+}
+
+cudaError_t refuse(cudaError_t error) { return last_error = error; }
+
+long setting(const char* name, long otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::strtol(text, nullptr, 10) : otherwise;
+}
+
+int current_device() { return device_in_use; }
+
+void violation(const char* rule) {
+  std::fprintf(stderr, "GPU stand-in: %s\n", rule);
+  std::abort();
+}
+
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work) {
+  const auto once = [work = std::move(work)] {
+    work();
+    return true;
+  };
+  return push(stream, {once, false});
+}
+
+cudaError_t enqueue_transfer(cudaStream_t stream, std::function<bool()> poll) {
+  return push(stream, {std::move(poll), true});
+}
+
+bool advance(cudaStream_t handle) {
+  const auto held = lock();
+  FakeStream& stream = resolve(handle);
+  run(stream);
+  return stream.queue.empty();
+}
+
+void block_on(cudaStream_t stream) {
+  for (const FakeStream::Work& work : resolve(stream).queue) {
+    if (work.transfer) violation("a blocking call waits for a transfer, which may never end");
+  }
+  advance(stream);
+}
+
+}  // namespace fake
+
+const char* cudaGetErrorString(cudaError_t error) {
+  switch (error) {
+    case cudaSuccess:
+      return "no error";
+    case cudaErrorMemoryAllocation:
+      return "out of memory";
+    case cudaErrorInvalidConfiguration:
+      return "invalid configuration argument";
+    case cudaErrorInvalidDevice:
+      return "invalid device ordinal";
+    case cudaErrorInvalidResourceHandle:
+      return "invalid resource handle";
+    default:
+      return "invalid argument";
+  }
+}
+
+cudaError_t cudaGetLastError() { return std::exchange(fake::last_error, cudaSuccess); }
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (fake::device_count() < 0) return fake::refuse(cudaErrorInsufficientDriver);
+  if (fake::device_count() == 0) return fake::refuse(cudaErrorNoDevice);
+  *count = fake::device_count();
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* device) {
+  *device = fake::device_in_use;
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  const cudaError_t error = fake::check_device(device);
+  if (error == cudaSuccess) fake::device_in_use = device;
+  return error;
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  *properties = {};
+  std::snprintf(properties->uuid.bytes, sizeof properties->uuid.bytes, "GPU %d", device);
+  return fake::check_device(device);
+}
+
+// One multiprocessor keeps grids small, so that small tests go round grid-stride loops.
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int device) {
+  *value = 1;
+  return fake::check_device(device);
+}
+
+cudaError_t cudaDeviceSynchronize() {
+  const auto held = fake::lock();
+  for (FakeStream& stream : fake::streams()) {
+    while (stream.device == fake::device_in_use && !stream.queue.empty()) {
+      fake::run(stream);
+      std::this_thread::yield();
+    }
+  }
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
+  const auto held = fake::lock();
+  *stream = &fake::streams().emplace_back();
+  (*stream)->device = fake::device_in_use;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const auto held = fake::lock();
+  if (stream == nullptr) return fake::refuse(cudaErrorInvalidResourceHandle);
+  fake::resolve(stream).destroyed = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t handle) {
+  const auto held = fake::lock();
+  FakeStream& stream = fake::resolve(handle);
+  if (std::exchange(stream.asked, true)) fake::run(stream);
+  return stream.queue.empty() ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  const auto held = fake::lock();
+  fake::block_on(stream);
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  *event = new FakeEvent{.device = fake::device_in_use};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  if (event == nullptr) return fake::refuse(cudaErrorInvalidResourceHandle);
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const auto held = fake::lock();
+  event->stream = &fake::resolve(stream);
+  if (event->stream->device != event->device) return fake::refuse(cudaErrorInvalidResourceHandle);
+  event->reached = std::make_shared<bool>(false);
+  return fake::enqueue(stream, [reached = event->reached] { *reached = true; });
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const auto held = fake::lock();
+  if (!*event->reached) fake::run(*event->stream, event->reached.get());
+  return *event->reached ? cudaSuccess : cudaErrorNotReady;
+}
