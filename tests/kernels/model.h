@@ -40,7 +40,7 @@ enum class Strides {
 /// test runs a kernel on `array()`, does the same to the model by plain loops, and compares.
 class Modelled {
  public:
-  Modelled(Random& random, const Shape& shape, DType dtype, Strides strides);
+  Modelled(Random& random, const Shape& shape, DType dtype, Strides kind);
   /// A contiguous 1-D int64 array.
   Modelled(Random& random, const std::vector<std::int64_t>& numbers);
 
