@@ -1,0 +1,77 @@
+// The GPU against the host, on arrays so large that every kernel goes round its grid-stride loop.
+
+#include <cstdlib>
+
+#include "shardex/elementwise.h"
+#include "shardex/index.h"
+#include "tests/support/support.h"
+
+namespace shardex::testing {
+namespace {
+
+/// A real GPU has a far larger grid than the fake one, and the memory and speed for more.
+bool full_scale() { return std::getenv("SHARDEX_TEST_FULL_SCALE") != nullptr; }
+
+class Scale : public ::testing::Test {
+ protected:
+  template <class T>
+  Array numbers(const Shape& shape, std::int64_t bound) {
+    const Array array = Array::empty(shape, dtype_of<T>());
+    std::generate_n(static_cast<T*>(array.data()), array.size(),
+                    [&] { return static_cast<T>(random_.between(0, bound - 1)); });
+    return array;
+  }
+
+  /// Whether `work` gives the same on copies of `x_` and `other` on the host and on the device.
+  ::testing::AssertionResult agree(const Array& other,
+                                   const std::function<Array(Array, Array)>& work) {
+    return same(work(x_.to(device()).copy(), other.to(device())), work(x_.copy(), other));
+  }
+
+  Random random_{1};
+  const std::int64_t side_ = full_scale() ? 6007 : 521;
+  const Array x_ = numbers<float>({side_, side_}, 1 << 24);
+};
+
+TEST_F(Scale, Copies) {
+  EXPECT_TRUE(agree({}, [](Array x, Array) { return x.transpose().copy(); }));
+  EXPECT_TRUE(agree({}, [](Array x, Array) { return x[parse_index("::-1, 1::2")].copy(); }));
+  EXPECT_TRUE(agree({}, [](Array x, Array) { return x.set(parse_index(":, 1:"), 2.5), x; }));
+}
+
+TEST_F(Scale, Elements) {
+  EXPECT_TRUE(agree({}, [](Array x, Array) { return x.astype(DType::bfloat16); }));
+  EXPECT_TRUE(agree({}, [](Array x, Array) { return x > 5e6; }));
+  EXPECT_TRUE(agree({}, [](Array x, Array) { return x < x.transpose(); }));
+}
+
+TEST_F(Scale, Masks) {
+  for (const Shape& shape : {x_.shape(), Shape{side_}}) {
+    const Array mask = numbers<bool>(shape, 3);
+    EXPECT_TRUE(agree(mask, [](Array x, Array m) { return x[m]; }));
+    EXPECT_TRUE(agree(mask, [](Array x, Array m) { return x.set(m, -1), x; }));
+    EXPECT_TRUE(agree(mask, [](Array x, Array m) { return x.set(m, x.transpose()[m]), x; }));
+  }
+}
+
+TEST_F(Scale, Positions) {
+  const Array rows = numbers<int>({side_}, side_);
+  EXPECT_TRUE(agree(rows, [](Array x, Array i) { return x[i]; }));
+  EXPECT_TRUE(agree(rows, [](Array x, Array i) { return x.set(i, x), x; }));
+  EXPECT_TRUE(agree(rows, [](Array x, Array i) { return x.accumulate(i, x), x; }));
+  EXPECT_TRUE(agree(numbers<int>(x_.shape(), side_), [](Array x, Array i) {
+    return x.accumulate({i, i.transpose()}, x), x;
+  }));
+}
+
+TEST(FullScale, CountsPassThirtyTwoBits) {
+  if (!full_scale()) GTEST_SKIP() << "needs SHARDEX_TEST_FULL_SCALE, and 5 GiB on the device";
+  constexpr std::int64_t far = std::int64_t{1} << 32;
+  const Array x = Array::zeros({far + 9}, DType::bool_, device());
+  x.set(std::vector{std::int64_t{3}, far + 4}, true);
+  EXPECT_EQ((x[Slice{.start = 4, .step = far / 2}].to_vector<int>()), (std::vector{0, 0, 1}));
+  EXPECT_EQ(x[x].to_vector<int>(), (std::vector{1, 1}));
+}
+
+}  // namespace
+}  // namespace shardex::testing
