@@ -4,6 +4,8 @@ shardex_library(mesh
   src/mesh.cpp
   src/placement.cpp
   src/plan.cpp
+  src/routing.cpp
   src/scanner.cpp
   src/shape.cpp
+  src/side.cpp
   src/split.cpp)

@@ -31,7 +31,8 @@ void run_step(Runtime& runtime, const Plan& plan, const Plan::Step& step, const 
   for (const auto& [peers, box] : step.receives) {
     const bool has_own = std::find(peers.begin(), peers.end(), plan.rank) != peers.end();
     if (peers.size() > 1) {
-      exchange.fold(*plan.fold_op, peers, has_own ? from.at(box) : Array(), to.at(box));
+      exchange.fold(*plan.fold_op, {peers.begin(), peers.end()}, has_own ? from.at(box) : Array(),
+                    to.at(box));
     } else if (has_own) {
       exchange.swap(plan.rank, {from.at(box)}, {to.at(box)});
     } else {
@@ -46,7 +47,8 @@ void execute(Runtime& runtime, const Plan& plan, const Piece& from, const Piece&
       plan.identity.empty() ? Array() : identity_of(*plan.identity_op, to.array.dtype());
   run_step(runtime, plan, plan.move, from, to);
   if (plan.fold_op) run_step(runtime, plan, plan.share, to, to);
-  for (const Box& box : plan.identity) Backend::of(to.array).fill(identity.data(), to.at(box));
+  for (const Plan::Region& box : plan.identity)
+    Backend::of(to.array).fill(identity.data(), to.at(box));
 }
 
 // The part of a value of `shape` that is broadcast to `box`.
@@ -63,12 +65,11 @@ Box source_box(Box box, const Shape& shape) {
 Array destination(Plan& plan, const Piece& from, const Box& box, const Device& device) {
   const DType dtype = from.array.dtype();
   const std::vector<Plan::Receive>& receives = plan.move.receives;
-  if (receives.size() == 1 && receives[0].box == box &&
-      receives[0].from == std::vector{plan.rank}) {
+  if (receives.size() == 1 && box == receives[0].box && receives[0].only_from(plan.rank)) {
     plan.move.receives.clear();
     return from.at(box);
   }
-  if (plan.identity == std::vector{box}) {
+  if (plan.identity.size() == 1 && box == plan.identity[0]) {
     plan.identity.clear();
     return broadcast(identity_of(*plan.identity_op, dtype), box.shape);
   }

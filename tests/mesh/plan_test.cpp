@@ -1,7 +1,9 @@
 #include "shardex/plan.h"
 
 #include <map>
+#include <set>
 
+#include "mesh/src/routing.h"
 #include "tests/support/generate.h"
 
 namespace shardex::testing {
@@ -101,13 +103,13 @@ TEST(Plan, BothEndsAgreeAndTrafficIsTheLeast) {
         const Plan::Step& step = later ? part.share : part.move;
         for (const Plan::Send& send : step.sends) sent[{later, rank, send.to}].push_back(send.box);
         for (const Plan::Receive& receive : step.receives) {
-          filled += element_count(receive.box.shape);
+          filled += element_count(Box(receive.box).shape);
           for (const int peer : receive.from) {
             if (peer != rank) received[{later, peer, rank}].push_back(receive.box);
           }
         }
       }
-      for (const Box& box : part.identity) filled += element_count(box.shape);
+      for (const Box box : part.identity) filled += element_count(box.shape);
       EXPECT_EQ(filled, to.box(rank) ? element_count(to.box(rank)->shape) : 0);
       if (from.pending() || to.pending()) continue;
       std::int64_t lacking = 0;
@@ -117,6 +119,17 @@ TEST(Plan, BothEndsAgreeAndTrafficIsTheLeast) {
       EXPECT_EQ(part.elements_received(), lacking);
     }
     ASSERT_EQ(sent, received);
+
+    std::multiset<std::tuple<int, int, Shape, Shape>> planned, walked;
+    for (const auto& [pair, boxes] : sent) {
+      for (const Box& box : boxes) {
+        planned.emplace(std::get<1>(pair), std::get<2>(pair), box.offset, box.shape);
+      }
+    }
+    detail::for_each_transfer(from, to, nodes, [&](int sender, int receiver, const Box& box) {
+      if (sender != receiver) walked.emplace(sender, receiver, box.offset, box.shape);
+    });
+    ASSERT_EQ(walked, planned);
   }
 }
 

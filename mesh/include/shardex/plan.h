@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -14,15 +15,25 @@ namespace shardex {
 /// One rank's part in moving a tensor from one layout to another. Boxes are global and not empty.
 /// Between two ranks, the sends of one are in the order of the receives of the other.
 struct Plan {
+  /// A Box whose numbers are stored in the plan, so that a transfer needs no allocation.
+  struct Region {
+    std::span<const std::int64_t> offset;
+    std::span<const std::int64_t> shape;
+
+    operator Box() const { return {{offset.begin(), offset.end()}, {shape.begin(), shape.end()}}; }
+  };
   struct Send {
     int to;
-    Box box;
+    Region box;
   };
   /// A box of the new piece. Several sources are the terms of a pending reduction, in the order
   /// of folding. This rank may be a source itself.
   struct Receive {
-    std::vector<int> from;
-    Box box;
+    std::span<const int> from;
+    Region box;
+
+    /// Whether `rank` is the one source.
+    [[nodiscard]] bool only_from(int rank) const { return from.size() == 1 && from[0] == rank; }
   };
   struct Step {
     std::vector<Send> sends;
@@ -35,9 +46,11 @@ struct Plan {
   /// Afterwards, between new pieces: what one rank folded goes to its replicas.
   Step share;
   /// Boxes of the new piece whose value another Partial coordinate stores.
-  std::vector<Box> identity;
+  std::vector<Region> identity;
   /// How terms are folded, and whose identity is stored.
   std::optional<ReduceOp> fold_op, identity_op;
+  /// What the spans point into. Copies of a plan share it.
+  std::shared_ptr<const void> storage;
 
   /// Elements that leave for, and arrive from, other ranks.
   [[nodiscard]] std::int64_t elements_sent() const;

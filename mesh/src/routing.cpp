@@ -1,0 +1,166 @@
+#include "mesh/src/routing.h"
+
+#include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
+
+namespace shardex::detail {
+namespace {
+
+std::span<const int> checked(const Layout& from, const Layout& to, std::span<const int> nodes) {
+  if (from.ndim() != to.ndim() || broadcast_shapes(from.shape(), to.shape()) != to.shape()) {
+    fail(ErrorKind::value, "plan", "cannot move shape {} to {}; expected equal lengths, or 1",
+         to_string(from.shape()), to_string(to.shape()));
+  }
+  if (nodes.empty()) return nodes;
+  const int last = std::max(last_rank(from.mesh()), last_rank(to.mesh()));
+  if (last >= nodes.size()) {
+    fail(ErrorKind::value, "plan", "got the nodes of {} ranks; expected {} or more", nodes.size(),
+         std::int64_t{last} + 1);
+  }
+  return nodes;
+}
+
+// The Partial dimensions whose terms can stay apart.
+std::vector<int> lane_dims(const Layout& from, const Layout& to) {
+  std::vector<int> dims;
+  if (!from.pending() || from.pending() != to.pending() || !from.mesh().same_grid(to.mesh())) {
+    return dims;
+  }
+  for (const int dim : dims_placed<Partial>(from)) {
+    if (std::holds_alternative<Partial>(kinds_of(to)[dim])) dims.push_back(dim);
+  }
+  return dims;
+}
+
+// Appends `value(rank, term)`, where there is one, for each holder of a cell.
+template <class Value>
+void collect_from_holders(const Side& side, const Cell& cell, int lane, std::vector<int>& found,
+                          Value value) {
+  for (int term = 0; term < side.terms(); ++term) {
+    for (int copy = 0; copy < side.copies(); ++copy) {
+      const std::optional<int> number = value(side.rank(cell, lane, term, copy), term);
+      if (number) found.push_back(*number);
+    }
+  }
+}
+
+}  // namespace
+
+int last_rank(const Mesh& mesh) {
+  int last = 0;
+  for (const int rank : mesh.ranks()) last = std::max(last, rank);
+  return last;
+}
+
+Routing::Routing(const Layout& from, const Layout& to, std::span<const int> nodes)
+    : nodes_(checked(from, to, nodes)),
+      from_(from, from.shape(), lane_dims(from, to)),
+      to_(to, from.shape(), lane_dims(from, to)) {
+  if (from_.terms() > 1) fold_op_ = from.pending();
+  const bool has_identity = to.pending() == ReduceOp::sum || to.pending() == ReduceOp::prod;
+  if (has_identity && to_.terms() > 1) identity_op_ = to.pending();
+}
+
+int Routing::nearest_copy(const Overlap& overlap, int term, int receiver) const {
+  const auto holder = [&](int copy) { return from_.rank(overlap.from, overlap.lane, term, copy); };
+  // The copy in line with the receiver is the receiver itself if it has one, and spreads load.
+  const std::optional<int> position = from_.mesh().position(receiver);
+  const int turn = position ? *from_.copy_at(*position) : *to_.mesh().position(receiver);
+  const int in_line = holder(turn % from_.copies());
+  if (nodes_.empty() || nodes_[in_line] == nodes_[receiver]) return in_line;
+  const auto is_near = [&](int copy) { return nodes_[holder(copy)] == nodes_[receiver]; };
+  int near = 0;
+  for (int copy = 0; copy < from_.copies(); ++copy) near += is_near(copy) ? 1 : 0;
+  if (near == 0) return in_line;
+  int copy = 0;
+  for (int skipped = receiver % near; !is_near(copy) || skipped-- > 0;) ++copy;
+  return holder(copy);
+}
+
+int Routing::keeper(const Overlap& overlap) {
+  // The new terms of the ranks that hold both cells, found among whichever holders are fewer.
+  std::vector<int>& terms = held_terms_;
+  terms.clear();
+  if (from_.terms() * from_.copies() < to_.terms() * to_.copies()) {
+    collect_from_holders(from_, overlap.from, overlap.lane, terms, [&](int rank, int /*term*/) {
+      return to_.term_held(rank, overlap.to, overlap.lane);
+    });
+    std::sort(terms.begin(), terms.end());
+  } else {
+    collect_from_holders(to_, overlap.to, overlap.lane, terms, [&](int rank, int term) {
+      return from_.term_held(rank, overlap.from, overlap.lane) ? std::optional(term) : std::nullopt;
+    });
+  }
+  int best = 0;
+  std::ptrdiff_t most = 0;
+  for (auto run = terms.begin(); run != terms.end();) {
+    const auto end = std::upper_bound(run, terms.end(), *run);
+    if (end - run > most) {
+      most = end - run;
+      best = *run;
+    }
+    run = end;
+  }
+  return best;
+}
+
+const std::vector<int>& Routing::takers(const Overlap& overlap) {
+  const int first = identity_op_ ? keeper(overlap) : 0;
+  const int last = identity_op_ ? first : to_.terms() - 1;
+  takers_.clear();
+  for (int term = first; term <= last; ++term) {
+    for (int copy = 0; copy < to_.copies(); ++copy) {
+      takers_.push_back(to_.rank(overlap.to, overlap.lane, term, copy));
+    }
+  }
+  return takers_;
+}
+
+// Takers that hold a term share the work, since each of them has one term less to fetch.
+const std::vector<int>& Routing::folders(const Overlap& overlap, const std::vector<int>& takers) {
+  folders_.clear();
+  for (const int rank : takers) {
+    if (from_.term_held(rank, overlap.from, overlap.lane)) folders_.push_back(rank);
+  }
+  return folders_.empty() ? takers : folders_;
+}
+
+// The first axis that is long enough, or else the longest.
+std::size_t Routing::axis_to_share(const Shape& shape, std::int64_t parts) {
+  const auto axis = std::find_if(shape.begin(), shape.end(), [&](std::int64_t length) {
+    return length % parts == 0 || length >= 8 * parts;
+  });
+  return (axis != shape.end() ? axis : std::max_element(shape.begin(), shape.end())) -
+         shape.begin();
+}
+
+void for_each_transfer(const Layout& from, const Layout& to, std::span<const int> nodes,
+                       const std::function<void(int, int, const Box&)>& visit) {
+  Routing routing(from, to, nodes);
+  if (product(to.shape()) == 0) return;
+  const auto route = [&](const Overlap& overlap) {
+    const std::vector<int>& takers = routing.takers(overlap);
+    if (!routing.fold_op()) {
+      for (const int taker : takers) visit(routing.source(overlap, 0, taker), taker, overlap.box);
+      return;
+    }
+    routing.for_each_folder(overlap, takers, [&](int folder, const Box& box) {
+      for (int term = 0; term < routing.from().terms(); ++term) {
+        visit(routing.source(overlap, term, folder), folder, box);
+      }
+      for (const int taker : takers) {
+        if (taker != folder) visit(folder, taker, box);
+      }
+    });
+  };
+  for (const int rank : to.mesh().ranks()) {
+    // The first holder of each new cell stands for all of them.
+    const std::optional<Seat> seat = routing.to().seat(rank);
+    if (!seat || seat->term != 0 || seat->copy != 0) continue;
+    routing.from().for_each_cell(seat->cell.box, [&](const Cell& cell) {
+      route({cell, seat->cell, seat->lane, cell.box});
+    });
+  }
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,107 @@
+#include "mesh/src/side.h"
+
+namespace shardex::detail {
+namespace {
+
+// What each combined coordinate on `dims` adds to a position of the mesh.
+std::vector<int> offsets(const Mesh& mesh, const std::vector<int>& dims) {
+  std::vector<int> result(span_of(mesh, dims));
+  std::size_t filled = 1;
+  for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
+    const int stride = offset_of(mesh, {*dim}, 1);
+    const std::size_t end = filled * mesh.dims()[*dim].size;
+    for (std::size_t at = filled; at < end; ++at) result[at] = result[at - filled] + stride;
+    filled = end;
+  }
+  return result;
+}
+
+}  // namespace
+
+Side::Side(const Layout& layout, const Shape& shape, std::vector<int> lane_dims)
+    : mesh_(layout.mesh()), ranks_(mesh_.ranks()), lane_dims_(std::move(lane_dims)) {
+  for (int dim = 0; dim < mesh_.ndim(); ++dim) {
+    const Placement& placement = kinds_of(layout)[dim];
+    if (const auto* only = std::get_if<Only>(&placement)) {
+      fixed_dims_.push_back(dim);
+      base_ += offset_of(mesh_, {dim}, only->coordinate);
+    } else if (std::holds_alternative<Partial>(placement) &&
+               std::count(lane_dims_.begin(), lane_dims_.end(), dim) == 0) {
+      term_dims_.push_back(dim);
+    }
+  }
+  terms_ = offsets(mesh_, term_dims_);
+  copy_dims_ = dims_placed<Replicate>(layout);
+  copies_ = offsets(mesh_, copy_dims_);
+  for (int axis = 0; axis < shape.size(); ++axis) {
+    const Split& split = splits_of(layout)[axis];
+    splits_.push_back(&split);
+    if (split.length != shape[axis]) stretch(axis);
+  }
+}
+
+std::optional<int> Side::copy_at(int position) const {
+  const int offset = part(copy_dims_, position);
+  const auto found = std::lower_bound(copies_.begin(), copies_.end(), offset);
+  if (found == copies_.end() || *found != offset) return std::nullopt;
+  return static_cast<int>(found - copies_.begin());
+}
+
+std::optional<int> Side::term_held(int rank, const Cell& cell, int lane) const {
+  const std::optional<int> position = mesh_.position(rank);
+  if (!position) return std::nullopt;
+  const int term = coordinate_on(mesh_, term_dims_, *position);
+  const int rest = *position - terms_[term] - part(copy_dims_, *position);
+  if (rest != base_ + cell.offset + lane || !copy_at(*position)) return std::nullopt;
+  return term;
+}
+
+std::optional<Seat> Side::seat(int rank) const {
+  const std::optional<int> position = mesh_.position(rank);
+  if (!position || part(fixed_dims_, *position) != base_) return std::nullopt;
+  const std::optional<int> copy = copy_at(*position);
+  if (!copy) return std::nullopt;
+  Cell cell{0, {Shape(splits_.size()), Shape(splits_.size())}};
+  for (std::size_t axis = 0; axis < splits_.size(); ++axis) {
+    const Split& split = *splits_[axis];
+    const int interval = split.interval_of(mesh_, *position);
+    if (split.size(interval) == 0) return std::nullopt;
+    cell.offset += part(split.dims, *position);
+    cell.box.offset[axis] = split.edge(interval);
+    cell.box.shape[axis] = split.size(interval);
+  }
+  return Seat{std::move(cell), part(lane_dims_, *position),
+              coordinate_on(mesh_, term_dims_, *position), *copy};
+}
+
+std::size_t Side::cells_around(const Box& box) const {
+  std::size_t count = 1;
+  for (std::size_t axis = 0; axis < splits_.size(); ++axis) {
+    const std::int64_t first = box.offset[axis];
+    const std::int64_t last = first + box.shape[axis] - 1;
+    count *= splits_[axis]->interval_at(last) - splits_[axis]->interval_at(first) + 1;
+  }
+  return count;
+}
+
+int Side::part(const std::vector<int>& dims, int position) const {
+  return offset_of(mesh_, dims, coordinate_on(mesh_, dims, position));
+}
+
+// Along a broadcast axis every rank with a part of it needs the same, so they count as copies.
+void Side::stretch(int axis) {
+  static const Split single{1};
+  const Split& split = *splits_[axis];
+  std::vector<int> copies;
+  for (int interval = 0; interval < split.parts(); ++interval) {
+    if (split.size(interval) == 0) continue;
+    const int offset = offset_of(mesh_, split.dims, split.flip(interval));
+    for (const int copy : copies_) copies.push_back(copy + offset);
+  }
+  std::sort(copies.begin(), copies.end());
+  copies_ = std::move(copies);
+  copy_dims_.insert(copy_dims_.end(), split.dims.begin(), split.dims.end());
+  splits_[axis] = &single;
+}
+
+}  // namespace shardex::detail

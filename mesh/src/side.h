@@ -1,0 +1,88 @@
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "mesh/src/split.h"
+
+namespace shardex::detail {
+
+/// A distinct box of a layout, and what it adds to the mesh position of its holders.
+struct Cell {
+  int offset;
+  Box box;
+};
+
+/// Where one rank stands in a layout.
+struct Seat {
+  Cell cell;
+  int lane;
+  int term;
+  int copy;
+};
+
+/// One layout of a plan. The mesh position of a holder is a sum of offsets: of its cell, its lane
+/// (a Partial coordinate that both layouts keep), its term (any other) and its copy.
+class Side {
+ public:
+  /// `shape` is that of the source, which has length 1 where `layout` is broadcast from it.
+  Side(const Layout& layout, const Shape& shape, std::vector<int> lane_dims);
+
+  [[nodiscard]] const Mesh& mesh() const { return mesh_; }
+  [[nodiscard]] int terms() const { return static_cast<int>(terms_.size()); }
+  [[nodiscard]] int copies() const { return static_cast<int>(copies_.size()); }
+
+  [[nodiscard]] int rank(const Cell& cell, int lane, int term, int copy) const {
+    return ranks_[base_ + cell.offset + lane + terms_[term] + copies_[copy]];
+  }
+
+  /// The copy that is in line with a mesh position, if it holds anything.
+  [[nodiscard]] std::optional<int> copy_at(int position) const;
+  /// Which term of a cell `rank` holds, if any.
+  [[nodiscard]] std::optional<int> term_held(int rank, const Cell& cell, int lane) const;
+  /// None for a rank that holds no element.
+  [[nodiscard]] std::optional<Seat> seat(int rank) const;
+
+  /// How many intervals the edges of `box` span: no fewer than the cells that meet it.
+  [[nodiscard]] std::size_t cells_around(const Box& box) const;
+
+  /// Calls `visit` with each cell that meets `box`, cut to it, in row-major order.
+  template <class Visit>
+  void for_each_cell(const Box& box, Visit visit) const {
+    Cell cell{0, box};
+    descend(box, 0, cell, visit);
+  }
+
+ private:
+  [[nodiscard]] int part(const std::vector<int>& dims, int position) const;
+  void stretch(int axis);
+
+  template <class Visit>
+  void descend(const Box& box, std::size_t axis, Cell& cell, Visit& visit) const {
+    while (axis < splits_.size() && !splits_[axis]->sharded()) ++axis;
+    if (axis == splits_.size()) return visit(cell);
+    const Split& split = *splits_[axis];
+    const int outer = cell.offset;
+    const std::int64_t stop = box.offset[axis] + box.shape[axis];
+    std::int64_t start = box.offset[axis];
+    for (int interval = split.interval_at(start); start < stop; ++interval) {
+      if (split.size(interval) == 0) interval = split.interval_at(start);
+      const std::int64_t end = std::min(stop, split.edge(interval + 1));
+      cell.offset = outer + offset_of(mesh_, split.dims, split.flip(interval));
+      cell.box.offset[axis] = start;
+      cell.box.shape[axis] = end - start;
+      descend(box, axis + 1, cell, visit);
+      start = end;
+    }
+  }
+
+  const Mesh& mesh_;
+  const std::vector<int>& ranks_;
+  std::vector<const Split*> splits_;
+  std::vector<int> fixed_dims_, lane_dims_, term_dims_, copy_dims_;
+  std::vector<int> terms_, copies_;
+  int base_ = 0;
+};
+
+}  // namespace shardex::detail
