@@ -3,6 +3,7 @@ project(shardex VERSION 0.1.0 LANGUAGES CXX)
 
 set(SHARDEX_CUDA AUTO CACHE STRING "Build the CUDA backend: AUTO (if nvcc is found), ON or OFF")
 option(SHARDEX_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(SHARDEX_PRECOMPILE "Build faster with precompiled headers" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDEX_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -14,6 +15,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 include(cmake/targets.cmake)
+include(cmake/precompile.cmake)
 include(cmake/cuda.cmake)
 
 set(MPI_CXX_SKIP_MPICXX ON)

@@ -12,9 +12,10 @@ function(shardex_configure target)
   target_link_libraries(${target} PRIVATE fmt::fmt)
   set(flags -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)
   if(SHARDEX_WERROR)
-    list(APPEND flags -Werror)
+    list(APPEND flags -Werror -Wno-error=invalid-pch)
   endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
+  set_property(GLOBAL APPEND PROPERTY SHARDEX_TARGETS ${target})
 endfunction()
 
 # The library of one top-level folder, as shardex_<name> and shardex::<name>.

@@ -19,7 +19,16 @@ function(shardex_test_objects target)
   shardex_configure(${target})
   target_compile_options(${target} PRIVATE -O0)
   target_link_libraries(${target} PUBLIC GTest::gtest GTest::gmock)
+  if(target STREQUAL "test_headers" OR NOT SHARDEX_PRECOMPILE)
+    shardex_precompile(${target} gtest/gtest.h random)
+  else()
+    target_precompile_headers(${target} REUSE_FROM test_headers)
+  endif()
 endfunction()
+
+# Makes the precompiled header that all test objects share.
+file(CONFIGURE OUTPUT headers.cpp CONTENT "")
+shardex_test_objects(test_headers ${CMAKE_CURRENT_BINARY_DIR}/headers.cpp)
 
 # shardex_test(<name> [RANKS <n>] COMMAND <target or program> <args>... [ENVIRONMENT <a=b>...])
 function(shardex_test name)
