@@ -22,3 +22,7 @@ set_source_files_properties(src/ranks.cpp PROPERTIES
 
 add_executable(shardex)
 target_link_libraries(shardex PRIVATE shardex_program)
+
+if(PROJECT_IS_TOP_LEVEL OR SHARDEX_TESTS)
+  add_subdirectory(examples)
+endif()

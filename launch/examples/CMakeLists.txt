@@ -1,0 +1,5 @@
+foreach(name embedding experts kv_cache)
+  add_executable(example_${name} ${name}.cpp)
+  shardex_configure(example_${name})
+  target_link_libraries(example_${name} PRIVATE shardex::dist)
+endforeach()
