@@ -9,3 +9,7 @@ add_executable(shardex_bench)
 target_link_libraries(shardex_bench PRIVATE bench_workloads)
 # For its checks of the results, not for the times.
 shardex_test(bench RANKS 2 COMMAND shardex_bench --small)
+
+add_executable(plan_bench plan.cpp)
+shardex_configure(plan_bench)
+target_link_libraries(plan_bench PRIVATE shardex_mesh benchmark::benchmark)
