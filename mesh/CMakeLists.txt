@@ -2,6 +2,7 @@ shardex_library(mesh
   src/error.cpp
   src/layout.cpp
   src/mesh.cpp
+  src/paddle_placement.cpp
   src/placement.cpp
   src/plan.cpp
   src/routing.cpp

@@ -1,6 +1,7 @@
 find_package(Protobuf REQUIRED)
 
-set(schemas shardex/v1/layout.proto shardex/v1/request.proto)
+set(schemas shardex/v1/layout.proto shardex/v1/paddle.proto
+            shardex/v1/request.proto)
 set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)
 list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated_dir}/\\1.pb.cc" OUTPUT_VARIABLE sources)
 list(TRANSFORM sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)
@@ -13,6 +14,6 @@ add_custom_command(
   VERBATIM)
 set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-w;-O1")
 
-shardex_library(proto src/convert.cpp src/utf8.cpp ${sources} ${headers})
+shardex_library(proto src/convert.cpp src/paddle.cpp src/utf8.cpp ${sources} ${headers})
 target_include_directories(shardex_proto SYSTEM PUBLIC $<BUILD_INTERFACE:${generated_dir}>)
 target_link_libraries(shardex_proto PUBLIC shardex_mesh protobuf::libprotobuf)

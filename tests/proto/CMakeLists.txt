@@ -1,4 +1,4 @@
-shardex_test_objects(proto_tests proto_test.cpp)
+shardex_test_objects(proto_tests paddle_test.cpp proto_test.cpp)
 target_link_libraries(proto_tests PUBLIC shardex_ops shardex_proto)
 
 add_executable(proto_test)
