@@ -1,5 +1,8 @@
 """Run clang-tidy on the given C++ files, in parallel. Headers are checked where they are included.
 
+Most of clang-tidy's time goes into headers from outside, so files with like options are checked
+together, as one translation unit. Files that cannot be compiled together are taken apart.
+
 A .cu file is checked as the host compiler builds it for the emulated GPU. A .cpp file that this
 configuration leaves out, such as a stub, borrows the command of its nearest neighbour.
 """
@@ -8,45 +11,119 @@ import argparse
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
-Entry = dict[str, str]
+ROOT = Path(__file__).resolve().parents[1]
+MOST_FILES = 40  # In one unit: more would leave cores idle, and make a retry dear.
+
+ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.M | re.S)
+FILE_LOCAL = re.compile(r"^(?:static |int main\().*", re.M)
+TEST_CASE = re.compile(r"^TEST\w*\((.*?)\)", re.M)
+# The name that an unindented line declares.
+DECLARED = re.compile(
+    r"^(?!namespace|template|static_assert)[\w\[].*?[ &*](?!__)(\w+)(?: final| [={:]|[({;])", re.M
+)
+ERROR = re.compile(r"^(?:(.+?):\d+:\d+: )?error: .*\[clang-diagnostic-error\]$", re.M)
 
 
-def host_commands(build: Path) -> dict[Path, Entry]:
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    options: tuple[str, ...]  # Those that change what the code means.
+    folders: tuple[str, ...]  # Where its headers are looked for.
+    names: frozenset[str]
+    private_names: frozenset[str]
+    alone: bool
+
+    def suits(self, other: "Source") -> bool:
+        """A guess at whether the two compile as one unit. A wrong guess costs only time."""
+        clash = self.private_names & other.names or other.private_names & self.names
+        return self.options == other.options and not (self.alone or other.alone or clash)
+
+
+def host_commands(build: Path) -> dict[Path, str]:
     """One command for each file that the host compiler builds."""
-    commands: dict[Path, Entry] = {}
+    commands: dict[Path, str] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if not re.search(r"(^|/)nvcc ", entry["command"]):
-            commands.setdefault(Path(entry["file"]).resolve(), entry)
+            commands.setdefault(Path(entry["file"]).resolve(), entry["command"])
     return commands
 
 
-def command_for(source: Path, commands: dict[Path, Entry]) -> Entry:
-    if source in commands:
-        return commands[source]
-    neighbours = [path for path in commands if path.suffix == source.suffix]
+def command_for(path: Path, commands: dict[Path, str]) -> str:
+    if path in commands:
+        return commands[path]
+    neighbours = [other for other in commands if other.suffix == path.suffix]
     if not neighbours:
-        sys.exit(f"{source}: the host compiler builds nothing like it; build the tests first")
-    nearest = max(neighbours, key=lambda path: len(Path(os.path.commonpath([path, source])).parts))
-    entry = commands[nearest]
-    command = entry["command"].replace(entry["file"], str(source))
-    return {"directory": entry["directory"], "command": command, "file": str(source)}
+        sys.exit(f"{path}: the host compiler builds nothing like it; build the tests first")
+    return commands[max(neighbours, key=lambda other: len(os.path.commonpath([other, path])))]
 
 
-def passes(database: str, source: Path) -> bool:
-    # The build reports the compiler's own warnings. Skipping unused templates saves a fifth.
-    flags = ["--extra-arg=-w", "--extra-arg=-fdelayed-template-parsing"]
-    command = ["clang-tidy-14", "--quiet", "-p", database, *flags, str(source)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        print(done.stdout or done.stderr, end="", flush=True)
-    return done.returncode == 0
+def read_source(path: Path, commands: dict[Path, str]) -> Source:
+    # Forced includes are left out: clang cannot read GCC's precompiled headers.
+    words = shlex.split(command_for(path, commands).replace(" -isystem ", " -isystem"))
+    text = path.read_text()
+    private = DECLARED.findall("\n".join(ANONYMOUS.findall(text) + FILE_LOCAL.findall(text)))
+    private += TEST_CASE.findall(text)
+    return Source(
+        path,
+        options=tuple(word for word in words if word.startswith(("-D", "-U", "-f", "-m", "-std"))),
+        folders=tuple(word for word in words if word.startswith(("-I", "-isystem"))),
+        names=frozenset(DECLARED.findall(text) + private),
+        private_names=frozenset(private),
+        # A stub defines what its twin does, and a macro would reach into the files that follow.
+        alone=path not in commands or bool(re.search(r"^\s*#\s*define", text, re.M)),
+    )
+
+
+def units_of(sources: Iterable[Source]) -> list[list[Source]]:
+    units: list[list[Source]] = []
+    for source in sources:
+        for unit in units:
+            if len(unit) < MOST_FILES and all(source.suits(other) for other in unit):
+                unit.append(source)
+                break
+        else:
+            units.append([source])
+    return sorted(units, key=len, reverse=True)
+
+
+def run_tidy(unit: list[Source]) -> subprocess.CompletedProcess[str]:
+    ours = [path.name for path in ROOT.iterdir() if not path.name.startswith((".", "build"))]
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp") as file:
+        file.writelines(f'#include "{source.path}"\n' for source in unit)
+        file.flush()
+        command = [
+            *("clang-tidy-14", "--quiet", f"--config-file={ROOT}/.clang-tidy", file.name),
+            f"--header-filter=/({'|'.join(map(re.escape, ours))})/",
+            # The build reports the compiler's warnings. Skipping unused templates saves a fifth.
+            *("--", "-w", "-ferror-limit=0", "-fdelayed-template-parsing", *unit[0].options),
+            *dict.fromkeys(folder for source in unit for folder in source.folders),
+        ]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def passes(unit: list[Source]) -> bool:
+    done = run_tidy(unit)
+    if done.returncode == 0:
+        return True
+    broken = ERROR.findall(done.stdout)
+    if len(unit) == 1 or (done.stdout and not broken):
+        print(done.stdout or f"{unit[0].path}: {done.stderr}", end="", flush=True)
+        return False
+    apart = [source for source in unit if str(source.path) in broken]
+    if len(apart) in (0, len(unit)):
+        apart = unit[len(unit) // 2 :]
+    print("Checking apart:", *(source.path.relative_to(ROOT) for source in apart), flush=True)
+    results = [passes(apart), passes([source for source in unit if source not in apart])]
+    return all(results)
 
 
 def main() -> int:
@@ -56,13 +133,14 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
 
-    sources = [path.resolve() for path in options.files if path.suffix in (".cpp", ".cu")]
+    paths = sorted({path.resolve() for path in options.files if path.suffix in (".cpp", ".cu")})
+    if outside := [path for path in paths if not path.is_relative_to(ROOT)]:
+        sys.exit(f"{outside[0]}: expected a file under {ROOT}")
     commands = host_commands(options.build)
-    with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(options.jobs) as pool:
-        entries = [command_for(source, commands) for source in sources]
-        Path(database, "compile_commands.json").write_text(json.dumps(entries))
-        results = list(pool.map(partial(passes, database), sources))
-    print(f"{sum(results)} of {len(results)} files pass")
+    units = units_of(read_source(path, commands) for path in paths)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        results = list(pool.map(passes, units))
+    print(f"{len(paths)} files in {len(units)} units, of which {sum(results)} pass")
     return 0 if all(results) else 1
 
 
