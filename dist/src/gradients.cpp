@@ -111,12 +111,12 @@ WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Inde
 
 }  // namespace
 
-Tensor get_grad(const Operand& x, const Index& given, const Operand& grad,
+Tensor get_grad(const Operand& x, const Index& index, const Operand& grad,
                 const GradOptions& options) {
-  return backward("get_grad", {&x, &grad}, given, options, [&](const Backward& step) {
-    const Index index = with_scalars_known(step.world, given);
+  return backward("get_grad", {&x, &grad}, index, options, [&](const Backward& step) {
+    const Index known = with_scalars_known(step.world, index);
     Tensor result = step.zeros_for(step.layout_of(x), grad);
-    write(gradient_mode("get_grad", x.shape(), index), result, index, grad);
+    write(gradient_mode("get_grad", x.shape(), known), result, known, grad);
     return result;
   });
 }

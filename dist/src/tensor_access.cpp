@@ -74,7 +74,7 @@ Tensor as_tensor(const World& world, const Mesh& mesh, const Operand& operand) {
     }
     return TensorAccess::make(world, *operand.spec().layout(), *OperandAccess::array(operand));
   }
-  const Array array = local_array(operation, operand);
+  Array array = local_array(operation, operand);
   return make_tensor(world, Layout(mesh, array.shape()), array.dtype(),
                      [&](const Box& /*box*/) { return array; });
 }

@@ -79,7 +79,7 @@ TEST(Create, LocalMapSeesGlobalOffsets) {
     const Array numbers = Array::arange(whole.shape());
     const Tensor x = placed(random, whole, random_mesh(random, world().size()));
     const Tensor y = local_map(x, [&](const Array& piece, const Box& box) {
-      const Array sum = piece.astype(DType::int64);
+      Array sum = piece.astype(DType::int64);
       sum.accumulate({}, part_of(numbers, box));
       return sum;
     });

@@ -12,19 +12,20 @@ namespace {
 /// A real GPU has a far larger grid than the fake one, and the memory and speed for more.
 bool full_scale() { return std::getenv("SHARDEX_TEST_FULL_SCALE") != nullptr; }
 
+using In = const Array&;
+
 class Scale : public ::testing::Test {
  protected:
   template <class T>
   Array numbers(const Shape& shape, std::int64_t bound) {
-    const Array array = Array::empty(shape, dtype_of<T>());
+    Array array = Array::empty(shape, dtype_of<T>());
     std::generate_n(static_cast<T*>(array.data()), array.size(),
                     [&] { return static_cast<T>(random_.between(0, bound - 1)); });
     return array;
   }
 
   /// Whether `work` gives the same on copies of `x_` and `other` on the host and on the device.
-  ::testing::AssertionResult agree(const Array& other,
-                                   const std::function<Array(Array, Array)>& work) {
+  ::testing::AssertionResult agree(const Array& other, const std::function<Array(In, In)>& work) {
     return same(work(x_.to(device()).copy(), other.to(device())), work(x_.copy(), other));
   }
 
@@ -34,32 +35,32 @@ class Scale : public ::testing::Test {
 };
 
 TEST_F(Scale, Copies) {
-  EXPECT_TRUE(agree({}, [](Array x, Array) { return x.transpose().copy(); }));
-  EXPECT_TRUE(agree({}, [](Array x, Array) { return x[parse_index("::-1, 1::2")].copy(); }));
-  EXPECT_TRUE(agree({}, [](Array x, Array) { return x.set(parse_index(":, 1:"), 2.5), x; }));
+  EXPECT_TRUE(agree({}, [](In x, In) { return x.transpose().copy(); }));
+  EXPECT_TRUE(agree({}, [](In x, In) { return x[parse_index("::-1, 1::2")].copy(); }));
+  EXPECT_TRUE(agree({}, [](In x, In) { return x.set(parse_index(":, 1:"), 2.5), x; }));
 }
 
 TEST_F(Scale, Elements) {
-  EXPECT_TRUE(agree({}, [](Array x, Array) { return x.astype(DType::bfloat16); }));
-  EXPECT_TRUE(agree({}, [](Array x, Array) { return x > 5e6; }));
-  EXPECT_TRUE(agree({}, [](Array x, Array) { return x < x.transpose(); }));
+  EXPECT_TRUE(agree({}, [](In x, In) { return x.astype(DType::bfloat16); }));
+  EXPECT_TRUE(agree({}, [](In x, In) { return x > 5e6; }));
+  EXPECT_TRUE(agree({}, [](In x, In) { return x < x.transpose(); }));
 }
 
 TEST_F(Scale, Masks) {
   for (const Shape& shape : {x_.shape(), Shape{side_}}) {
     const Array mask = numbers<bool>(shape, 3);
-    EXPECT_TRUE(agree(mask, [](Array x, Array m) { return x[m]; }));
-    EXPECT_TRUE(agree(mask, [](Array x, Array m) { return x.set(m, -1), x; }));
-    EXPECT_TRUE(agree(mask, [](Array x, Array m) { return x.set(m, x.transpose()[m]), x; }));
+    EXPECT_TRUE(agree(mask, [](In x, In m) { return x[m]; }));
+    EXPECT_TRUE(agree(mask, [](In x, In m) { return x.set(m, -1), x; }));
+    EXPECT_TRUE(agree(mask, [](In x, In m) { return x.set(m, x.transpose()[m]), x; }));
   }
 }
 
 TEST_F(Scale, Positions) {
   const Array rows = numbers<int>({side_}, side_);
-  EXPECT_TRUE(agree(rows, [](Array x, Array i) { return x[i]; }));
-  EXPECT_TRUE(agree(rows, [](Array x, Array i) { return x.set(i, x), x; }));
-  EXPECT_TRUE(agree(rows, [](Array x, Array i) { return x.accumulate(i, x), x; }));
-  EXPECT_TRUE(agree(numbers<int>(x_.shape(), side_), [](Array x, Array i) {
+  EXPECT_TRUE(agree(rows, [](In x, In i) { return x[i]; }));
+  EXPECT_TRUE(agree(rows, [](In x, In i) { return x.set(i, x), x; }));
+  EXPECT_TRUE(agree(rows, [](In x, In i) { return x.accumulate(i, x), x; }));
+  EXPECT_TRUE(agree(numbers<int>(x_.shape(), side_), [](In x, In i) {
     return x.accumulate({i, i.transpose()}, x), x;
   }));
 }
