@@ -1,7 +1,7 @@
 """Run clang-tidy on the given C++ files, in parallel. Headers are checked where they are included.
 
-Most of clang-tidy's time goes into headers from outside, so files with like options are checked
-together, as one translation unit. Files that cannot be compiled together are taken apart.
+Most of clang-tidy's time goes into headers from outside, so many files are checked together, as
+one translation unit with the options of them all. Files that do not compile so are taken apart.
 
 A .cu file is checked as the host compiler builds it for the emulated GPU. A .cpp file that this
 configuration leaves out, such as a stub, borrows the command of its nearest neighbour.
@@ -22,6 +22,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_FILES = 40  # In one unit: more would leave cores idle, and make a retry dear.
+MEANINGFUL = ("-D", "-U", "-I", "-isystem", "-f", "-m", "-std")
 
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.M | re.S)
 FILE_LOCAL = re.compile(r"^(?:static |int main\().*", re.M)
@@ -31,13 +32,14 @@ DECLARED = re.compile(
     r"^(?!namespace|template|static_assert)[\w\[].*?[ &*](?!__)(\w+)(?: final| [={:]|[({;])", re.M
 )
 ERROR = re.compile(r"^(?:(.+?):\d+:\d+: )?error: .*\[clang-diagnostic-error\]$", re.M)
+PLACE = re.compile(r"^(?:(.+?):\d+:\d+: )?error: ", re.M)
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
     options: tuple[str, ...]  # Those that change what the code means.
-    folders: tuple[str, ...]  # Where its headers are looked for.
+    family: tuple[bool, ...]  # Files of one family read much the same headers.
     names: frozenset[str]
     private_names: frozenset[str]
     alone: bool
@@ -45,7 +47,7 @@ class Source:
     def suits(self, other: "Source") -> bool:
         """A guess at whether the two compile as one unit. A wrong guess costs only time."""
         clash = self.private_names & other.names or other.private_names & self.names
-        return self.options == other.options and not (self.alone or other.alone or clash)
+        return self.family == other.family and not (self.alone or other.alone or clash)
 
 
 def host_commands(build: Path) -> dict[Path, str]:
@@ -69,17 +71,18 @@ def command_for(path: Path, commands: dict[Path, str]) -> str:
 def read_source(path: Path, commands: dict[Path, str]) -> Source:
     # Forced includes are left out: clang cannot read GCC's precompiled headers.
     words = shlex.split(command_for(path, commands).replace(" -isystem ", " -isystem"))
+    options = tuple(word for word in words if word.startswith(MEANINGFUL))
     text = path.read_text()
     private = DECLARED.findall("\n".join(ANONYMOUS.findall(text) + FILE_LOCAL.findall(text)))
     private += TEST_CASE.findall(text)
     return Source(
         path,
-        options=tuple(word for word in words if word.startswith(("-D", "-U", "-f", "-m", "-std"))),
-        folders=tuple(word for word in words if word.startswith(("-I", "-isystem"))),
+        options=options,
+        family=(path.is_relative_to(ROOT / "tests"), any("/stand_in/" in word for word in options)),
         names=frozenset(DECLARED.findall(text) + private),
         private_names=frozenset(private),
-        # A stub defines what its twin does, and a macro would reach into the files that follow.
-        alone=path not in commands or bool(re.search(r"^\s*#\s*define", text, re.M)),
+        # A stub defines what its twin does, and macros must not reach from one file into another.
+        alone=path not in commands or bool(re.search(r"^\s*#\s*(define|if)", text, re.M)),
     )
 
 
@@ -104,8 +107,8 @@ def run_tidy(unit: list[Source]) -> subprocess.CompletedProcess[str]:
             *("clang-tidy-14", "--quiet", f"--config-file={ROOT}/.clang-tidy", file.name),
             f"--header-filter=/({'|'.join(map(re.escape, ours))})/",
             # The build reports the compiler's warnings. Skipping unused templates saves a fifth.
-            *("--", "-w", "-ferror-limit=0", "-fdelayed-template-parsing", *unit[0].options),
-            *dict.fromkeys(folder for source in unit for folder in source.folders),
+            *("--", "-w", "-ferror-limit=0", "-fdelayed-template-parsing"),
+            *dict.fromkeys(option for source in unit for option in source.options),
         ]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
@@ -119,10 +122,14 @@ def passes(unit: list[Source]) -> bool:
         print(done.stdout or f"{unit[0].path}: {done.stderr}", end="", flush=True)
         return False
     apart = [source for source in unit if str(source.path) in broken]
-    if len(apart) in (0, len(unit)):
-        apart = unit[len(unit) // 2 :]
+    rest = [source for source in unit if source not in apart]
+    if not apart or not rest:
+        apart, rest = unit[: len(unit) // 2], unit[len(unit) // 2 :]
+    elif set(PLACE.findall(done.stdout)) <= {str(source.path) for source in apart}:
+        # All was well up to the first broken file, so those before it are done with.
+        rest = rest[unit.index(apart[0]) :]
     print("Checking apart:", *(source.path.relative_to(ROOT) for source in apart), flush=True)
-    results = [passes(apart), passes([source for source in unit if source not in apart])]
+    results = [passes(part) for part in (apart, rest) if part]
     return all(results)
 
 
