@@ -44,6 +44,10 @@ function(shardex_test name)
   set_tests_properties(${name} PROPERTIES
     TIMEOUT 300
     ENVIRONMENT "${SHARDEX_TEST_ENVIRONMENT};${ARG_ENVIRONMENT}")
+  if(ARG_RANKS)
+    # Ranks that wait for one another crawl when another test takes their cores.
+    set_tests_properties(${name} PROPERTIES PROCESSORS ${ARG_RANKS})
+  endif()
 endfunction()
 
 add_subdirectory(support)
