@@ -16,11 +16,11 @@ int launched_here() {
 
 }  // namespace
 
-Node survey_node(Communicator& communicator) {
+NodePlace survey_node(Communicator& communicator) {
   MPI_Comm local = MPI_COMM_NULL;
   communicator.check(MPI_Comm_split_type(communicator.handle(), MPI_COMM_TYPE_SHARED,
                                          communicator.rank(), MPI_INFO_NULL, &local));
-  Node node{communicator.rank(), 0, 1};
+  NodePlace node{communicator.rank(), 0, 1};
   int local_size = 0;
   MPI_Comm_rank(local, &node.local_rank);
   MPI_Comm_size(local, &local_size);

@@ -5,13 +5,13 @@
 namespace shardex::detail {
 
 /// A rank's place on its machine.
-struct Node {
+struct NodePlace {
   int leader;  ///< The lowest rank there.
   int local_rank;
   int cores;  ///< Its share of the cores that it may run on; at least 1.
 };
 
 /// Collective.
-[[nodiscard]] Node survey_node(Communicator& communicator);
+[[nodiscard]] NodePlace survey_node(Communicator& communicator);
 
 }  // namespace shardex::detail

@@ -51,7 +51,7 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
       everyone_{{"", communicator_.size()}},
       staging_bytes_(options.staging_bytes),
       host_{Device(), make_mpi_transport(communicator_)} {
-  const Node node = survey_node(communicator_);
+  const NodePlace node = survey_node(communicator_);
   set_cpu_threads(node.cores);
   const bool on_gpu = options.device == DeviceKind::cuda;
   collective("world", on_gpu ? "GPUs" : "CPUs", [&] {
