@@ -21,11 +21,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-MOST_FILES = 40  # In one unit: more would leave cores idle, and make a retry dear.
+MOST_FILES = 30  # In one unit: more would leave cores idle, and make a retry dear.
 MEANINGFUL = ("-D", "-U", "-I", "-isystem", "-f", "-m", "-std")
 
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.M | re.S)
 FILE_LOCAL = re.compile(r"^(?:static |int main\().*", re.M)
+# performance-unnecessary-value-param searches the whole unit for each parameter that it dislikes,
+# in other people's headers too, and these libraries have hundreds.
+SLOW = re.compile(r"^#include <CLI/", re.M)
 TEST_CASE = re.compile(r"^TEST\w*\((.*?)\)", re.M)
 # The name that an unindented line declares.
 DECLARED = re.compile(
@@ -43,11 +46,13 @@ class Source:
     names: frozenset[str]
     private_names: frozenset[str]
     alone: bool
+    slow: bool
 
     def suits(self, other: "Source") -> bool:
         """A guess at whether the two compile as one unit. A wrong guess costs only time."""
         clash = self.private_names & other.names or other.private_names & self.names
-        return self.family == other.family and not (self.alone or other.alone or clash)
+        apart = self.alone or self.slow or other.alone or other.slow
+        return self.family == other.family and not (apart or clash)
 
 
 def host_commands(build: Path) -> dict[Path, str]:
@@ -74,7 +79,7 @@ def read_source(path: Path, commands: dict[Path, str]) -> Source:
     options = tuple(word for word in words if word.startswith(MEANINGFUL))
     text = path.read_text()
     private = DECLARED.findall("\n".join(ANONYMOUS.findall(text) + FILE_LOCAL.findall(text)))
-    private += TEST_CASE.findall(text)
+    private += TEST_CASE.findall(text) + ["main"] * ("BENCHMARK_MAIN" in text)
     return Source(
         path,
         options=options,
@@ -83,6 +88,7 @@ def read_source(path: Path, commands: dict[Path, str]) -> Source:
         private_names=frozenset(private),
         # A stub defines what its twin does, and macros must not reach from one file into another.
         alone=path not in commands or bool(re.search(r"^\s*#\s*(define|if)", text, re.M)),
+        slow=bool(SLOW.search(text)),
     )
 
 
@@ -95,7 +101,7 @@ def units_of(sources: Iterable[Source]) -> list[list[Source]]:
                 break
         else:
             units.append([source])
-    return sorted(units, key=len, reverse=True)
+    return sorted(units, key=lambda unit: (unit[0].slow, len(unit)), reverse=True)
 
 
 def run_tidy(unit: list[Source]) -> subprocess.CompletedProcess[str]:
@@ -118,7 +124,7 @@ def passes(unit: list[Source]) -> bool:
     if done.returncode == 0:
         return True
     broken = ERROR.findall(done.stdout)
-    if len(unit) == 1 or (done.stdout and not broken):
+    if len(unit) == 1 or (done.stdout and not broken) or "file not found" in done.stdout:
         print(done.stdout or f"{unit[0].path}: {done.stderr}", end="", flush=True)
         return False
     apart = [source for source in unit if str(source.path) in broken]
