@@ -4,6 +4,7 @@
 #include "dist/src/redistribute.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
 #include "ops/src/dtypes.h"
 #include "ops/src/views.h"
@@ -14,12 +15,11 @@ using namespace detail;
 
 namespace {
 
-constexpr std::string_view wrapping = "from_local";
-
 // The shapes of the pieces that the holders pass, which agree in dtype and number of axes.
 class Pieces {
  public:
-  Pieces(Runtime& runtime, const Array& piece, const std::vector<int>& holders) {
+  Pieces(std::string_view operation, Runtime& runtime, const Array& piece,
+         const std::vector<int>& holders) {
     const Shape kinds = runtime.all_gather({piece.ndim(), static_cast<int>(piece.dtype())});
     const auto ndim_of = [&](std::size_t rank) { return static_cast<int>(kinds[2 * rank]); };
     const auto dtype_of = [&](std::size_t rank) { return static_cast<DType>(kinds[2 * rank + 1]); };
@@ -27,7 +27,7 @@ class Pieces {
     dtype_ = dtype_of(holders[0]);
     for (const int rank : holders) {
       if (ndim_of(rank) == ndim_ && dtype_of(rank) == dtype_) continue;
-      fail(ErrorKind::value, wrapping,
+      fail(ErrorKind::value, operation,
            "the piece of rank {} is {}-D {}; expected {}-D {}, like that of rank {}", rank,
            ndim_of(rank), to_string(dtype_of(rank)), ndim_, to_string(dtype_), holders[0]);
     }
@@ -69,8 +69,8 @@ std::vector<int> holders_of(const Mesh& mesh, const Placements& placements) {
   return holders;
 }
 
-Layout layout_of(const Pieces& pieces, const std::vector<int>& holders, const Mesh& mesh,
-                 Placements placements) {
+Layout layout_of(std::string_view operation, const Pieces& pieces, const std::vector<int>& holders,
+                 const Mesh& mesh, Placements placements) {
   Shape shape = pieces.shape(holders[0]);
   const Layout outline(mesh, shape, unsized(placements));
   for (int axis = 0; axis < pieces.ndim(); ++axis) {
@@ -84,7 +84,7 @@ Layout layout_of(const Pieces& pieces, const std::vector<int>& holders, const Me
     }
     Shape& given = std::get<Shard>(placements[dims[0]]).sizes;
     if (!given.empty() && given != sizes) {
-      fail(ErrorKind::value, wrapping, "the pieces have lengths {} on axis {}; expected {}",
+      fail(ErrorKind::value, operation, "the pieces have lengths {} on axis {}; expected {}",
            to_string(sizes), axis, to_string(given));
     }
     given = sizes;
@@ -92,11 +92,27 @@ Layout layout_of(const Pieces& pieces, const std::vector<int>& holders, const Me
   Layout layout(mesh, shape, placements);
   for (const int rank : holders) {
     if (pieces.shape(rank) == layout.box(rank)->shape) continue;
-    fail(ErrorKind::value, wrapping, "the piece of rank {} has shape {}; expected {}, to fit {}",
+    fail(ErrorKind::value, operation, "the piece of rank {} has shape {}; expected {}, to fit {}",
          rank, to_string(pieces.shape(rank)), to_string(layout.box(rank)->shape),
          to_string(layout));
   }
   return layout;
+}
+
+Tensor wrapped(std::string_view operation, const World& world, const Array& piece, const Mesh& mesh,
+               const Placements& placements) {
+  check_mesh(world, mesh);
+  const std::vector<int> holders = holders_of(mesh, placements);
+  const Pieces pieces(operation, Runtime::of(world), piece, holders);
+  const Layout layout = layout_of(operation, pieces, holders, mesh, placements);
+  check_layout(world, layout, pieces.dtype());
+  return make_tensor(world, layout, pieces.dtype(), [&](const Box& /*box*/) {
+    if (piece.device() != world.device() && piece.size() > 0) {
+      fail(ErrorKind::value, operation, "got a piece on {}; expected one on world.device(), {}",
+           to_string(piece.device()), to_string(world.device()));
+    }
+    return piece.to(world.device());
+  });
 }
 
 // A tensor in new memory whose value every rank has.
@@ -105,6 +121,23 @@ Tensor stored(const World& world, const Array& value, const Layout& layout) {
   const Array part = fetch(as_tensor(world, layout.mesh(), value), layout);
   const bool is_new = part.is_contiguous() && !may_overlap(part, value);
   return TensorAccess::make(world, layout, is_new ? part : part.copy());
+}
+
+// The row-major numbers of a box of `shape`. They are counted in int64, a chunk at a time.
+Array numbered(const Box& box, const Shape& shape, DType dtype, const Device& device) {
+  Array piece = Array::empty(box.shape, dtype, device);
+  const Shape strides = row_major_strides(shape);
+  const Chunks chunks(box.shape, device.kind() == DeviceKind::cpu ? 1 << 17 : 1 << 22);
+  for (std::int64_t at = 0; at < chunks.count(); ++at) {
+    const Box chunk = chunks[at];
+    const Array numbers = Array::zeros(chunk.shape, DType::int64, device);
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      const std::int64_t first = (box.offset[axis] + chunk.offset[axis]) * strides[axis];
+      numbers.accumulate({}, ramp(chunk.shape, axis, first, strides[axis], device));
+    }
+    window(piece, chunk).set({}, numbers);
+  }
+  return piece;
 }
 
 }  // namespace
@@ -120,21 +153,9 @@ Tensor distribute(const World& world, const Array& whole, const Mesh& mesh,
 
 Tensor from_local(const World& world, const Array& piece, const Mesh& mesh,
                   const Placements& placements) {
-  Runtime& runtime = Runtime::of(world);
-  return runtime.collective(wrapping, to_string(placements) + " on " + to_string(mesh), [&] {
-    check_mesh(world, mesh);
-    const std::vector<int> holders = holders_of(mesh, placements);
-    const Pieces pieces(runtime, piece, holders);
-    const Layout layout = layout_of(pieces, holders, mesh, placements);
-    check_layout(world, layout, pieces.dtype());
-    return make_tensor(world, layout, pieces.dtype(), [&](const Box& /*box*/) {
-      if (piece.device() != world.device() && piece.size() > 0) {
-        fail(ErrorKind::value, wrapping, "got a piece on {}; expected one on world.device(), {}",
-             to_string(piece.device()), to_string(world.device()));
-      }
-      return piece.to(world.device());
-    });
-  });
+  return Runtime::of(world).collective(
+      "from_local", to_string(placements) + " on " + to_string(mesh),
+      [&] { return wrapped("from_local", world, piece, mesh, placements); });
 }
 
 Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const Box&)>& function) {
@@ -142,7 +163,7 @@ Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const 
     const Tensor value = settled(x);
     const std::optional<Box> box = value.box();
     const Array result = box ? function(value.local(), *box).to(x.world().device()) : Array();
-    return from_local(x.world(), result, x.mesh(), unsized(value.layout().placements()));
+    return wrapped("local_map", x.world(), result, x.mesh(), unsized(value.layout().placements()));
   });
 }
 
@@ -160,13 +181,7 @@ Tensor arange(const World& world, const Layout& layout, DType dtype) {
   return Runtime::of(world).collective("arange", to_string(Spec(dtype, layout)), [&] {
     check_layout(world, layout, dtype);
     const Tensor numbers = make_tensor(world, settled(layout), dtype, [&](const Box& box) {
-      const Array piece = Array::zeros(box.shape, DType::int64, world.device());
-      const Shape strides = row_major_strides(layout.shape());
-      for (int axis = 0; axis < layout.ndim(); ++axis) {
-        const std::int64_t step = strides[axis];
-        piece.accumulate({}, ramp(box.shape, axis, box.offset[axis] * step, step, world.device()));
-      }
-      return dtype == DType::int64 ? piece : piece.astype(dtype);
+      return numbered(box, layout.shape(), dtype, world.device());
     });
     return layout.pending() ? resharded(numbers, layout) : numbers;
   });

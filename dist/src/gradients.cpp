@@ -15,6 +15,7 @@ namespace {
 
 // What the parts of one gradient call share.
 struct Backward {
+  std::string_view operation;
   World world;
   Mesh mesh;  // On which local operands count as replicated.
   GradOptions options;
@@ -48,7 +49,7 @@ struct Backward {
   [[nodiscard]] Tensor placed_for(const Operand& operand, const Operand& grad) const {
     Tensor result =
         empty_tensor(world, pending_like(layout_of(operand), grad.spec()), grad.dtype());
-    write({"gradient"}, result, Index(), grad);
+    write({operation}, result, Index(), grad);
     return result;
   }
 
@@ -85,7 +86,7 @@ auto backward(std::string_view operation, std::initializer_list<const Operand*> 
   }
   if (options.allow_partial) call += ", partial allowed";
   return Runtime::of(world).collective(operation, call, [&] {
-    return work(Backward{world, mesh ? *mesh : mesh_of(index).value(), options});
+    return work(Backward{operation, world, mesh ? *mesh : mesh_of(index).value(), options});
   });
 }
 
@@ -98,7 +99,7 @@ WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Inde
     const Tensor target = step.placed_for(x, grad);
     const Tensor source = grad.spec().layout() ? as_tensor(step.world, step.mesh, grad) : target;
     const Tensor selection = selection_gradient(
-        mode, index, value.shape(), source,
+        mode, index, value.shape(), source, read(mode.operation, source, index),
         [&](const Tensor& tensor, int axes) {
           return arange(step.world, leading_layout(tensor.layout(), axes));
         },

@@ -22,6 +22,8 @@ namespace shardex::detail {
 
 /// Reads through the selectors of `index`, of which there is at least one.
 [[nodiscard]] Tensor read(std::string_view operation, const Tensor& view, const Resolved& index);
+/// `x[index]`, with errors in the name of `operation`.
+[[nodiscard]] Tensor read(std::string_view operation, const Tensor& x, const Index& index);
 
 void write(const WriteMode& mode, const Tensor& view, const Resolved& index, const Operand& value);
 void write(const WriteMode& mode, const Tensor& x, const Index& index, const Operand& value);

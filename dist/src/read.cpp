@@ -70,13 +70,6 @@ Tensor read_positions(std::string_view operation, const Tensor& data, const Reso
   return result;
 }
 
-Tensor read_new(const Tensor& x, const Index& given) {
-  const Resolved index = resolve("get", x.shape(), with_scalars_known(x.world(), given));
-  const Tensor view = selected_view(x, index);
-  if (index.selectors.empty()) return resharded(on_device(view), view.layout());
-  return read("get", view, index);
-}
-
 }  // namespace
 
 Index with_scalars_known(const World& world, const Index& index) {
@@ -103,6 +96,14 @@ Tensor read(std::string_view operation, const Tensor& view, const Resolved& inde
   return result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape())));
 }
 
+Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
+  const Resolved resolved = resolve(operation, x.shape(), with_scalars_known(x.world(), index));
+  Tensor view = selected_view(x, resolved);
+  if (index.is_basic()) return view;
+  if (resolved.selectors.empty()) return resharded(on_device(view), view.layout());
+  return read(operation, view, resolved);
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -110,7 +111,7 @@ using namespace detail;
 Tensor Tensor::operator[](const Index& index) const {
   if (index.is_basic()) return view_of(*this, resolve("get", shape(), index).view);
   return runtime_of(*this).collective("get", describe(spec(), index),
-                                      [&] { return read_new(*this, index); });
+                                      [&] { return read("get", *this, index); });
 }
 
 Tensor get(const Operand& x, const Index& index) {
@@ -121,7 +122,7 @@ Tensor get(const Operand& x, const Index& index) {
   return Runtime::of(world).collective("get", describe(x.spec(), index), [&] {
     const Tensor tensor =
         as_tensor(world, mesh_of(index).value_or(Runtime::of(world).everyone()), x);
-    return read_new(tensor, index);
+    return read("get", tensor, index);
   });
 }
 

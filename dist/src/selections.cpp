@@ -69,7 +69,7 @@ Tensor gather_nd(const Operand& x, const Operand& index) {
   return Runtime::of(world).collective(operation, to_string(x) + " by " + to_string(index), [&] {
     const int axes = gathered_axes(operation, x.spec(), index.spec());
     const Tensor data = as_tensor(world, mesh_of(x, index), x)[gather_nd_view(axes)];
-    return data[gather_nd_index(world, index, axes)];
+    return read(operation, data, gather_nd_index(world, index, axes));
   });
 }
 

@@ -1,6 +1,8 @@
 #include "ops/src/gradients.h"
 
 #include "mesh/src/fail.h"
+#include "ops/src/access.h"
+#include "ops/src/local_read.h"
 #include "ops/src/selections.h"
 #include "ops/src/views.h"
 #include "shardex/array_grad.h"
@@ -21,9 +23,10 @@ Array reduced(const Array& grad, const Shape& shape) {
 
 WriteGrad<Array> write_grad(const WriteMode& mode, const Array& x, const Index& index,
                             const Operand& value, const Array& grad) {
+  require_local(mode.operation, index);
   check_gradient(mode.operation, grad.shape(), x.shape());
   const Array selection = selection_gradient(
-      mode, index, value.shape(), grad,
+      mode, index, value.shape(), grad, read(mode.operation, grad, index),
       [](const Array& array, int axes) {
         return Array::arange(head(array.shape(), axes), DType::int64, array.device());
       },

@@ -19,15 +19,14 @@ void check_gradient(std::string_view operation, const Shape& grad, const Shape& 
 /// Halves are added pairwise, so the order is fixed and the error grows slowly.
 [[nodiscard]] Array summed_to(Array array, const Shape& shape);
 
-/// The gradient for the value of a write, in the shape of the selection.
+/// The gradient for the value of a write, from `selection`, which is `grad[index]`.
 ///
 /// `numbered(t, axes)` counts up in int64 over the leading axes of `t`, placed as they are.
 /// `view(t, basic_view)` is `view_of`.
 template <class T, class Numbered, class View>
 [[nodiscard]] T selection_gradient(const WriteMode& mode, const Index& index, const Shape& value,
-                                   const T& grad, Numbered numbered, View view) {
+                                   const T& grad, T selection, Numbered numbered, View view) {
   const Resolved resolved = resolve(mode.operation, grad.shape(), index);
-  T selection = grad[index];
   const int axes = resolved.broadcast_axes(selection.shape());
   const T rows = selection.transpose(resolved.to_selection_order(axes));
   (void)arrange_value(mode, resolved, value, rows.shape());

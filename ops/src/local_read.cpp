@@ -10,17 +10,17 @@ namespace detail {
 namespace {
 
 // The result of the selectors, in selection order.
-Array select(const Array& view, const Resolved& index) {
+Array select(std::string_view operation, const Array& view, const Resolved& index) {
   const Shape row = tail(view.shape(), index.selected_axes);
   if (index.is_one_mask()) {
     Backend& backend = Backend::of(view);
-    const Array mask = local_array("get", index.selectors[0].array);
+    const Array mask = local_array(operation, index.selectors[0].array);
     const CountedMask counted = backend.count(converted(mask, DType::bool_, view.device()));
     Array result = empty_selection(index, concat({counted.count}, row), view);
     backend.compact(view, counted, result);
     return result;
   }
-  const std::vector<Array> positions = local_positions("get", view, index);
+  const std::vector<Array> positions = local_positions(operation, view, index);
   Array result = empty_selection(index, concat(positions[0].shape(), row), view);
   take(view, positions, result);
   return result;
@@ -70,15 +70,19 @@ void take(const Array& view, const std::vector<Array>& positions, const Array& t
   }
 }
 
+Array read(std::string_view operation, const Array& x, const Index& index) {
+  const Resolved resolved = resolve(operation, x.shape(), index);
+  const Array view = view_of(x, resolved.view);
+  if (resolved.selectors.empty()) return index.is_basic() ? view : view.copy();
+  const Array result = select(operation, view, resolved);
+  return result.transpose(resolved.to_numpy_order(resolved.broadcast_axes(result.shape())));
+}
+
 }  // namespace detail
 
 Array Array::operator[](const Index& index) const {
   detail::require_local("get", index, "use shardex::get(array, index), or collect() the index");
-  const detail::Resolved resolved = detail::resolve("get", shape_, index);
-  const Array view = detail::view_of(*this, resolved.view);
-  if (resolved.selectors.empty()) return index.is_basic() ? view : view.copy();
-  const Array result = detail::select(view, resolved);
-  return result.transpose(resolved.to_numpy_order(resolved.broadcast_axes(result.shape())));
+  return detail::read("get", *this, index);
 }
 
 }  // namespace shardex

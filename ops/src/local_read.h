@@ -8,6 +8,9 @@
 /// Reading one array through selectors. The distributed reads run these on their pieces.
 namespace shardex::detail {
 
+/// `x[index]`, with errors in the name of `operation`.
+[[nodiscard]] Array read(std::string_view operation, const Array& x, const Index& index);
+
 /// New memory for a selection of `shape`, seen in selection order. It is row-major in NumPy's.
 [[nodiscard]] Array empty_selection(const Resolved& index, const Shape& shape, const Array& like);
 

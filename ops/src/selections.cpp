@@ -4,6 +4,7 @@
 #include "ops/src/backend.h"
 #include "ops/src/dtypes.h"
 #include "ops/src/elementwise.h"
+#include "ops/src/local_read.h"
 #include "ops/src/views.h"
 #include "shardex/select.h"
 
@@ -60,7 +61,7 @@ Array masked_select(const Array& x, const Array& mask) {
 
 Array gather_nd(const Array& x, const Array& index) {
   const int axes = gathered_axes("gather_nd", Operand(x).spec(), Operand(index).spec());
-  return x[gather_nd_view(axes)][gather_nd_index(index, axes)];
+  return read("gather_nd", x[gather_nd_view(axes)], gather_nd_index(index, axes));
 }
 
 }  // namespace shardex

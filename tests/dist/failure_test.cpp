@@ -1,3 +1,5 @@
+#include "shardex/grad.h"
+#include "shardex/select.h"
 #include "tests/dist/placed.h"
 
 namespace shardex::testing {
@@ -24,6 +26,24 @@ TEST_F(Failure, APositionThatOneRankSees) {
   EXPECT_TRUE(all_refuse([&] { x.accumulate(ids, x[Slice{1}]); }, ErrorKind::index, {text}));
   EXPECT_TRUE(all_refuse([&] { x.set({all, ids}, 5); }, ErrorKind::index, {"axis 1 of length 3"}));
   EXPECT_TRUE(all_refuse([&] { x.set(ids[-1], 5); }, ErrorKind::index, {text}));
+}
+
+TEST_F(Failure, ErrorsNameTheCallThatWasMade) {
+  const Array a = Array::arange({7, 3});
+  const Array ids = Array::from<int>({0, 7});
+  const Array coordinates = ids.reshape({2, 1});
+  const auto names = [](std::string_view text, const std::function<void()>& call) {
+    return all_refuse(call, ErrorKind::index, {text});
+  };
+  EXPECT_TRUE(names("[gather_nd] index 7", [&] { (void)gather_nd(x, coordinates); }));
+  EXPECT_TRUE(names("[gather_nd] index 7", [&] { (void)gather_nd(a, coordinates); }));
+  EXPECT_TRUE(names("[set_grad] index 7", [&] { (void)set_grad(x, ids, 1, x); }));
+  EXPECT_TRUE(names("[set_grad] index 7", [&] { (void)set_grad(a, ids, 1, a); }));
+  if (world().size() == 1) return;
+  const auto uneven = [&](const Array& piece, const Box& /*box*/) {
+    return last ? Array() : piece;
+  };
+  EXPECT_TRUE(all_refuse([&] { (void)local_map(x, uneven); }, ErrorKind::value, {"[local_map]"}));
 }
 
 TEST_F(Failure, BadIndicesAndValues) {
