@@ -3,6 +3,7 @@
 #include "dist/src/position_routes.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/geometry.h"
+#include "ops/src/access.h"
 #include "ops/src/local_read.h"
 #include "ops/src/rules.h"
 #include "ops/src/views.h"
@@ -76,8 +77,13 @@ Index with_scalars_known(const World& world, const Index& index) {
   std::vector<IndexItem> items = index.items();
   for (IndexItem& item : items) {
     const auto* array = std::get_if<Operand>(&item.value());
-    if (array == nullptr || array->ndim() > 0 || !array->spec().layout()) continue;
-    item = fetch_index(world, *array, Layout(Runtime::of(world).everyone(), {}));
+    if (array == nullptr || array->ndim() > 0) continue;
+    if (array->spec().layout()) {
+      item = fetch_index(world, *array, Layout(Runtime::of(world).everyone(), {}));
+    } else {
+      // A Spec has no value, and would resolve to position 0.
+      (void)local_array(Runtime::of(world).communicator().operation(), *array);
+    }
   }
   return Index(std::move(items));
 }

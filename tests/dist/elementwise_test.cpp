@@ -59,6 +59,9 @@ TEST(Select, MatchesOneRankOnAnyLayouts) {
     for (int axis = 0; axis < a.ndim(); ++axis)
       EXPECT_TRUE(has_value(found.at(axis), expected[axis]));
 
+    EXPECT_TRUE(has_value(x[found], a[a != 0]));
+    EXPECT_TRUE(has_value(x[expected], a[a != 0]));
+
     Shape lengths(random.between(0, 2), 3);
     lengths.push_back(random.between(0, a.ndim()));
     const auto most = static_cast<int>(*std::min_element(a.shape().begin(), a.shape().end()) - 1);

@@ -63,6 +63,14 @@ TEST_F(Failure, BadIndicesAndValues) {
   EXPECT_TRUE(all_refuse([&] { x.set(all, 1e30); }, ErrorKind::value, {"out of range for int64"}));
 }
 
+TEST_F(Failure, ASpecInPlaceOfAnIndex) {
+  for (const Spec& spec :
+       {Spec(DType::int64, Shape{}), Spec(DType::int64, Shape{2}), x[{0, 0}].spec()}) {
+    EXPECT_TRUE(all_refuse([&] { (void)x[spec]; }, ErrorKind::type, {"[get]", "has no data"}));
+    EXPECT_TRUE(all_refuse([&] { x.set(spec, -1); }, ErrorKind::type, {"[set]", "has no data"}));
+  }
+}
+
 TEST_F(Failure, BadLayouts) {
   EXPECT_TRUE(all_refuse([&] { (void)x.reshard({Shard(2)}); }, ErrorKind::value, {"axis 2"}));
   EXPECT_TRUE(all_refuse(

@@ -8,6 +8,12 @@ namespace {
 
 using Numbers = std::vector<std::int64_t>;
 
+template <class T>
+concept TakesBracedList = requires(T x) {
+  x[{{0, 2}}];
+};
+static_assert(!TakesBracedList<Array>, "it would mean x[0, 2]");
+
 Array counting(const Shape& shape) { return Array::arange(shape, DType::int64, device()); }
 Numbers numbers(const Array& array) { return array.to_vector<std::int64_t>(); }
 Operand on_device(const Array& array) { return array.to(device()); }

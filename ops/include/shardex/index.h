@@ -44,6 +44,9 @@ class IndexItem {
   /// A list of positions, or of bools.
   template <std::integral T>
   IndexItem(const std::vector<T>& list) : IndexItem(Array::from(list)) {}
+  /// `x[{{1, 2}}]` looks like a list, and would otherwise compile as `x[1, 2]`.
+  template <std::integral T>
+  IndexItem(std::initializer_list<T> list) = delete;
 
   [[nodiscard]] const Value& value() const { return value_; }
 
@@ -63,6 +66,10 @@ class Index {
   template <class T>
   requires(!std::same_as<T, Index> && std::convertible_to<const T&, IndexItem>) Index(const T& item)
       : items_{IndexItem(item)} {}
+  /// One Array or Tensor for each axis, as `nonzero` gives.
+  template <class T>
+  requires(std::same_as<T, Array> || std::same_as<T, Tensor>) Index(const std::vector<T>& arrays)
+      : items_(arrays.begin(), arrays.end()) {}
 
   [[nodiscard]] const std::vector<IndexItem>& items() const { return items_; }
   /// Whether it has only integers, slices, None and Ellipsis, and so gives a view.
