@@ -24,3 +24,4 @@ target_link_libraries(shardex_dist PUBLIC shardex_ops MPI::MPI_CXX)
 
 add_subdirectory(src/transport)
 add_subdirectory(src/files)
+add_subdirectory(src/checkpoint)

@@ -1,6 +1,6 @@
 find_package(Protobuf REQUIRED)
 
-set(schemas shardex/v1/layout.proto shardex/v1/paddle.proto
+set(schemas shardex/v1/layout.proto shardex/v1/manifest.proto shardex/v1/paddle.proto
             shardex/v1/request.proto)
 set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)
 list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated_dir}/\\1.pb.cc" OUTPUT_VARIABLE sources)

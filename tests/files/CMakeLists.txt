@@ -1,5 +1,5 @@
-shardex_test_objects(files_tests files_test.cpp)
-target_link_libraries(files_tests PUBLIC shardex_dist)
+shardex_test_objects(files_tests checkpoint_test.cpp files_test.cpp)
+target_link_libraries(files_tests PUBLIC shardex_dist test_reference)
 
 add_executable(files_test)
 target_link_libraries(files_test PRIVATE files_tests test_mpi test_support)

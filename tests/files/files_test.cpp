@@ -11,20 +11,12 @@
 
 #include "dist/src/files/npy.h"
 #include "ops/src/dtypes.h"
-#include "tests/support/mpi_support.h"
+#include "tests/files/scratch.h"
 
 namespace shardex::testing {
 namespace {
 
 namespace fs = std::filesystem;
-
-// Runs `work` on rank 0 while the others wait.
-void alone(const std::function<void()>& work) {
-  (void)world().all_gather({0});
-  world().together("test", [&] {
-    if (world().rank() == 0) work();
-  });
-}
 
 // No two neighbours are alike, in any dtype.
 Array sample(const Shape& shape, DType dtype) {
@@ -43,39 +35,8 @@ Tensor spread(const Array& whole, std::string_view placements) {
   return distribute(world(), whole, grid_mesh(), parse_placements(placements));
 }
 
-// What the kernel has counted for this process: "wchar:" is bytes written, "syscr:" read calls.
-std::int64_t io_count(std::string_view key) {
-  std::ifstream counters("/proc/self/io");
-  std::string name;
-  for (std::int64_t count = 0; counters >> name >> count;) {
-    if (name == key) return count;
-  }
-  return -1;
-}
-
-class Files : public ::testing::Test {
+class Files : public InScratchFolder {
  protected:
-  Files() {
-    folder_ = (fs::temp_directory_path() / "shardex-test-XXXXXX").string();
-    alone([&] { EXPECT_NE(::mkdtemp(folder_.data()), nullptr); });
-    folder_ = world().broadcast(folder_);
-  }
-  ~Files() override {
-    alone([&] { fs::remove_all(folder_); });
-  }
-
-  [[nodiscard]] std::string path(const std::string& name = "x.npy") const {
-    return folder_ + "/" + name;
-  }
-
-  [[nodiscard]] std::set<std::string> listing() const {
-    (void)world().all_gather({0});
-    std::set<std::string> names;
-    for (const auto& entry : fs::directory_iterator(folder_)) names.insert(entry.path().filename());
-    (void)world().all_gather({0});
-    return names;
-  }
-
   // Each direction is compared with the plain one, which a single rank does in one stretch.
   void expect_round_trip(const Array& whole, std::string_view placements) const {
     SCOPED_TRACE(::testing::Message() << whole.dtype() << to_string(whole.shape()) << placements);
@@ -87,9 +48,6 @@ class Files : public ::testing::Test {
     EXPECT_EQ(back.layout(), x.layout());
     EXPECT_TRUE(same(back.local(), x.local()));
   }
-
- private:
-  std::string folder_;
 };
 
 TEST_F(Files, EveryDtypeAndLayoutRoundTrips) {

@@ -5,30 +5,42 @@
 
 #include "shardex/tensor.h"
 
-/// NumPy's .npy files. Every call but `inspect` is collective, and each rank reads or writes only
-/// its own part. In a path, `{rank}` stands for the rank, and names one file for each piece.
+/// One tensor of a .npy file, a safetensors file or a checkpoint folder. Every call but `inspect`
+/// is collective, and each rank reads or writes only its own part. In a path, `{rank}` stands for
+/// the rank, and names one file for each piece.
 namespace shardex {
 
 struct LoadOptions {
   /// What the file's elements are, if it cannot say: NumPy saves bfloat16 as two anonymous bytes.
-  /// It must agree with a file that can.
+  /// It must agree with a file that can. 8-bit floats load as uint8.
   std::optional<DType> dtype = {};
+  /// Which tensor, where there are several.
+  std::optional<std::string> tensor = {};
+  /// Loads `x[index]`, and reads only that. Its arrays are local, and the same on every rank.
+  std::optional<Index> index = {};
+};
+
+struct SaveOptions {
+  /// What the tensor is called in a safetensors file.
+  std::string tensor = "tensor";
 };
 
 /// With `{rank}`, the pieces' lengths, in coordinate order, make the global shape.
 [[nodiscard]] Tensor load(const World& world, const std::string& path, const Mesh& mesh,
                           const Placements& placements, const LoadOptions& options = {});
-/// The whole file on every rank, on the World's device.
+/// The whole tensor on every rank, on the World's device.
 [[nodiscard]] Array load(const World& world, const std::string& path,
                          const LoadOptions& options = {});
 
 /// Writes the whole value, pending reductions applied; with `{rank}`, each piece as it is.
+/// The format is safetensors if the path ends in `.safetensors`, and otherwise .npy.
 /// Files appear by rename, once every rank has written its part.
-void save(const Tensor& x, const std::string& path);
+void save(const Tensor& x, const std::string& path, const SaveOptions& options = {});
 /// The same for a local array that every rank holds.
-void save(const World& world, const Array& x, const std::string& path);
+void save(const World& world, const Array& x, const std::string& path,
+          const SaveOptions& options = {});
 
-/// What a file holds, from its header. Throws if it would not load.
+/// What `load` would give, from headers alone. Throws if it would not load.
 [[nodiscard]] Spec inspect(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace shardex

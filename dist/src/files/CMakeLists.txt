@@ -1,6 +1,14 @@
+find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+
 target_sources(shardex_dist PRIVATE
   boxes.cpp
   file.cpp
   files.cpp
+  folder.cpp
+  formats.cpp
+  json.cpp
   npy.cpp
+  paths.cpp
+  safetensors.cpp
   whole.cpp)
+target_include_directories(shardex_dist SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})

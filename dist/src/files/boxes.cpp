@@ -14,25 +14,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "files are written as memory lies");
 
-// Reading through a gap of this size costs about as much as the system call that would skip it.
-constexpr std::int64_t small_gap_bytes = 8 << 10;
-
-Box shifted(Box box, const Shape& origin, int sign) {
-  for (std::size_t axis = 0; axis < origin.size(); ++axis) box.offset[axis] += sign * origin[axis];
-  return box;
-}
-
-std::optional<Box> overlap(const Box& a, const Box& b) {
-  Box both = a;
-  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
-    both.offset[axis] = std::max(a.offset[axis], b.offset[axis]);
-    both.shape[axis] = std::min(a.offset[axis] + a.shape[axis], b.offset[axis] + b.shape[axis]) -
-                       both.offset[axis];
-    if (both.shape[axis] <= 0) return std::nullopt;
-  }
-  return both;
-}
-
 // Calls `visit(offset in the file, memory, bytes)` for each stretch of `box` that is in one piece
 // in the file. `dense` is contiguous host memory of the box's shape.
 template <class Visit>
@@ -101,21 +82,40 @@ void read_row_major(const File& file, const StoredArray& stored, const Box& box,
   const Array buffer = Array::empty({limit}, stored.dtype);
   const Chunks chunks(wide.shape, limit);
   for (std::int64_t number = 0; number < chunks.count(); ++number) {
-    const Box chunk = shifted(chunks[number], wide.offset, 1);
+    const Box chunk = shifted(chunks[number], wide.offset);
     const std::optional<Box> wanted = overlap(chunk, box);
     if (!wanted) continue;
     const Array dense = carve(buffer, 0, chunk.shape, stored.dtype);
     read_dense(file, stored, chunk, dense);
-    Backend::of(into).copy(window(dense, shifted(*wanted, chunk.offset, -1)).to(into.device()),
-                           window(into, shifted(*wanted, box.offset, -1)));
-    // Otherwise the uploads could pile up on the device.
-    into.device().synchronize();
+    deliver(window(dense, relative_to(*wanted, chunk)), window(into, relative_to(*wanted, box)));
   }
 }
 
 Shape reversed(const Shape& shape) { return {shape.rbegin(), shape.rend()}; }
 
 }  // namespace
+
+Box shifted(Box box, const Shape& origin) {
+  for (std::size_t axis = 0; axis < origin.size(); ++axis) box.offset[axis] += origin[axis];
+  return box;
+}
+
+std::optional<Box> overlap(const Box& a, const Box& b) {
+  Box both = a;
+  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
+    both.offset[axis] = std::max(a.offset[axis], b.offset[axis]);
+    both.shape[axis] = std::min(a.offset[axis] + a.shape[axis], b.offset[axis] + b.shape[axis]) -
+                       both.offset[axis];
+    if (both.shape[axis] <= 0) return std::nullopt;
+  }
+  return both;
+}
+
+void deliver(const Array& from, const Array& into) {
+  Backend::of(into).copy(from.to(into.device()), into);
+  // Otherwise the uploads could pile up on the device.
+  into.device().synchronize();
+}
 
 void read_box(const File& file, const StoredArray& stored, const Box& box, const Array& into) {
   if (into.size() == 0) return;
@@ -129,14 +129,16 @@ void read_box(const File& file, const StoredArray& stored, const Box& box, const
   read_row_major(file, transposed, {reversed(box.offset), reversed(box.shape)}, into.transpose());
 }
 
-void write_box(const File& file, const StoredArray& stored, const Box& box, const Array& from) {
+void write_box(const File& file, const StoredArray& stored, const Box& box, const Array& from,
+               const Written& written) {
   const Chunks chunks(box.shape, file_buffer_bytes / item_size(stored.dtype));
   for (std::int64_t number = 0; number < chunks.count(); ++number) {
     const Box chunk = chunks[number];
     const Array dense = contiguous(window(from, chunk).to(Device()));
-    for_each_run(stored, shifted(chunk, box.offset, 1), dense,
+    for_each_run(stored, shifted(chunk, box.offset), dense,
                  [&](std::int64_t offset, const char* memory, std::int64_t bytes) {
                    file.write(offset, memory, bytes);
+                   if (written) written(offset, memory, bytes);
                  });
   }
 }

@@ -18,14 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void cannot_read(const std::string& path, std::string_view reason) {
-  fail(ErrorKind::file, "load", "cannot read '{}': {}", path, reason);
+  cannot(Access::read, path, reason);
 }
 
 [[noreturn]] void cannot_write(const std::string& path, std::string_view reason) {
-  fail(ErrorKind::file, "save", "cannot write '{}': {}", path, reason);
+  cannot(Access::write, path, reason);
 }
-
-std::string last_error() { return std::generic_category().message(errno); }
 
 std::string_view irregularity(mode_t mode) {
   return S_ISDIR(mode) ? "it is a directory; expected a file"
@@ -33,11 +31,23 @@ std::string_view irregularity(mode_t mode) {
 }
 
 int open_for_reading(const std::string& path) {
-  if (path.find('\0') != std::string::npos) cannot_read(path.c_str(), "the path holds a NUL");
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) cannot_read(path, last_error());
+  const int descriptor =
+      ::open(admitted(path, Access::read).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) cannot_read(path, system_reason());
   return descriptor;
+}
+
+int open_temporary(const std::string& temporary, const std::string& destination, Role role,
+                   unsigned mode) {
+  const int flags = O_WRONLY | O_CLOEXEC | (role == Role::owner ? O_CREAT | O_EXCL : O_NOFOLLOW);
+  const int descriptor = ::open(admitted(temporary, Access::write).c_str(), flags, mode);
+  if (descriptor >= 0) return descriptor;
+  if (errno != ENOENT) cannot_write(destination, system_reason());
+  cannot_write(destination, role == Role::owner
+                                ? "its directory does not exist"
+                                : "the ranks do not all see its directory; use a shared file "
+                                  "system, or for one tensor, {rank} in the path");
 }
 
 // The file that a chain of symbolic links ends at, which need not exist.
@@ -52,15 +62,14 @@ fs::path followed(fs::path path) {
 
 // The permissions of the file that is there, if there is one. Throws if it may not be replaced.
 std::optional<unsigned> replaceable(const std::string& path) {
-  if (path.empty()) cannot_write(path, "the path is empty");
-  if (path.find('\0') != std::string::npos) cannot_write(path.c_str(), "the path holds a NUL");
+  const std::string real = admitted(path, Access::write);
   struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) {
-    if (errno != ENOENT) cannot_write(path, last_error());
+  if (::stat(real.c_str(), &status) != 0) {
+    if (errno != ENOENT) cannot_write(path, system_reason());
     return std::nullopt;
   }
   if (!S_ISREG(status.st_mode)) cannot_write(path, irregularity(status.st_mode));
-  if (::access(path.c_str(), W_OK) != 0) cannot_write(path, last_error());
+  if (::access(real.c_str(), W_OK) != 0) cannot_write(path, system_reason());
   return status.st_mode & 0777U;
 }
 
@@ -70,9 +79,15 @@ File::File(std::string path, int descriptor) : path_(std::move(path)), descripto
 
 File::File(const std::string& path) : File(path, open_for_reading(path)) {
   struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, last_error());
+  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, system_reason());
   if (!S_ISREG(status.st_mode)) cannot_read(path_, irregularity(status.st_mode));
 }
+
+File::File(const std::string& temporary, const std::string& destination, Role role, unsigned mode)
+    : File(destination, open_temporary(temporary, destination, role, mode)) {}
+
+File::File(File&& other) noexcept
+    : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}
 
 File::~File() {
   if (descriptor_ >= 0) ::close(descriptor_);
@@ -80,8 +95,25 @@ File::~File() {
 
 std::int64_t File::size() const {
   struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, last_error());
+  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, system_reason());
   return status.st_size;
+}
+
+std::string File::version() const {
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, system_reason());
+  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
+                     status.st_mtim.tv_nsec);
+}
+
+std::string File::text(std::int64_t most) const {
+  const std::int64_t bytes = size();
+  if (bytes > most) {
+    cannot_read(path_, fmt::format("it has {} bytes; expected at most {}", bytes, most));
+  }
+  std::string text(bytes, '\0');
+  read(0, text.data(), bytes);
+  return text;
 }
 
 void File::read(std::int64_t offset, void* data, std::int64_t bytes) const {
@@ -89,7 +121,7 @@ void File::read(std::int64_t offset, void* data, std::int64_t bytes) const {
     const ssize_t count =
         ::pread(descriptor_, static_cast<char*>(data) + done, bytes - done, offset + done);
     if (count == 0) cannot_read(path_, fmt::format("it is cut off at byte {}", offset + done));
-    if (count < 0 && errno != EINTR) cannot_read(path_, last_error());
+    if (count < 0 && errno != EINTR) cannot_read(path_, system_reason());
     if (count > 0) done += count;
   }
 }
@@ -99,28 +131,40 @@ void File::write(std::int64_t offset, const void* data, std::int64_t bytes) cons
     const ssize_t count =
         ::pwrite(descriptor_, static_cast<const char*>(data) + done, bytes - done, offset + done);
     if (count == 0) cannot_write(path_, "the file system takes no more");
-    if (count < 0 && errno != EINTR) cannot_write(path_, last_error());
+    if (count < 0 && errno != EINTR) cannot_write(path_, system_reason());
     if (count > 0) done += count;
   }
 }
 
-Output::Output(const std::string& path, std::int64_t token, Role role)
-    : file_(path, -1), replaced_mode_(replaceable(path)) {
-  const fs::path destination = followed(path);
-  destination_ = destination;
-  temporary_ = destination.parent_path() /
-               fmt::format(".shardex-{:016x}.tmp", static_cast<std::uint64_t>(token));
-  const int flags = O_WRONLY | O_CLOEXEC | (role == Role::owner ? O_CREAT | O_EXCL : O_NOFOLLOW);
-  file_.descriptor_ = ::open(temporary_.c_str(), flags, replaced_mode_ ? 0600 : 0666);
-  if (file_.descriptor_ < 0) {
-    if (errno != ENOENT) cannot_write(path, last_error());
-    cannot_write(path, role == Role::owner
-                           ? "its directory does not exist"
-                           : "the ranks do not all see its directory; use a shared file system, "
-                             "or {rank} in the path");
+void File::reserve(std::int64_t bytes) const {
+  if (::fallocate(descriptor_, 0, 0, bytes) == 0) return;
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) {
+    cannot_write(path_, fmt::format("{}; it needs {} bytes", system_reason(), bytes));
   }
-  owns_temporary_ = role == Role::owner;
 }
+
+void File::start_flush(std::int64_t offset, std::int64_t bytes) const {
+  // Only whole pages: one that the disk is taking could hold up the next write to it.
+  constexpr std::int64_t page = 64 << 10;
+  const std::int64_t first = offset / page * page;
+  const std::int64_t last = (offset + bytes) / page * page;
+  if (last > first) ::sync_file_range(descriptor_, first, last - first, SYNC_FILE_RANGE_WRITE);
+}
+
+void File::close(bool flush) {
+  if (flush && ::fdatasync(descriptor_) != 0 && errno != EINVAL) {
+    cannot_write(path_, system_reason());
+  }
+  if (::close(std::exchange(descriptor_, -1)) != 0) cannot_write(path_, system_reason());
+}
+
+Output::Output(const std::string& path, std::int64_t token, Role role)
+    : replaced_mode_(replaceable(path)),
+      destination_(admitted(followed(admitted(path, Access::write)), Access::write)),
+      temporary_(path_in(folder_of(destination_),
+                         fmt::format(".shardex-{:016x}.tmp", static_cast<std::uint64_t>(token)))),
+      file_(temporary_, path, role, replaced_mode_ ? 0600 : 0666),
+      owns_temporary_(role == Role::owner) {}
 
 Output::~Output() {
   if (owns_temporary_) ::unlink(temporary_.c_str());
@@ -129,25 +173,28 @@ Output::~Output() {
 std::int64_t Output::new_token() {
   std::int64_t token = 0;
   if (::getentropy(&token, sizeof(token)) != 0) {
-    fail(ErrorKind::file, "save", "cannot choose a temporary name: {}", last_error());
+    fail(ErrorKind::file, "save", "cannot choose a temporary name: {}", system_reason());
   }
   return token;
 }
 
-void Output::close() {
-  // The old contents must not give way to data that a power cut would lose.
-  if (replaced_mode_ && ::fdatasync(file_.descriptor_) != 0 && errno != EINVAL) {
-    cannot_write(file_.path(), last_error());
+void Output::check(const std::string& path) {
+  if (!replaceable(path) && !is_folder(folder_of(path))) {
+    cannot_write(path, "its directory does not exist");
   }
+}
+
+void Output::close(bool flush) {
   // Some file systems have no permissions, which is no reason to fail.
   if (replaced_mode_ && owns_temporary_) ::fchmod(file_.descriptor_, *replaced_mode_);
-  if (::close(std::exchange(file_.descriptor_, -1)) != 0) cannot_write(file_.path(), last_error());
+  // The old contents must not give way to data that a power cut would lose.
+  file_.close(flush || replaced_mode_);
 }
 
 void Output::commit() {
   if (!owns_temporary_) return;
   if (::rename(temporary_.c_str(), destination_.c_str()) != 0) {
-    cannot_write(file_.path(), last_error());
+    cannot_write(file_.path(), system_reason());
   }
   owns_temporary_ = false;
 }

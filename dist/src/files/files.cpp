@@ -2,20 +2,18 @@
 
 #include <algorithm>
 
-#include "dist/src/files/npy.h"
+#include "dist/src/checkpoint/loading.h"
+#include "dist/src/files/formats.h"
 #include "dist/src/files/whole.h"
 #include "dist/src/runtime.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
-#include "mesh/src/split.h"
-#include "ops/src/backend.h"
-#include "ops/src/dtypes.h"
 
 namespace shardex {
 namespace {
 
-using detail::File;
 using detail::Output;
+using detail::Role;
 using detail::Runtime;
 using detail::StoredArray;
 
@@ -30,16 +28,45 @@ std::string path_of_rank(std::string path, int rank) {
   return path;
 }
 
-// Nodes may have different files under one path.
-void agree_on_contents(const World& world, const std::string& path, const StoredArray& stored) {
-  const std::string contents = to_string(Spec(stored.dtype, stored.shape));
-  Runtime::of(world).agreement().note("load", fmt::format("'{}' holding {}", path, contents));
-}
+// The tensor that `options` name in a file or a folder.
+class Chosen {
+ public:
+  Chosen(const std::string& path, const LoadOptions& options)
+      : reader_(detail::open_catalog(path, options.dtype)),
+        tensor_(detail::loadable(reader_.catalog(), options)),
+        selection_("load", tensor_, options.index),
+        is_whole_(!options.index) {}
 
-Array read_whole(const World& world, const File& file, const StoredArray& stored) {
-  Array array = Array::empty(stored.shape, stored.dtype, world.device());
-  detail::read_box(file, stored, stored.whole(), array);
-  return array;
+  [[nodiscard]] Spec spec() const { return {tensor_.dtype, selection_.shape()}; }
+
+  // Collective. Nodes may have different files under one path.
+  void check(const World& world) {
+    Runtime::of(world).agreement().note(
+        "load",
+        fmt::format("'{}' holding {} {}", reader_.catalog().path, to_string(spec()), tensor_.name));
+    if (is_whole_) detail::verify_tensors(world, reader_, {&tensor_}, {});
+  }
+
+  [[nodiscard]] Array read(const Device& device) {
+    Array array = Array::empty(selection_.shape(), tensor_.dtype, device);
+    selection_.read(reader_, {Shape(array.ndim(), 0), array.shape()}, array);
+    return array;
+  }
+
+  [[nodiscard]] Tensor read(const World& world, const Mesh& mesh, const Placements& placements) {
+    return detail::read_tensor(world, reader_, selection_,
+                               Layout(mesh, selection_.shape(), placements));
+  }
+
+ private:
+  detail::CatalogReader reader_;
+  const detail::StoredTensor& tensor_;
+  detail::Selection selection_;
+  bool is_whole_;
+};
+
+std::string describe(const std::string& path, const LoadOptions& options) {
+  return fmt::format("'{}'{}", path, options.index ? "[" + to_string(*options.index) + "]" : "");
 }
 
 bool holds_piece(int rank, const Mesh& mesh, const Placements& placements) {
@@ -55,37 +82,23 @@ bool holds_piece(int rank, const Mesh& mesh, const Placements& placements) {
 
 Tensor load_pieces(const World& world, const std::string& path, const Mesh& mesh,
                    const Placements& placements, const LoadOptions& options) {
+  if (options.index) {
+    detail::fail(ErrorKind::value, "load",
+                 "got an index, and '{}', which names pieces; load them, then index the result",
+                 path);
+  }
   Array piece;
   if (holds_piece(world.rank(), mesh, placements)) {
-    const File file(path_of_rank(path, world.rank()));
-    piece = read_whole(world, file, detail::read_npy_header(file, options.dtype));
+    piece = Chosen(path_of_rank(path, world.rank()), options).read(world.device());
   }
   return from_local(world, piece, mesh, placements);
 }
 
-// A pending sum or product has the value on its first coordinate only; other reductions, on all.
-bool holds_identity(int rank, const Layout& layout) {
-  if (layout.pending() != ReduceOp::sum && layout.pending() != ReduceOp::prod) return false;
-  const Mesh& mesh = layout.mesh();
-  return detail::coordinate_on(mesh, detail::dims_placed<Partial>(layout), *mesh.position(rank)) !=
-         0;
-}
-
 Tensor load_shared(const World& world, const std::string& path, const Mesh& mesh,
                    const Placements& placements, const LoadOptions& options) {
-  const File file(path);
-  const StoredArray stored = detail::read_npy_header(file, options.dtype);
-  agree_on_contents(world, path, stored);
-  Tensor x = detail::empty_tensor(world, Layout(mesh, stored.shape, placements), stored.dtype);
-  const std::optional<Box> box = x.box();
-  if (!box) return x;
-  if (holds_identity(world.rank(), x.layout())) {
-    const Array identity = detail::identity_of(*x.layout().pending(), x.dtype());
-    detail::Backend::of(x.local()).fill(identity.data(), x.local());
-  } else {
-    detail::read_box(file, stored, *box, x.local());
-  }
-  return x;
+  Chosen chosen(path, options);
+  chosen.check(world);
+  return chosen.read(world, mesh, placements);
 }
 
 // Closes each rank's output, and renames them only if all of that went well everywhere.
@@ -96,32 +109,33 @@ void publish(const World& world, std::optional<Output>& output) {
 }
 
 // A file for each rank that `writes`.
-void save_separately(const World& world, const Array& x, const std::string& path, bool writes) {
+void save_separately(const World& world, const Array& x, const std::string& path,
+                     const SaveOptions& options, bool writes) {
   std::optional<Output> output;
   if (writes) {
-    const std::string header = detail::npy_header(x.dtype(), x.shape());
+    const std::string header = detail::header_for(path, options.tensor, x.dtype(), x.shape());
     const StoredArray stored{std::ssize(header), x.dtype(), x.shape()};
-    output.emplace(path_of_rank(path, world.rank()), Output::new_token(), Output::Role::owner);
+    output.emplace(path_of_rank(path, world.rank()), Output::new_token(), Role::owner);
     output->file().write(0, header.data(), stored.offset);
     detail::write_box(output->file(), stored, stored.whole(), x);
   }
   publish(world, output);
 }
 
-void save_shared(const Tensor& x, const std::string& path) {
+void save_shared(const Tensor& x, const std::string& path, const SaveOptions& options) {
   const World& world = x.world();
-  const std::string header = detail::npy_header(x.dtype(), x.shape());
+  const std::string header = detail::header_for(path, options.tensor, x.dtype(), x.shape());
   const StoredArray stored{std::ssize(header), x.dtype(), x.shape()};
   const int owner = x.mesh().ranks()[0];
   std::optional<Output> output;
   std::int64_t token = 0;
   if (world.rank() == owner) {
     token = Output::new_token();
-    output.emplace(path, token, Output::Role::owner);
+    output.emplace(path, token, Role::owner);
     output->file().write(0, header.data(), stored.offset);
   }
   token = world.all_gather({token})[owner];
-  if (!output && x.mesh().position(world.rank())) output.emplace(path, token, Output::Role::guest);
+  if (!output && x.mesh().position(world.rank())) output.emplace(path, token, Role::guest);
   detail::write_whole(output ? &output->file() : nullptr, stored, x);
   publish(world, output);
 }
@@ -130,48 +144,46 @@ void save_shared(const Tensor& x, const std::string& path) {
 
 Tensor load(const World& world, const std::string& path, const Mesh& mesh,
             const Placements& placements, const LoadOptions& options) {
-  const std::string call =
-      fmt::format("'{}' as {} on {}", path, to_string(placements), to_string(mesh));
+  const std::string call = fmt::format("{} as {} on {}", describe(path, options),
+                                       to_string(placements), to_string(mesh));
   return Runtime::of(world).collective("load", call, [&] {
     return (names_pieces(path) ? load_pieces : load_shared)(world, path, mesh, placements, options);
   });
 }
 
 Array load(const World& world, const std::string& path, const LoadOptions& options) {
-  return Runtime::of(world).collective("load", fmt::format("'{}'", path), [&] {
+  return Runtime::of(world).collective("load", describe(path, options), [&] {
     if (names_pieces(path)) {
       detail::fail(ErrorKind::value, "load",
                    "'{}' names a piece for each rank; expected a layout that says how they join",
                    path);
     }
-    const File file(path);
-    const StoredArray stored = detail::read_npy_header(file, options.dtype);
-    agree_on_contents(world, path, stored);
-    return read_whole(world, file, stored);
+    Chosen chosen(path, options);
+    chosen.check(world);
+    return chosen.read(world.device());
   });
 }
 
-void save(const Tensor& x, const std::string& path) {
+void save(const Tensor& x, const std::string& path, const SaveOptions& options) {
   const std::string call = fmt::format("{} to '{}'", to_string(x.spec()), path);
   Runtime::of(x.world()).collective("save", call, [&] {
     if (names_pieces(path)) {
-      save_separately(x.world(), x.local(), path, x.box().has_value());
+      save_separately(x.world(), x.local(), path, options, x.box().has_value());
     } else {
-      save_shared(x, path);
+      save_shared(x, path, options);
     }
   });
 }
 
-void save(const World& world, const Array& x, const std::string& path) {
+void save(const World& world, const Array& x, const std::string& path, const SaveOptions& options) {
   const std::string call = fmt::format("{} to '{}'", to_string(Spec(x.dtype(), x.shape())), path);
   Runtime::of(world).collective("save", call, [&] {
-    save_separately(world, x, path, names_pieces(path) || world.rank() == 0);
+    save_separately(world, x, path, options, names_pieces(path) || world.rank() == 0);
   });
 }
 
 Spec inspect(const std::string& path, const LoadOptions& options) {
-  const StoredArray stored = detail::read_npy_header(File(path), options.dtype);
-  return {stored.dtype, stored.shape};
+  return Chosen(path, options).spec();
 }
 
 }  // namespace shardex

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "dist/src/files/formats.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/scanner.h"
 #include "mesh/src/text.h"
@@ -12,7 +13,7 @@
 namespace shardex::detail {
 namespace {
 
-constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::string_view magic = npy_magic;
 constexpr std::int64_t most_header_bytes = 1 << 20;
 
 // NumPy's sized code and its one-letter code, in the order of DType.
@@ -35,16 +36,7 @@ constexpr std::array<std::array<std::string_view, 2>, all_dtypes.size()> codes{{
 }};
 
 [[noreturn]] void refuse(const File& file, std::string_view reason) {
-  fail(ErrorKind::file, "load", "cannot read '{}': {}", file.path(), reason);
-}
-
-std::string_view other_format(std::string_view start) {
-  if (start.empty()) return "it is empty";
-  if (start.starts_with("PK")) return "it is a zip archive, such as .npz; unzip it first";
-  if (start.starts_with("\x80")) return "it is a pickle, and those are never loaded";
-  if (start.starts_with("\x1f\x8b")) return "it is compressed; gunzip it first";
-  if (start.starts_with("version http")) return "it is a Git LFS pointer; run git lfs pull";
-  return "it does not start as one that numpy.save writes";
+  cannot(Access::read, file.path(), reason);
 }
 
 std::string_view unsupported(std::string_view code) {
@@ -185,7 +177,9 @@ StoredArray read_npy_header(const File& file, std::optional<DType> named) {
   std::string start(std::min<std::int64_t>(size, 12), '\0');
   file.read(0, start.data(), std::ssize(start));
   if (start.empty() || !magic.starts_with(std::string_view(start).substr(0, magic.size()))) {
-    refuse(file, fmt::format("expected a .npy file, but {}", other_format(start)));
+    refuse(file, fmt::format("expected a .npy file, but {}",
+                             other_format(start).value_or(
+                                 "it does not start as one that numpy.save writes")));
   }
   require(12, "the start of a header");
   const int version = static_cast<unsigned char>(start[6]);

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shardex/tensor.h"
+
+/// Named sets of tensors on disk: see docs/checkpoints.md. Every call that takes a World is
+/// collective, and needs a file system that all ranks share. One that fails leaves earlier output
+/// as it was.
+namespace shardex {
+
+/// The `__metadata__` of safetensors.
+using Metadata = std::map<std::string, std::string>;
+
+struct TensorInfo {
+  std::string name;
+  /// The name of a DType, or else that of safetensors, such as `F8_E4M3`.
+  std::string dtype;
+  /// Without padding.
+  Shape shape;
+  std::int64_t bytes = 0;
+  /// In a split folder: the layout of each segment, with padding. Its ranks number the pieces.
+  std::vector<Layout> layouts;
+};
+
+struct CheckpointInfo {
+  enum class Kind {
+    npy,          ///< One tensor, with an empty name.
+    safetensors,  ///< One file.
+    indexed,      ///< Whole tensors in several files, with a Hugging Face index.
+    split,        ///< Pieces, with a manifest.
+  };
+  struct File {
+    std::string name;
+    std::int64_t bytes = 0;
+  };
+
+  Kind kind = Kind::safetensors;
+  /// In the order of their names.
+  std::vector<TensorInfo> tensors;
+  /// Those that hold tensors.
+  std::vector<File> files;
+  Metadata metadata;
+};
+
+/// How far one pass over the data has come, on all ranks together.
+struct Progress {
+  enum class Pass { verifying, writing };
+
+  Pass pass = Pass::writing;
+  std::int64_t bytes_done = 0;
+  std::int64_t bytes_total = 0;
+};
+
+/// Each function uses the options that concern what it does.
+struct CheckpointOptions {
+  /// What a process needs for a split or a merge stays under this, however large the tensors are.
+  std::int64_t memory = std::int64_t{256} << 20;
+  /// Whether the checksums of a split folder are checked before its data is used.
+  bool verify = true;
+  /// Whether output is flushed to disk before it appears.
+  bool sync = true;
+  /// A split or a merge then reads headers only, and returns what it would write.
+  bool dry_run = false;
+  /// Called on each rank that gives one. If it throws, the call fails on all.
+  std::function<void(const Progress&)> progress = {};
+};
+
+struct SplitOptions {
+  int pieces = 1;
+  /// The name of shipped rules, a JSON file, or JSON text that starts with `[`. If it is empty,
+  /// the source must be a split folder, and is cut in the same way.
+  std::string rules = {};
+  /// The JSON file of the settings that the rules name. By default, config.json beside the source.
+  std::string config = {};
+};
+
+struct MergeOptions {
+  /// In a folder, the most data for one file. A larger tensor gets a file of its own.
+  std::int64_t file_bytes = 5'000'000'000;
+};
+
+struct TensorSet {
+  std::map<std::string, Tensor> tensors = {};
+  Metadata metadata = {};
+  /// For uint8 tensors that hold the bytes of an 8-bit float: its name, such as `F8_E4M3`.
+  std::map<std::string, std::string> stored_as = {};
+};
+
+/// From headers alone, and local. Throws if files are missing, cut off or inconsistent.
+[[nodiscard]] CheckpointInfo inspect_checkpoint(const std::string& path);
+/// The same, and compares the checksums of a split folder. Other kinds have none.
+CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
+                                 const CheckpointOptions& options = {});
+
+/// Cuts any checkpoint into the pieces of a split folder, which may be `source` itself.
+/// Their number need not be that of the ranks.
+CheckpointInfo split_checkpoint(const World& world, const std::string& source,
+                                const std::string& folder, const SplitOptions& split,
+                                const CheckpointOptions& options = {});
+/// Writes whole tensors, without padding: to one file if `path` ends in `.safetensors`, and
+/// otherwise to a folder with a Hugging Face index.
+CheckpointInfo merge_checkpoint(const World& world, const std::string& source,
+                                const std::string& path, const MergeOptions& merge = {},
+                                const CheckpointOptions& options = {});
+
+/// Writes one file if `path` ends in `.safetensors`, and otherwise a split folder with a piece for
+/// each rank. Pending reductions are applied.
+void save_checkpoint(const World& world, const TensorSet& set, const std::string& path,
+                     const CheckpointOptions& options = {});
+/// Loads each tensor under the layout that `layout_of` gives, whatever it was saved with, and
+/// skips those for which it gives none. It must give the same on every rank.
+[[nodiscard]] TensorSet load_checkpoint(
+    const World& world, const std::string& path,
+    const std::function<std::optional<Layout>(const TensorInfo&)>& layout_of,
+    const CheckpointOptions& options = {});
+
+/// The JSON text of the rules that come with Shardex, by name.
+[[nodiscard]] const std::map<std::string, std::string>& shipped_rules();
+
+}  // namespace shardex

@@ -1,0 +1,106 @@
+#include "dist/src/checkpoint/catalog.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "dist/src/runtime.h"
+#include "mesh/src/fail.h"
+
+namespace shardex::detail {
+
+StoredTensor::StoredTensor(const Head& head, int file, std::int64_t offset)
+    : Head(head), partition(head.extent(), {}, 1), places{{.file = file, .offset = offset}} {}
+
+StoredTensor::StoredTensor(const Head& head, Partition partition, int pieces)
+    : Head(head), partition(std::move(partition)), places(pieces) {
+  for (int piece = 0; piece < pieces; ++piece) places[piece].file = piece;
+}
+
+std::optional<Head> StoredTensor::piece_head(int piece) const {
+  std::optional<Shape> held = partition.piece_shape(piece);
+  if (!held) return std::nullopt;
+  Head head = *this;
+  if (!opaque_bytes) head.shape = std::move(*held);
+  return head;
+}
+
+std::optional<StoredArray> StoredTensor::piece(int piece) const {
+  std::optional<Shape> held = partition.piece_shape(piece);
+  if (!held) return std::nullopt;
+  return StoredArray{places[piece].offset, dtype, std::move(*held), column_major, big_endian};
+}
+
+Catalog split_catalog(const std::string& folder, int pieces) {
+  if (pieces < 1 || pieces > most_pieces) {
+    fail(ErrorKind::value, "split", "got {} pieces; expected 1 to {}", pieces, most_pieces);
+  }
+  Catalog catalog{Catalog::Kind::split, folder};
+  for (int piece = 0; piece < pieces; ++piece) {
+    catalog.files.push_back({fmt::format("rank-{}.safetensors", piece)});
+  }
+  return catalog;
+}
+
+bool is_piece_name(const std::string& name) {
+  return ::fnmatch("rank-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
+}
+
+std::vector<std::string> lay_out(Catalog& catalog) {
+  std::vector<std::vector<std::pair<StoredTensor*, int>>> by_file(catalog.files.size());
+  for (StoredTensor& tensor : catalog.tensors) {
+    for (int piece = 0; piece < std::ssize(tensor.places); ++piece) {
+      if (tensor.partition.piece_shape(piece)) {
+        by_file[tensor.places[piece].file].emplace_back(&tensor, piece);
+      }
+    }
+  }
+  std::vector<std::string> headers;
+  for (std::size_t file = 0; file < by_file.size(); ++file) {
+    std::vector<HeaderEntry> entries;
+    for (const auto& [tensor, piece] : by_file[file]) {
+      entries.push_back({*tensor->piece_head(piece)});
+    }
+    headers.push_back(safetensors_header(catalog.path, entries, catalog.metadata));
+    catalog.files[file].bytes = std::ssize(headers.back());
+    for (std::size_t at = 0; at < entries.size(); ++at) {
+      const auto& [tensor, piece] = by_file[file][at];
+      tensor->places[piece].offset = entries[at].offset;
+      catalog.files[file].bytes += entries[at].head.nbytes();
+    }
+  }
+  return headers;
+}
+
+TensorInfo info_of(const Catalog& catalog, const StoredTensor& tensor) {
+  TensorInfo info{tensor.name, tensor.type_name(), tensor.shape, tensor.nbytes()};
+  if (catalog.kind == Catalog::Kind::split) info.layouts = tensor.partition.layouts();
+  return info;
+}
+
+CheckpointInfo info_of(const Catalog& catalog) {
+  CheckpointInfo info{.kind = catalog.kind, .metadata = catalog.metadata};
+  for (const StoredTensor& tensor : catalog.tensors) {
+    info.tensors.push_back(info_of(catalog, tensor));
+  }
+  for (const Catalog::Member& file : catalog.files) info.files.push_back({file.name, file.bytes});
+  return info;
+}
+
+void agree_on(const World& world, const Catalog& catalog) {
+  std::size_t digest = 0;
+  const auto add = [&](const std::string& text) {
+    digest = digest * 31 + std::hash<std::string>()(text);
+  };
+  for (const auto& [key, value] : catalog.metadata) add(key + value);
+  for (const StoredTensor& tensor : catalog.tensors) {
+    add(tensor.name + tensor.format);
+    for (const Layout& layout : tensor.partition.layouts()) add(to_string(layout));
+    for (const Place& place : tensor.places) digest = digest * 31 + place.checksum + place.offset;
+  }
+  Runtime::of(world).agreement().note(
+      "checkpoint", fmt::format("'{}' with {} tensors, whose headers hash to {:x}", catalog.path,
+                                catalog.tensors.size(), digest));
+}
+
+}  // namespace shardex::detail

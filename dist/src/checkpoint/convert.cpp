@@ -1,0 +1,162 @@
+// Splitting and merging are one copy, from a catalog to another. A task is a stretch of one tensor:
+// it is read once, and each piece's share of it is one stretch of that piece's file.
+#include "dist/src/checkpoint/checksums.h"
+#include "dist/src/checkpoint/cuts.h"
+#include "dist/src/checkpoint/rounds.h"
+#include "dist/src/checkpoint/writer.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
+#include "ops/src/backend.h"
+#include "ops/src/views.h"
+
+namespace shardex {
+namespace detail {
+namespace {
+
+// What a process takes before it holds any data: its code, MPI, and the buffers of the file layer.
+constexpr std::int64_t base_bytes = std::int64_t{30} << 20;
+// Upper bounds on the tables, for each segment and for each of its pieces.
+constexpr std::int64_t segment_bytes = 4 << 10;
+constexpr std::int64_t place_bytes = 256;
+// A task has one buffer to read into and one to assemble a share in. Reading may take two more.
+constexpr std::int64_t buffers = 4;
+constexpr std::int64_t least_task_bytes = 64 << 10;
+
+std::int64_t table_bytes(const Catalog& catalog) {
+  std::int64_t bytes = 0;
+  for (const StoredTensor& tensor : catalog.tensors) {
+    bytes += std::ssize(tensor.partition.layouts()) *
+             (segment_bytes + std::ssize(tensor.places) * (place_bytes + std::ssize(tensor.name)));
+  }
+  return bytes;
+}
+
+// More than a buffer of the file layer would only fall out of the cache.
+std::int64_t task_bytes(std::string_view operation, const Catalog& source, const Catalog& target,
+                        std::int64_t memory) {
+  const std::int64_t fixed = base_bytes + table_bytes(source) + table_bytes(target);
+  const std::int64_t least = fixed + buffers * least_task_bytes;
+  if (memory < least) {
+    fail(ErrorKind::value, operation,
+         "got a memory cap of {} bytes; expected at least {} MiB, for the program and its tables "
+         "of {} tensors",
+         memory, ceil_div(least, 1 << 20), source.tensors.size());
+  }
+  return std::min((memory - fixed) / buffers, file_buffer_bytes);
+}
+
+class Copier {
+ public:
+  Copier(CatalogReader& reader, CatalogWriter& writer, const Conversion& conversion,
+         std::int64_t bytes)
+      : reader_(reader),
+        writer_(writer),
+        conversion_(conversion),
+        input_(Array::empty({bytes}, DType::uint8)),
+        output_(Array::empty({bytes}, DType::uint8)) {}
+
+  // `box` may reach into the padding.
+  void copy(std::size_t number, const Box& box) {
+    const StoredTensor& tensor = conversion_.target.tensors[number];
+    const Selection& selection = conversion_.selections[number];
+    const Array data = carve(input_, 0, box.shape, tensor.dtype);
+    const std::optional<Box> held = overlap(box, {Shape(box.shape.size(), 0), selection.shape()});
+    if (held != box) std::fill_n(static_cast<char*>(data.data()), data.nbytes(), 0);
+    if (held) selection.read(reader_, *held, window(data, relative_to(*held, box)));
+    for (const Share& share : tensor.partition.targets(box)) {
+      writer_.write(number, share.piece, share.hull, assembled(share, data, box));
+    }
+  }
+
+ private:
+  [[nodiscard]] Array assembled(const Share& share, const Array& data, const Box& box) const {
+    const Array joined = carve(output_, 0, share.hull.shape, data.dtype());
+    for (const Share::Block& block : share.blocks) {
+      Array part = window(data, relative_to(block.in_tensor, box));
+      if (share.blocks.size() == 1 && part.is_contiguous()) return part;
+      Backend::of(part).copy(part, window(joined, relative_to(block.in_piece, share.hull)));
+    }
+    return joined;
+  }
+
+  CatalogReader& reader_;
+  CatalogWriter& writer_;
+  const Conversion& conversion_;
+  Array input_;
+  Array output_;
+};
+
+CheckpointInfo convert(const World& world, std::string_view operation, CatalogReader& reader,
+                       Conversion conversion, const CheckpointOptions& options) {
+  Catalog& target = conversion.target;
+  const std::int64_t bytes = task_bytes(operation, reader.catalog(), target, options.memory);
+  agree_on(world, reader.catalog());
+  if (world.rank() == 0) CatalogWriter::check(target);
+  if (options.dry_run) {
+    (void)lay_out(target);
+    return info_of(target);
+  }
+  CatalogWriter writer(world, target, options.sync);
+  if (options.verify) verify_all(world, reader, options);
+
+  std::int64_t total = 0;
+  for (const StoredTensor& tensor : target.tensors) {
+    total += product(tensor.partition.shape()) * item_size(tensor.dtype);
+  }
+  Copier copier(reader, writer, conversion, bytes);
+  Rounds rounds(world, Progress::Pass::writing, total, options);
+  for (std::size_t number = 0; number < target.tensors.size(); ++number) {
+    const int item = item_size(target.tensors[number].dtype);
+    const Chunks tasks(target.tensors[number].partition.shape(), bytes / item);
+    for (std::int64_t task = 0; task < tasks.count(); ++task) {
+      const Box box = tasks[task];
+      if (rounds.take(product(box.shape) * item)) copier.copy(number, box);
+    }
+  }
+  rounds.report();
+  writer.commit();
+  return info_of(target);
+}
+
+std::string describe(const std::string& source, const std::string& target,
+                     const CheckpointOptions& options) {
+  return fmt::format("'{}' to '{}' in {} bytes{}{}", source, target, options.memory,
+                     options.verify ? "" : ", unverified", options.dry_run ? ", dry" : "");
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+CheckpointInfo inspect_checkpoint(const std::string& path) { return info_of(open_catalog(path)); }
+
+CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
+                                 const CheckpointOptions& options) {
+  return Runtime::of(world).collective("verify", fmt::format("'{}'", path), [&] {
+    CatalogReader reader(open_catalog(path));
+    agree_on(world, reader.catalog());
+    verify_all(world, reader, options);
+    return info_of(reader.catalog());
+  });
+}
+
+CheckpointInfo split_checkpoint(const World& world, const std::string& source,
+                                const std::string& folder, const SplitOptions& split,
+                                const CheckpointOptions& options) {
+  return Runtime::of(world).collective("split", describe(source, folder, options), [&] {
+    CatalogReader reader(open_catalog(source));
+    return convert(world, "split", reader, plan_split(reader.catalog(), folder, split), options);
+  });
+}
+
+CheckpointInfo merge_checkpoint(const World& world, const std::string& source,
+                                const std::string& path, const MergeOptions& merge,
+                                const CheckpointOptions& options) {
+  return Runtime::of(world).collective("merge", describe(source, path, options), [&] {
+    CatalogReader reader(open_catalog(source));
+    return convert(world, "merge", reader, plan_merge(reader.catalog(), path, merge), options);
+  });
+}
+
+}  // namespace shardex

@@ -1,0 +1,225 @@
+#include "dist/src/checkpoint/cuts.h"
+
+#include <algorithm>
+
+#include "dist/src/checkpoint/rules.h"
+#include "dist/src/files/formats.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
+#include "mesh/src/text.h"
+
+namespace shardex::detail {
+namespace {
+
+// The model's settings. Its config.json is read only if a rule names one.
+class Config {
+ public:
+  Config(const Catalog& source, const std::string& path) : used_(source.settings), path_(path) {
+    if (path.empty()) {
+      path_ = path_in(is_folder(source.path) ? source.path : folder_of(source.path), "config.json");
+    } else {
+      json_ = read_json(path);
+    }
+  }
+
+  [[nodiscard]] const Settings& used() const { return used_; }
+
+  [[nodiscard]] std::optional<std::int64_t> find(const Quantity& quantity) {
+    if (quantity.settings.empty()) return quantity.number;
+    if (!json_) json_ = is_present(path_) ? read_json(path_) : Json{};
+    for (const std::string& name : quantity.settings) {
+      // Models that take images too keep the settings of their text part apart.
+      const Json* text = json_->find("text_config");
+      const Json* value = json_->find(name);
+      if (value == nullptr && text != nullptr) value = text->find(name);
+      if (value != nullptr && !value->is(Json::Kind::null)) {
+        if (!value->is(Json::Kind::integer) || value->number < 1) {
+          fail(ErrorKind::value, "split", "{} is {} in '{}'; expected a whole number from 1 up",
+               shown(name), brief(*value), path_);
+        }
+        used_[name] = value->number;
+      }
+      if (used_.contains(name)) return used_[name];
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] std::int64_t at(const Quantity& quantity) {
+    if (const std::optional<std::int64_t> value = find(quantity)) return *value;
+    fail(ErrorKind::value, "split",
+         "it needs the setting {}, {} '{}'; name a config file that has it",
+         join(quantity.settings, " or ", shown),
+         json_->is(Json::Kind::null) ? "and there is no" : "which is not in", path_);
+  }
+
+ private:
+  Settings used_;
+  std::string path_;
+  std::optional<Json> json_;
+};
+
+// All but the length, if that is not given, and the heads that follow from it.
+Cut::Segment segment_of(const SegmentRule& rule, Config& config) {
+  Cut::Segment segment{.repeat = rule.repeat};
+  if (rule.length) segment.length = config.at(*rule.length);
+  if (rule.heads)
+    segment.heads = rule.head_size ? config.find(*rule.heads) : config.at(*rule.heads);
+  if (rule.groups) segment.groups = config.at(*rule.groups);
+  return segment;
+}
+
+// Gives segments without a length their part of the axis: by their heads, or else equally.
+void share_out(std::vector<Cut::Segment>& segments, std::int64_t length) {
+  const bool by_heads = std::all_of(segments.begin(), segments.end(),
+                                    [](const Cut::Segment& segment) { return segment.heads; });
+  std::int64_t units = 0;
+  bool overflows = false;
+  for (const Cut::Segment& segment : segments) {
+    overflows |= __builtin_add_overflow(units, by_heads ? *segment.heads : 1, &units);
+  }
+  if (overflows || length % units != 0) {
+    fail(ErrorKind::value, "split",
+         "got {} {} for a length of {}; expected a number that divides it", units,
+         by_heads ? "heads in all" : "equal segments", length);
+  }
+  for (Cut::Segment& segment : segments)
+    segment.length = length / units * (by_heads ? *segment.heads : 1);
+}
+
+Cut cut_of(const SplitRule& rule, const Shape& shape, Config& config) {
+  if (!rule.axis) return {};
+  Cut cut{checked_axis("split", *rule.axis, shape)};
+  if (rule.pad) cut.pad = config.at(*rule.pad);
+  std::size_t with_length = 0;
+  for (const SegmentRule& segment : rule.segments) {
+    cut.segments.push_back(segment_of(segment, config));
+    with_length += segment.length ? 1 : 0;
+  }
+  if (with_length == 0) {
+    share_out(cut.segments, shape[*cut.axis]);
+  } else if (with_length != cut.segments.size()) {
+    fail(ErrorKind::value, "split", "only some segments have a length; expected all or none");
+  }
+  for (std::size_t at = 0; at < cut.segments.size(); ++at) {
+    Cut::Segment& segment = cut.segments[at];
+    if (segment.heads || !rule.segments[at].head_size) continue;
+    const std::int64_t size = config.at(*rule.segments[at].head_size);
+    if (size < 1 || segment.length % size != 0) {
+      fail(ErrorKind::value, "split",
+           "got heads of size {} for a length of {}; expected a size that divides it{}", size,
+           segment.length, rule.segments[at].heads ? ", or a config file that counts them" : "");
+    }
+    segment.heads = std::max<std::int64_t>(segment.length / size, 1);
+  }
+  return cut;
+}
+
+void check_named(const Catalog& source, std::string_view operation) {
+  if (source.kind != Catalog::Kind::npy) return;
+  fail(ErrorKind::file, operation, "'{}' is a .npy file; expected safetensors or a folder of them",
+       source.path);
+}
+
+void check_matches(const std::vector<SplitRule>& rules, const Catalog& source) {
+  for (const SplitRule& rule : rules) {
+    const auto matches = [&](const Head& tensor) { return rule.matches(tensor.name); };
+    if (rule.optional || std::any_of(source.tensors.begin(), source.tensors.end(), matches))
+      continue;
+    fail(ErrorKind::value, "split", "{} matches none of the {} tensors of '{}'{}", rule.label,
+         source.tensors.size(), source.path,
+         source.tensors.empty()
+             ? ""
+             : ", whose names are like " + shown(source.tensors[source.tensors.size() / 2].name));
+  }
+}
+
+void add_cut(Conversion& conversion, const StoredTensor& tensor, const SplitRule& rule,
+             Config& config) {
+  if (tensor.opaque_bytes && (rule.axis || rule.index)) {
+    fail(ErrorKind::type, "split", "it holds {}, which can only be copied whole", tensor.format);
+  }
+  const int pieces = static_cast<int>(conversion.target.files.size());
+  const Shape& shape = conversion.selections.emplace_back("split", tensor, rule.index).shape();
+  Head head = tensor;
+  if (rule.index) head.shape = shape;
+  conversion.target.tensors.emplace_back(
+      head, Partition(shape, cut_of(rule, shape, config), pieces), pieces);
+}
+
+}  // namespace
+
+Conversion plan_split(const Catalog& source, const std::string& folder,
+                      const SplitOptions& options) {
+  check_named(source, "split");
+  if (names_safetensors(folder)) {
+    fail(ErrorKind::value, "split", "got '{}' for the pieces; expected a folder", folder);
+  }
+  Conversion conversion{split_catalog(folder, options.pieces)};
+  Catalog& target = conversion.target;
+  target.metadata = source.metadata;
+  target.settings = source.settings;
+  if (options.rules.empty()) {
+    if (source.kind != Catalog::Kind::split) {
+      fail(ErrorKind::value, "split",
+           "'{}' is not a split folder, so it needs rules: a JSON file, or one of {}", source.path,
+           join(shipped_rules(), ", ", [](const auto& one) { return one.first; }));
+    }
+    for (const StoredTensor& tensor : source.tensors) {
+      conversion.selections.emplace_back("split", tensor, std::nullopt);
+      target.tensors.emplace_back(
+          tensor, Partition(tensor.extent(), tensor.partition.cut(), options.pieces),
+          options.pieces);
+    }
+    return conversion;
+  }
+
+  const std::vector<SplitRule> rules = read_rules(options.rules);
+  check_matches(rules, source);
+  Config config(source, options.config);
+  const SplitRule replicate;
+  for (const StoredTensor& tensor : source.tensors) {
+    const auto found = std::find_if(rules.begin(), rules.end(), [&](const SplitRule& rule) {
+      return rule.matches(tensor.name);
+    });
+    const SplitRule& rule = found == rules.end() ? replicate : *found;
+    try {
+      add_cut(conversion, tensor, rule, config);
+    } catch (const Error& error) {
+      fail(error.kind(), "split", "{} does not fit tensor {} of '{}': {}", rule.label,
+           shown(tensor.name), source.path, error.message());
+    }
+  }
+  target.settings = config.used();
+  return conversion;
+}
+
+Conversion plan_merge(const Catalog& source, const std::string& path, const MergeOptions& options) {
+  check_named(source, "merge");
+  if (options.file_bytes < 1) {
+    fail(ErrorKind::value, "merge", "got files of {} bytes; expected 1 or more",
+         options.file_bytes);
+  }
+  const bool single = names_safetensors(path);
+  Conversion conversion{{single ? Catalog::Kind::safetensors : Catalog::Kind::indexed, path}};
+  Catalog& target = conversion.target;
+  target.metadata = source.metadata;
+  int file = 0;
+  std::int64_t filled = 0;
+  for (const StoredTensor& tensor : source.tensors) {
+    if (!single && filled > 0 && tensor.nbytes() > options.file_bytes - filled) {
+      ++file;
+      filled = 0;
+    }
+    filled += tensor.nbytes();
+    conversion.selections.emplace_back("merge", tensor, std::nullopt);
+    target.tensors.emplace_back(tensor, file);
+  }
+  for (int number = 1; number <= file + 1; ++number) {
+    target.files.push_back(
+        {single ? name_of(path)
+                : fmt::format("model-{:05}-of-{:05}.safetensors", number, file + 1)});
+  }
+  return conversion;
+}
+
+}  // namespace shardex::detail

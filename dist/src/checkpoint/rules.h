@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "dist/src/files/json.h"
+#include "shardex/index.h"
+
+/// Rules as they are written: see docs/checkpoints.md. Nothing here looks at a checkpoint.
+namespace shardex::detail {
+
+/// A number, or the names of settings of which the first that exists gives it.
+struct Quantity {
+  std::int64_t number = 0;
+  std::vector<std::string> settings = {};
+};
+
+struct SegmentRule {
+  std::optional<Quantity> length = {};
+  std::optional<Quantity> heads = {};
+  std::optional<Quantity> head_size = {};
+  std::optional<Quantity> groups = {};
+  bool repeat = false;
+};
+
+struct SplitRule {
+  /// For messages: "rule 2 ('*.bias') of 'rules.json'".
+  std::string label;
+  std::vector<std::string> globs = {};
+  bool optional = false;
+  std::optional<Index> index = {};
+  std::optional<int> axis = {};
+  /// At least one. Each has inherited what the rule says of heads.
+  std::vector<SegmentRule> segments = {};
+  std::optional<Quantity> pad = {};
+
+  [[nodiscard]] bool matches(const std::string& name) const;
+};
+
+/// `source` is SplitOptions::rules.
+[[nodiscard]] std::vector<SplitRule> read_rules(const std::string& source);
+
+}  // namespace shardex::detail

@@ -1,0 +1,118 @@
+// Saving and loading the tensors that ranks hold.
+#include "dist/src/checkpoint/loading.h"
+#include "dist/src/checkpoint/writer.h"
+#include "dist/src/files/formats.h"
+#include "dist/src/files/json.h"
+#include "dist/src/files/whole.h"
+#include "dist/src/redistribute.h"
+#include "dist/src/runtime.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/split.h"
+
+namespace shardex {
+namespace detail {
+namespace {
+
+Head head_in(const TensorSet& set, const std::string& name, const Tensor& x) {
+  Head head = head_of(name, x.dtype(), x.shape());
+  const auto format = set.stored_as.find(name);
+  if (format == set.stored_as.end()) return head;
+  if (x.dtype() != DType::uint8 || !format->second.starts_with("F8_")) {
+    fail(ErrorKind::type, "save",
+         "cannot store tensor {} of {} as {}; expected uint8, and a name such as F8_E4M3",
+         shown(name), to_string(x.dtype()), shown(format->second));
+  }
+  return head_of(name, format->second, x.shape(), head.nbytes());
+}
+
+// For a later split without rules: along the first axis that is sharded.
+Cut cut_like(const Layout& layout) {
+  for (int axis = 0; axis < layout.ndim(); ++axis) {
+    if (splits_of(layout)[axis].sharded()) return {axis, {{layout.shape()[axis]}}};
+  }
+  return {};
+}
+
+Catalog catalog_for(const World& world, const TensorSet& set, const std::string& path) {
+  const bool single = names_safetensors(path);
+  Catalog catalog = single ? Catalog{Catalog::Kind::safetensors, path, {{name_of(path)}}}
+                           : split_catalog(path, world.size());
+  catalog.metadata = set.metadata;
+  for (const auto& [name, x] : set.tensors) {
+    if (x.world() != world) {
+      fail(ErrorKind::value, "save", "tensor {} is of another World; expected one", shown(name));
+    }
+    const Head head = head_in(set, name, x);
+    if (single) {
+      catalog.tensors.emplace_back(head, 0);
+      continue;
+    }
+    const Layout layout = settled(x.layout());
+    catalog.tensors.emplace_back(
+        head, Partition(x.shape(), cut_like(layout), world.size(), {layout}), world.size());
+  }
+  return catalog;
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+void save_checkpoint(const World& world, const TensorSet& set, const std::string& path,
+                     const CheckpointOptions& options) {
+  Runtime& runtime = Runtime::of(world);
+  runtime.collective("save", fmt::format("{} tensors to '{}'", set.tensors.size(), path), [&] {
+    Catalog catalog = catalog_for(world, set, path);
+    CatalogWriter writer(world, catalog, options.sync);
+    std::size_t number = 0;
+    for (const auto& [name, x] : set.tensors) {
+      // Ranks that differ here would leave holes in a shared file.
+      runtime.agreement().note("tensor", to_string(x.spec()));
+      if (catalog.kind == Catalog::Kind::safetensors) {
+        write_whole(&writer.file(0), *catalog.tensors[number].piece(0), x);
+      } else if (const Tensor value = settled(x); value.box()) {
+        writer.write(number, world.rank(), {Shape(x.ndim(), 0), value.box()->shape}, value.local());
+      }
+      ++number;
+    }
+    writer.commit();
+  });
+}
+
+TensorSet load_checkpoint(const World& world, const std::string& path,
+                          const std::function<std::optional<Layout>(const TensorInfo&)>& layout_of,
+                          const CheckpointOptions& options) {
+  Runtime& runtime = Runtime::of(world);
+  return runtime.collective("load", fmt::format("'{}'", path), [&] {
+    CatalogReader reader(open_catalog(path));
+    const Catalog& catalog = reader.catalog();
+    agree_on(world, catalog);
+    std::vector<const StoredTensor*> wanted;
+    std::vector<Layout> layouts;
+    for (const StoredTensor& tensor : catalog.tensors) {
+      const std::optional<Layout> layout = layout_of(info_of(catalog, tensor));
+      if (!layout) continue;
+      check_loadable(catalog, tensor);
+      if (layout->shape() != tensor.shape) {
+        fail(ErrorKind::value, "load", "got the layout {} for tensor {} of '{}'; expected shape {}",
+             to_string(*layout), shown(tensor.name), path, to_string(tensor.shape));
+      }
+      runtime.agreement().note(tensor.name, to_string(*layout));
+      wanted.push_back(&tensor);
+      layouts.push_back(*layout);
+    }
+    if (options.verify) verify_tensors(world, reader, wanted, options);
+
+    TensorSet set{.metadata = catalog.metadata};
+    for (std::size_t at = 0; at < wanted.size(); ++at) {
+      const StoredTensor& tensor = *wanted[at];
+      set.tensors.emplace(tensor.name,
+                          read_tensor(world, reader, {"load", tensor, std::nullopt}, layouts[at]));
+      if (tensor.type_name() != to_string(tensor.dtype)) set.stored_as[tensor.name] = tensor.format;
+    }
+    return set;
+  });
+}
+
+}  // namespace shardex

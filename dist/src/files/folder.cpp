@@ -1,0 +1,167 @@
+#include "dist/src/files/folder.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+
+#include "shardex/error.h"
+
+namespace shardex::detail {
+namespace {
+
+constexpr std::string_view staging_name = ".shardex-partial";
+constexpr std::string_view committed_name = ".shardex-committed";
+
+std::string writable(const std::string& path) { return admitted(path, Access::write); }
+
+void check_call(int result, const std::string& path) {
+  if (result != 0) cannot(Access::write, path, system_reason());
+}
+
+void remove_file(const std::string& path) {
+  if (::unlink(writable(path).c_str()) != 0 && errno != ENOENT) check_call(-1, path);
+}
+
+void move(const std::string& from, const std::string& to) {
+  check_call(::rename(writable(from).c_str(), writable(to).c_str()), to);
+}
+
+struct stat own_status(const std::string& path) {
+  struct stat status {};
+  ::lstat(admitted(path, Access::read).c_str(), &status);
+  return status;
+}
+
+// One of the hidden folders. A link in its place would lead us to move or remove other files.
+bool is_there(const std::string& hidden) {
+  if (!is_present(hidden)) return false;
+  if (!S_ISDIR(own_status(hidden).st_mode)) {
+    cannot(Access::write, hidden, "it is in the way; remove it");
+  }
+  return true;
+}
+
+void remove_hidden(const std::string& hidden) {
+  if (!is_there(hidden)) return;
+  for (const std::string& name : names_in(hidden)) remove_file(path_in(hidden, name));
+  check_call(::rmdir(writable(hidden).c_str()), hidden);
+}
+
+}  // namespace
+
+std::string current_path(const std::string& folder, std::string_view name) {
+  const std::string waiting = path_in(path_in(folder, committed_name), name);
+  return is_present(waiting) ? waiting : path_in(folder, name);
+}
+
+File staged_file(const std::string& folder, std::string_view name, Role role) {
+  return {path_in(path_in(folder, staging_name), name), path_in(folder, name), role};
+}
+
+FolderOutput::FolderOutput(const std::string& folder) : folder_(folder) {
+  check(folder);
+  try {
+    prepare();
+  } catch (...) {
+    release();
+    throw;
+  }
+}
+
+FolderOutput::~FolderOutput() { release(); }
+
+void FolderOutput::check(const std::string& folder) {
+  (void)writable(folder);
+  std::string existing = folder;
+  while (!is_present(existing) && folder_of(existing) != existing) existing = folder_of(existing);
+  if (!is_folder(existing)) {
+    cannot(Access::write, folder, fmt::format("'{}' is a file; expected a directory", existing));
+  }
+  check_call(::access(writable(existing).c_str(), W_OK | X_OK), folder);
+}
+
+void FolderOutput::make(const std::string& folder) {
+  if (is_folder(folder) || folder_of(folder) == folder) return;
+  make(folder_of(folder));
+  if (::mkdir(writable(folder).c_str(), 0777) == 0) {
+    made_.push_back(writable(folder));
+  } else if (errno != EEXIST) {
+    check_call(-1, folder);
+  }
+}
+
+void FolderOutput::prepare() {
+  make(folder_);
+  lock_ = ::open(writable(folder_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (lock_ < 0) check_call(-1, folder_);
+  // Some file systems have no locks, which is no reason to fail.
+  if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    cannot(Access::write, folder_, "another job is writing there");
+  }
+  finish();
+  const std::string staging = path_in(folder_, staging_name);
+  remove_hidden(staging);
+  check_call(::mkdir(writable(staging).c_str(), 0777), folder_);
+  staging_ = true;
+}
+
+void FolderOutput::commit(const std::function<bool(const std::string&)>& is_replaced, bool flush) {
+  const std::string staging = path_in(folder_, staging_name);
+  for (const std::string& name : names_in(folder_)) {
+    const std::string staged = path_in(staging, name);
+    const bool has_successor = is_present(staged);
+    if (!has_successor && !is_replaced(name)) continue;
+    const std::string path = path_in(folder_, name);
+    const mode_t mode = own_status(path).st_mode;
+    if (S_ISDIR(mode)) cannot(Access::write, path, "it is a directory; expected a file");
+    // An empty file stands for one that is to go.
+    if (!has_successor) staged_file(folder_, name, Role::owner).close(false);
+    if (S_ISREG(mode)) ::chmod(writable(staged).c_str(), mode & 0777U);
+  }
+  if (flush) flush_folder(staging);
+  move(staging, path_in(folder_, committed_name));
+  staging_ = false;
+  if (flush) flush_folder(folder_);
+  finish();
+  if (flush) {
+    flush_folder(folder_);
+    for (const std::string& made : made_) flush_folder(folder_of(made));
+  }
+  made_.clear();
+}
+
+void FolderOutput::finish() const {
+  const std::string committed = path_in(folder_, committed_name);
+  if (!is_there(committed)) return;
+  std::vector<std::string> names = names_in(committed);
+  const auto marks = std::stable_partition(
+      names.begin(), names.end(), [](const std::string& name) { return !name.ends_with(".json"); });
+  for (auto mark = marks; mark != names.end(); ++mark) remove_file(path_in(folder_, *mark));
+  for (const std::string& name : names) {
+    const std::string from = path_in(committed, name);
+    if (own_status(from).st_size > 0) {
+      move(from, path_in(folder_, name));
+    } else {
+      remove_file(path_in(folder_, name));
+      remove_file(from);
+    }
+  }
+  remove_hidden(committed);
+}
+
+void FolderOutput::release() noexcept {
+  try {
+    if (staging_) remove_hidden(path_in(folder_, staging_name));
+  } catch (const Error&) {
+    // The next writer removes it, and the error that led here matters more.
+  }
+  for (auto made = made_.rbegin(); made != made_.rend(); ++made) ::rmdir(made->c_str());
+  if (lock_ >= 0) ::close(lock_);
+}
+
+}  // namespace shardex::detail

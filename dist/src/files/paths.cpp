@@ -1,0 +1,74 @@
+#include "dist/src/files/paths.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+
+#include "mesh/src/fail.h"
+
+namespace shardex::detail {
+
+namespace fs = std::filesystem;
+
+std::string admitted(const std::string& path, Access access) {
+  if (path.empty()) cannot(access, path, "the path is empty");
+  if (path.find('\0') != std::string::npos) cannot(access, path.c_str(), "the path holds a NUL");
+  return path;
+}
+
+void cannot(Access access, const std::string& path, std::string_view reason) {
+  const bool reads = access == Access::read;
+  fail(ErrorKind::file, reads ? "load" : "save", "cannot {} '{}': {}", reads ? "read" : "write",
+       path, reason);
+}
+
+std::string system_reason() { return std::generic_category().message(errno); }
+
+bool is_present(const std::string& path) {
+  struct stat status {};
+  return ::lstat(admitted(path, Access::read).c_str(), &status) == 0;
+}
+
+bool is_folder(const std::string& path) {
+  struct stat status {};
+  return ::stat(admitted(path, Access::read).c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+std::vector<std::string> names_in(const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(admitted(folder, Access::read), error);
+       !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) cannot(Access::read, folder, error.message());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+std::string path_in(const std::string& folder, std::string_view name) {
+  return fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
+}
+
+std::string folder_of(const std::string& path) {
+  const fs::path given(path);
+  const fs::path parent = (given.has_filename() ? given : given.parent_path()).parent_path();
+  return parent.empty() ? "." : parent.string();
+}
+
+std::string name_of(const std::string& path) { return fs::path(path).filename(); }
+
+void flush_folder(const std::string& folder) {
+  const int descriptor =
+      ::open(admitted(folder, Access::read).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  ::fsync(descriptor);
+  ::close(descriptor);
+}
+
+}  // namespace shardex::detail

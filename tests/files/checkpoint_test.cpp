@@ -1,0 +1,198 @@
+#include "shardex/checkpoint.h"
+
+#include "ops/src/dtypes.h"
+#include "shardex/files.h"
+#include "tests/files/scratch.h"
+#include "tests/support/generate.h"
+
+namespace shardex::testing {
+namespace {
+
+class Checkpoints : public InScratchFolder {
+ protected:
+  static Tensor spread(const Array& whole, const Layout& layout) {
+    return distribute(world(), whole, layout.mesh(), layout.placements());
+  }
+  static Layout any_layout(Random& random, const Shape& shape, bool pending = false) {
+    return random_layout(random, random_mesh(random, world().size()), shape,
+                         pending ? std::optional(ReduceOp::max) : std::nullopt);
+  }
+  static std::optional<Layout> replicated(const TensorInfo& info) {
+    return Layout(line_mesh(), info.shape);
+  }
+
+  void store(const Array& whole, const std::string& name) const {
+    save_checkpoint(world(), {{{"w", spread(whole, Layout(line_mesh(), whole.shape()))}}},
+                    path(name), quick_);
+  }
+
+  const CheckpointOptions quick_{.sync = false};
+};
+
+TEST_F(Checkpoints, ASetLoadsOnAnyLayoutWhateverItWasSavedWith) {
+  Random random(61);
+  std::map<std::string, Array> wholes;
+  TensorSet set{.metadata = {{"format", "pt"}, {"note", "caf\xc3\xa9 \"x\"\n"}}};
+  for (int number = 0; number < 42; ++number) {
+    const std::string name = "layer." + std::to_string(number);
+    const DType dtype = detail::all_dtypes.at(number % (detail::all_dtypes.size() - 1));
+    const Array whole = wholes[name] = random_array(random, random_shape(random), dtype);
+    const bool pending = detail::is_integer(dtype) && number % 2 == 0;
+    set.tensors.emplace(name, spread(whole, any_layout(random, whole.shape(), pending)));
+  }
+  set.stored_as["layer.5"] = "F8_E4M3";
+  save_checkpoint(world(), set, path("saved"), quick_);
+  save_checkpoint(world(), set, path("one.safetensors"), quick_);
+  split_checkpoint(world(), path("saved"), path("five"), {.pieces = 5}, quick_);
+  merge_checkpoint(world(), path("five"), path("indexed"), {.file_bytes = 2000}, quick_);
+  EXPECT_EQ(inspect_checkpoint(path("saved")).files.size(), world().size());
+  EXPECT_GT(inspect_checkpoint(path("indexed")).files.size(), 1);
+
+  for (const std::string name : {"saved", "one.safetensors", "five", "indexed"}) {
+    std::map<std::string, Layout> layouts;
+    TensorSet back;
+    const BytesSent moved = bytes_moved([&] {
+      back = load_checkpoint(world(), path(name), [&](const TensorInfo& info) {
+        return layouts.emplace(info.name, any_layout(random, info.shape)).first->second;
+      });
+    });
+    EXPECT_EQ(moved.data, 0);
+    EXPECT_EQ(back.metadata, set.metadata);
+    EXPECT_EQ(back.stored_as, set.stored_as);
+    EXPECT_EQ(back.tensors.size(), wholes.size());
+    for (const auto& [key, x] : back.tensors) {
+      SCOPED_TRACE(::testing::Message() << name << ": " << set.tensors.at(key) << " as " << x);
+      EXPECT_EQ(x.layout(), layouts.at(key));
+      EXPECT_TRUE(same(x.local(), spread(wholes[key], x.layout()).local()));
+    }
+  }
+}
+
+TEST_F(Checkpoints, SavingPiecesMovesNothingAndRecordsTheLayout) {
+  const Tensor x = distribute(world(), Array::arange({5, 7}), line_mesh(), {Shard(1)});
+  const TensorSet set{{{"reversed", x[{all, Slice{.step = -1}}]}, {"x", x}}};
+  EXPECT_EQ(bytes_moved([&] { save_checkpoint(world(), set, path("out")); }).data, 0);
+  const TensorSet back = load_checkpoint(world(), path("out"), [](const TensorInfo& info) {
+    return info.name == "x" ? std::nullopt : std::optional(info.layouts.at(0));
+  });
+  EXPECT_EQ(back.tensors.size(), 1);
+  EXPECT_EQ(back.tensors.at("reversed").layout(), set.tensors.at("reversed").layout());
+  EXPECT_TRUE(same(
+      load(world(), path("out/rank-{rank}.safetensors"), line_mesh(), {Shard(1)}, {.tensor = "x"})
+          .local(),
+      x.local()));
+}
+
+TEST_F(Checkpoints, AnIndexOnAFileGivesWhatItGivesInMemory) {
+  Random random(62);
+  for (int trial = 0; trial < 12; ++trial) {
+    const Array whole = Array::arange(random_shape(random, 1));
+    const std::string name = std::to_string(trial);
+    const std::string source = path(trial % 2 == 0 ? name : name + ".safetensors");
+    save_checkpoint(world(), {{{"w", spread(whole, any_layout(random, whole.shape()))}}}, source,
+                    quick_);
+    for (int repeat = 0; repeat < 12; ++repeat) {
+      const Items items = random_items(random, whole.shape(), IndexStyle::any);
+      const Array expected = naive_get(whole, naive_selection(whole.shape(), items));
+      const Layout layout = any_layout(random, expected.shape());
+      const LoadOptions options{.index = make_index(items)};
+      SCOPED_TRACE(::testing::Message() << to_string(whole.shape()) << *options.index << layout);
+      const Tensor got = load(world(), source, layout.mesh(), layout.placements(), options);
+      EXPECT_TRUE(same(got.local(), spread(expected, layout).local()));
+    }
+  }
+}
+
+TEST_F(Checkpoints, AnIndexReadsOnlyWhatItSelects) {
+  const Array whole = Array::arange({96, 8192}, DType::int32);
+  store(whole, "w.safetensors");
+  for (const char* text : {"10:14", "::-16", "[90, 3, 3, 4]", "7", ":, 100:300", "::9, 4000:100:-2",
+                           ":, [5000, 17, 19]", ":, ::3000"}) {
+    const Array expected = whole[parse_index(text)];
+    const std::int64_t before = io_count("rchar:");
+    const Array got = load(world(), path("w.safetensors"), {.index = parse_index(text)});
+    // Steps of 2 read through their gaps. The rest is the header, and the counters themselves.
+    EXPECT_LT(io_count("rchar:") - before, 2 * expected.nbytes() + 2048) << text;
+    EXPECT_TRUE(same(got, expected)) << text;
+  }
+  for (const char* text : {"::-1, ::3", ":, [8191, 0, 2000, 4000, 6000]"}) {
+    EXPECT_TRUE(same(load(world(), path("w.safetensors"), {.index = parse_index(text)}),
+                     whole[parse_index(text)]));
+  }
+}
+
+TEST_F(Checkpoints, TheRanksShareASplitAndTouchEachByteOnce) {
+  const Array whole = Array::arange({2048, 768}, DType::int32);
+  store(whole, "w.safetensors");
+  const SplitOptions split{5, R"([{"match": "w", "axis": 1, "segments": [512, 128, 128]}])"};
+  std::vector<std::int64_t> done;
+  const CheckpointOptions options{
+      .memory = 31 << 20, .sync = false, .progress = [&](const Progress& progress) {
+        EXPECT_EQ(progress.bytes_total, whole.nbytes());
+        done.push_back(progress.bytes_done);
+      }};
+  const std::int64_t read = io_count("rchar:");
+  const std::int64_t written = io_count("wchar:");
+  split_checkpoint(world(), path("w.safetensors"), path("out"), split, options);
+  const std::vector<std::int64_t> counts =
+      world().all_gather({io_count("rchar:") - read, io_count("wchar:") - written});
+  std::int64_t total = 0;
+  for (const std::int64_t count : counts) {
+    EXPECT_GT(count, whole.nbytes() / world().size() / 2);
+    total += count;
+  }
+  EXPECT_LT(total, 2 * whole.nbytes() + 20000);
+  EXPECT_TRUE(std::is_sorted(done.begin(), done.end()));
+  EXPECT_GT(done.size(), 2);
+  EXPECT_EQ(done.back(), whole.nbytes());
+  EXPECT_TRUE(same(load(world(), path("out")), whole));
+}
+
+TEST_F(Checkpoints, AFailureOnOneRankLeavesTheOldFolder) {
+  const Array whole = Array::arange({40, 3});
+  store(whole, "out");
+  store(whole[Slice{.step = -1}], "new.safetensors");
+  const CheckpointOptions failing{.progress = [](const Progress& progress) {
+    if (progress.bytes_done > 0 && world().rank() == world().size() - 1) {
+      throw Error(ErrorKind::other, "test", "cancelled");
+    }
+  }};
+  for (const char* folder : {"out", "a/b"}) {
+    EXPECT_TRUE(all_refuse(
+        [&] {
+          split_checkpoint(world(), path("new.safetensors"), path(folder), {2, "[]"}, failing);
+        },
+        ErrorKind::other, {"cancelled"}));
+  }
+  EXPECT_EQ(listing(), (std::set<std::string>{"new.safetensors", "out"}));
+  EXPECT_TRUE(same(load(world(), path("out")), whole));
+}
+
+TEST_F(Checkpoints, BadCallsFailOnEveryRank) {
+  store(Array::arange({4}), "out");
+  const Tensor wide = zeros(world(), Layout(line_mesh(), {2}), DType::complex128);
+  EXPECT_TRUE(all_refuse(
+      [&] {
+        save_checkpoint(world(), {{{"z", wide}}}, path("out"));
+      },
+      ErrorKind::file, {"'z'", "complex128"}));
+  EXPECT_TRUE(all_refuse([&] { (void)load(world(), path("out"), {.tensor = "v"}); },
+                         ErrorKind::file, {"no tensor 'v'", "'w'"}));
+  EXPECT_TRUE(all_refuse(
+      [&] {
+        (void)load_checkpoint(world(), path("out"), [](auto&) { return Layout(line_mesh(), {5}); });
+      },
+      ErrorKind::value, {"'w'", "expected shape [4]"}));
+
+  const std::string last = "out/rank-" + std::to_string(world().size() - 1) + ".safetensors";
+  alone([&] {
+    std::fstream(path(last), std::ios::in | std::ios::out).seekp(-1, std::ios::end).put('!');
+  });
+  EXPECT_TRUE(all_refuse([&] { (void)load_checkpoint(world(), path("out"), replicated); },
+                         ErrorKind::file, {last, "'w'", "checksum"}));
+  EXPECT_TRUE(all_refuse([&] { (void)load(world(), path("out")); }, ErrorKind::file, {"checksum"}));
+  EXPECT_EQ(load_checkpoint(world(), path("out"), replicated, {.verify = false}).tensors.size(), 1);
+}
+
+}  // namespace
+}  // namespace shardex::testing

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <set>
+
+#include "tests/support/mpi_support.h"
+
+namespace shardex::testing {
+
+/// Runs `work` on rank 0 while the others wait.
+inline void alone(const std::function<void()>& work) {
+  (void)world().all_gather({0});
+  world().together("test", [&] {
+    if (world().rank() == 0) work();
+  });
+}
+
+/// What the kernel has counted for this process: "wchar:" is bytes written, "syscr:" read calls.
+inline std::int64_t io_count(std::string_view key) {
+  std::ifstream counters("/proc/self/io");
+  std::string name;
+  for (std::int64_t count = 0; counters >> name >> count;) {
+    if (name == key) return count;
+  }
+  return -1;
+}
+
+/// Each test gets an empty folder that all ranks see.
+class InScratchFolder : public ::testing::Test {
+ protected:
+  InScratchFolder() {
+    folder_ = (std::filesystem::temp_directory_path() / "shardex-test-XXXXXX").string();
+    alone([&] { EXPECT_NE(::mkdtemp(folder_.data()), nullptr); });
+    folder_ = world().broadcast(folder_);
+  }
+  ~InScratchFolder() override {
+    alone([&] { std::filesystem::remove_all(folder_); });
+  }
+
+  [[nodiscard]] std::string path(const std::string& name = "x.npy") const {
+    return folder_ + "/" + name;
+  }
+
+  [[nodiscard]] std::set<std::string> listing() const {
+    (void)world().all_gather({0});
+    std::set<std::string> names;
+    for (const auto& entry : std::filesystem::directory_iterator(folder_))
+      names.insert(entry.path().filename());
+    (void)world().all_gather({0});
+    return names;
+  }
+
+  std::string folder_;
+};
+
+}  // namespace shardex::testing
