@@ -2,11 +2,15 @@ find_package(CLI11 REQUIRED)
 
 # Objects, so that the tests can also link the program against stand-ins for the GPU libraries.
 add_library(shardex_program OBJECT
+  src/checkpoint_command.cpp
+  src/checkpoints.cpp
   src/command.cpp
   src/executor.cpp
   src/lines.cpp
   src/main.cpp
   src/options.cpp
+  src/progress_bar.cpp
+  src/pushdown.cpp
   src/ranks.cpp
   src/request_json.cpp
   src/script.cpp

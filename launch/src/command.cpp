@@ -6,13 +6,12 @@
 
 #include "launch/src/executor.h"
 #include "launch/src/lines.h"
+#include "launch/src/pushdown.h"
 #include "launch/src/ranks.h"
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/scanner.h"
 #include "ops/src/expression/tree.h"
-#include "shardex/files.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -48,8 +47,8 @@ void split_source(const std::string& source, v1::Request::Load& load) {
   if (colon == std::string::npos || std::filesystem::exists(source, unreadable)) return;
   const std::string path = source.substr(0, colon);
   const std::string layout = source.substr(colon + 1);
-  if (is_layout(layout) || path.ends_with(".npy") ||
-      std::filesystem::is_regular_file(path, unreadable)) {
+  if (is_layout(layout) || path.ends_with(".npy") || path.ends_with(".safetensors") ||
+      std::filesystem::exists(path, unreadable)) {
     load.set_path(path);
     load.set_layout(to_string(parse_placements(layout)));
   }
@@ -60,16 +59,6 @@ std::string written_name(const std::string& target) {
   const Node* node = &expression.root;
   while (!node->children.empty()) node = &node->children.front();
   return node->name;
-}
-
-std::string readable_bytes(std::int64_t bytes) {
-  constexpr std::array<std::string_view, 4> units{"KiB", "MiB", "GiB", "TiB"};
-  std::string text = fmt::format("{} bytes", bytes);
-  if (bytes < 1024) return text;
-  double scaled = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; scaled >= 1024 && unit + 1 < units.size(); ++unit) scaled /= 1024;
-  return fmt::format("{} ({:.1f} {})", text, scaled, units.at(unit));
 }
 
 std::string summary(const v1::Reply& reply, const std::string& output) {
@@ -84,6 +73,18 @@ std::string summary(const v1::Reply& reply, const std::string& output) {
       reply.seconds() * 1e3, output.empty() ? "nothing; -o FILE saves the result" : output);
 }
 
+}  // namespace
+
+std::string readable_bytes(std::int64_t bytes) {
+  constexpr std::array<std::string_view, 4> units{"KiB", "MiB", "GiB", "TiB"};
+  std::string text = fmt::format("{} bytes", bytes);
+  if (bytes < 1024) return text;
+  double scaled = static_cast<double>(bytes) / 1024;
+  std::size_t unit = 0;
+  for (; scaled >= 1024 && unit + 1 < units.size(); ++unit) scaled /= 1024;
+  return fmt::format("{} ({:.1f} {})", text, scaled, units.at(unit));
+}
+
 void report(const v1::Reply& failure, bool json) {
   if (json) {
     print_line(to_json(failure));
@@ -92,14 +93,11 @@ void report(const v1::Reply& failure, bool json) {
   }
 }
 
-}  // namespace
-
 Command::Command(const Options& options) : options_(options) {
   add_loads();
   std::string result = "result";
   if (options.verb == Options::Verb::get) {
-    (void)parse_expression(options.expression);
-    v1::Request::Get& get = *requests_.emplace_back().mutable_get();
+    v1::Request::Get get;
     get.set_name(result);
     get.set_expr(options.expression);
     get.set_mesh(options.to_mesh);
@@ -107,6 +105,8 @@ Command::Command(const Options& options) : options_(options) {
       get.set_layout(to_string(parse_placements(options.to_layout)));
       if (options.to_mesh.empty()) get.set_mesh(options.mesh);
     }
+    push_index_down(requests_, get);
+    *requests_.emplace_back().mutable_get() = get;
   } else {
     const Assignment assignment = parse_assignment(options.expression);
     v1::Request::Set& set = *requests_.emplace_back().mutable_set();
@@ -119,6 +119,9 @@ Command::Command(const Options& options) : options_(options) {
   v1::Request::Save& save = *requests_.emplace_back().mutable_save();
   save.set_name(result);
   save.set_path(options.output);
+  for (const v1::Request& request : requests_) {
+    if (request.load().name() == result) save.set_tensor(request.load().tensor());
+  }
 }
 
 void Command::add_loads() {
@@ -144,6 +147,14 @@ void Command::add_loads() {
       fail(ErrorKind::value, "input", "got --dtype {}, but no input of that name", dtype);
     }
     request->mutable_load()->set_dtype(to_string(parse_dtype(binding.value)));
+  }
+  for (const std::string& tensor : options_.tensors) {
+    const Binding binding = split_binding(tensor, "--tensor NAME=TENSOR, such as x=wte.weight");
+    const auto request = loading(binding.name);
+    if (request == requests_.end()) {
+      fail(ErrorKind::value, "input", "got --tensor {}, but no input of that name", tensor);
+    }
+    request->mutable_load()->set_tensor(binding.value);
   }
 }
 
@@ -178,29 +189,6 @@ bool Command::run(const World& world) const {
     print_line(options_.json ? to_json(outcome) : summary(outcome, options_.output));
   }
   return true;
-}
-
-bool show_info(const Options& options) {
-  LoadOptions load_options;
-  if (!options.dtypes.empty()) load_options.dtype = parse_dtype(options.dtypes.back());
-  bool succeeded = true;
-  for (const std::string& path : options.inputs) {
-    v1::Reply reply;
-    try {
-      const Spec spec = inspect(path, load_options);
-      reply.set_dtype(to_string(spec.dtype()));
-      reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
-      const std::int64_t bytes = element_count(spec.shape()) * item_size(spec.dtype());
-      print_line(options.json
-                     ? to_json(reply)
-                     : fmt::format("{}: {}, {}", path, to_string(spec), readable_bytes(bytes)));
-    } catch (const Error& error) {
-      *reply.mutable_error() = to_proto(error);
-      report(reply, options.json);
-      succeeded = false;
-    }
-  }
-  return succeeded;
 }
 
 }  // namespace shardex::detail

@@ -8,6 +8,10 @@
 
 namespace shardex::detail {
 
+[[nodiscard]] std::string readable_bytes(std::int64_t bytes);
+/// Prints the error of a reply: as JSON, or else to standard error.
+void report(const v1::Reply& failure, bool json);
+
 /// The verbs `get` and `set`, as the requests that they stand for.
 class Command {
  public:
@@ -25,8 +29,5 @@ class Command {
   Options options_;
   std::vector<v1::Request> requests_;
 };
-
-/// The verb `info`. Returns whether every file would load.
-[[nodiscard]] bool show_info(const Options& options);
 
 }  // namespace shardex::detail

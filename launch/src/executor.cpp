@@ -20,7 +20,7 @@ std::string_view verb_of(const v1::Request& request) {
   const auto* field = v1::Request::descriptor()->FindFieldByNumber(request.verb_case());
   if (field == nullptr) {
     fail(ErrorKind::value, "request",
-         "got no verb; expected load, get, set, describe, save or drop");
+         "got no verb; expected load, get, set, describe, save, drop, split, merge or info");
   }
   return field->name();
 }
@@ -107,6 +107,13 @@ v1::Reply Executor::run(const v1::Request& request) {
 v1::Reply Executor::attempt(const v1::Request& request) {
   const BytesSent before = world_.bytes_sent();
   const Clock::time_point start = Clock::now();
+  if (is_checkpoint_request(request)) {
+    v1::Reply reply;
+    world_.together(verb_of(request),
+                    [&] { reply = run_checkpoint_request(world_, request, progress_); });
+    add_costs(reply, world_, before, start);
+    return reply;
+  }
   std::optional<Subject> subject;
   world_.together(verb_of(request), [&] {
     subject = perform(request);
@@ -141,7 +148,11 @@ Executor::Subject Executor::load(const v1::Request::Load& request) const {
   const std::string& path = required("load", "path", request.path());
   const std::optional<Mesh> mesh = parse_if_given(request.mesh(), parse_mesh);
   const std::optional<Placements> placements = parse_if_given(request.layout(), parse_placements);
-  const LoadOptions options{.dtype = parse_if_given(request.dtype(), parse_dtype)};
+  LoadOptions options{.dtype = parse_if_given(request.dtype(), parse_dtype)};
+  if (!request.tensor().empty()) options.tensor = request.tensor();
+  if (const auto index = parse_if_given(request.index(), parse_subscript)) {
+    options.index = index_of(*index, workspace_);
+  }
   if (!placements) return {name, shardex::load(world_, path, options)};
   return {name,
           shardex::load(world_, path, mesh ? *mesh : all_ranks(world_), *placements, options)};
@@ -185,10 +196,11 @@ Executor::Subject Executor::set(const v1::Request::Set& request) const {
 Executor::Subject Executor::save(const v1::Request::Save& request) const {
   Subject subject = existing("save", request.name());
   const std::string& path = required("save", "path", request.path());
+  const SaveOptions options{request.tensor().empty() ? subject.name : request.tensor()};
   if (is_tensor(subject.value)) {
-    shardex::save(tensor_of(subject.value), path);
+    shardex::save(tensor_of(subject.value), path, options);
   } else {
-    shardex::save(world_, local_array("save", subject.value), path);
+    shardex::save(world_, local_array("save", subject.value), path, options);
   }
   return subject;
 }

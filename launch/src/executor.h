@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "launch/src/checkpoints.h"
 #include "launch/src/workspace.h"
 #include "shardex/v1/request.pb.h"
 #include "shardex/world.h"
@@ -17,6 +18,8 @@ class Executor {
   /// Collective: every rank passes the same request and gets the same reply. A request that fails
   /// changes nothing, and its reply holds the error. Throws only if the World became unusable.
   [[nodiscard]] v1::Reply run(const v1::Request& request);
+  /// For requests that make passes over a checkpoint.
+  void set_progress(ProgressSink progress) { progress_ = std::move(progress); }
 
  private:
   /// What the reply is about.
@@ -35,6 +38,7 @@ class Executor {
 
   World world_;
   Workspace workspace_;
+  ProgressSink progress_;
 };
 
 }  // namespace shardex::detail

@@ -7,6 +7,7 @@
 #include <exception>
 #include <filesystem>
 
+#include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
 #include "launch/src/options.h"
 #include "launch/src/ranks.h"
@@ -34,9 +35,27 @@ int ranks_to_start(const Options& options, const std::optional<Command>& command
   return options.script == "-" ? 1 : ranks_for_script(options.script);
 }
 
+int execute_on_files(const Options& options, std::vector<std::string> arguments) {
+  const bool is_rules = options.verb == Options::Verb::rules;
+  if (is_rules || (options.verb == Options::Verb::info && !options.checkpoint.verify)) {
+    return launcher_rank().value_or(0) != 0 || (is_rules ? show_rules : show_info)(options) ? 0 : 1;
+  }
+  if (!launcher_rank()) {
+    // The ranks cannot tell that we have a terminal.
+    if (options.checkpoint.progress) {
+      arguments.emplace(std::find(arguments.begin(), arguments.end(), "--"), "--progress");
+    }
+    if (options.ranks.value_or(1) != 1) return start_ranks(*options.ranks, arguments, false);
+    prepare_single_rank();
+  }
+  return run_checkpoint_command(World(), options) ? 0 : 1;
+}
+
 int execute(Options options, std::vector<std::string> arguments) {
-  if (options.verb == Options::Verb::info) {
-    return launcher_rank().value_or(0) != 0 || show_info(options) ? 0 : 1;
+  using enum Options::Verb;
+  if (options.verb == info || options.verb == split || options.verb == merge ||
+      options.verb == rules) {
+    return execute_on_files(options, std::move(arguments));
   }
   std::optional<Command> command;
   if (options.verb != Options::Verb::run) command.emplace(options);

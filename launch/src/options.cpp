@@ -1,5 +1,7 @@
 #include "launch/src/options.h"
 
+#include <unistd.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -14,6 +16,7 @@ constexpr const char* overview = R"(Examples:
   shardex get 'x[:, 1:][m]' x=act.npy:S0,S1 m=mask.npy --mesh 2x2 -o out.npy
   shardex set 'x[:, 0] = 0' x=act.npy:S0 --mesh 4 -o out.npy
   shardex info act.npy
+  shardex checkpoint split gpt2 tp4 --ranks 4 --rules gpt2
   mpirun -n 4 shardex run requests.jsonl
 
 Without mpirun, shardex starts as many ranks as the mesh has. Each verb has its own --help.)";
@@ -37,6 +40,17 @@ constexpr const char* set_examples = R"(Examples:
 += is numpy.add.at: a position that is repeated is added to each time.
 )";
 
+constexpr const char* checkpoint_examples = R"(Examples:
+  shardex checkpoint split distilgpt2 tp4 --ranks 4 --rules gpt2
+  shardex checkpoint split tp4 tp3 --ranks 3
+  shardex checkpoint merge tp3 merged.safetensors
+  shardex checkpoint rules llama > rules.json
+
+A source is a safetensors file, a Hugging Face folder, or a split folder. Rules are a JSON list:
+  [{"match": "*.c_attn.weight", "axis": 1, "segments": [768, 768, 768], "head_size": 64},
+   {"match": "*.wte.weight", "axis": 0, "pad": 64}]
+The first rule that matches a tensor's name applies, and other tensors are replicated.)";
+
 constexpr const char* run_examples = R"(Requests, one a line; each gets one line of JSON in reply:
   {"load": {"name": "x", "path": "x.npy", "mesh": "2x2", "layout": "S0,S1"}}
   {"get": {"name": "y", "expr": "x[::-1]", "layout": "R,S0"}}
@@ -55,6 +69,7 @@ class CommandLine {
     add_get();
     add_set();
     add_info();
+    add_checkpoint();
     add_run();
   }
 
@@ -94,18 +109,21 @@ class CommandLine {
   }
 
   void add_input_options(CLI::App& verb) {
-    verb.add_option("inputs", options_.inputs, "NAME=FILE.npy or NAME=FILE.npy:LAYOUT")
+    verb.add_option("inputs", options_.inputs, "NAME=FILE or NAME=FILE:LAYOUT; .npy or safetensors")
         ->type_name("");
     verb.add_option("--mesh", options_.mesh, "The mesh of the inputs")->type_name("MESH");
     verb.add_option("--dtype", options_.dtypes, "For a file that cannot say: x=bfloat16")
         ->allow_extra_args(false)
         ->type_name("NAME=DTYPE");
+    verb.add_option("--tensor", options_.tensors, "Which tensor of a checkpoint: x=wte.weight")
+        ->allow_extra_args(false)
+        ->type_name("NAME=TENSOR");
     verb.add_flag("--json", options_.json, "Print the reply as JSON");
     add_job_options(verb);
   }
 
   void add_get() {
-    CLI::App& get = add_verb(Options::Verb::get, "get", "Evaluate an expression on .npy files");
+    CLI::App& get = add_verb(Options::Verb::get, "get", "Evaluate an expression on files");
     get.footer(std::string(get_examples) + text_forms);
     get.add_option("expression", options_.expression, "In NumPy's syntax, in quotes")
         ->type_name("")
@@ -129,13 +147,66 @@ class CommandLine {
   }
 
   void add_info() {
-    CLI::App& info = add_verb(Options::Verb::info, "info", "Show what .npy files hold");
-    info.footer("Example:\n  shardex info act.npy mask.npy");
-    info.add_option("files", options_.inputs, ".npy files")->type_name("")->required();
+    CLI::App& info = add_verb(Options::Verb::info, "info", "Show what files and checkpoints hold");
+    info.footer("Examples:\n  shardex info act.npy model.safetensors\n  shardex info tp4 --verify");
+    info.add_option("files", options_.inputs, ".npy or safetensors files, or folders")
+        ->type_name("")
+        ->required();
     info.add_option("--dtype", options_.dtypes, "For files that cannot say: bfloat16")
         ->allow_extra_args(false)
         ->type_name("DTYPE");
     info.add_flag("--json", options_.json, "Print one line of JSON for each");
+    info.add_flag("--verify", options_.checkpoint.verify, "Check the checksums of a split folder");
+    add_pass_options(info);
+  }
+
+  void add_pass_options(CLI::App& verb) {
+    verb.add_option_function<int>(
+            "-j,--processes", [this](int ranks) { options_.ranks = ranks; },
+            "Processes to start without mpirun; by default 1")
+        ->type_name("N");
+    options_.checkpoint.progress = ::isatty(STDERR_FILENO) != 0;
+    verb.add_flag("--progress,!--no-progress", options_.checkpoint.progress,
+                  "Show a progress bar; by default on a terminal");
+  }
+
+  CLI::App& add_conversion(CLI::App& parent, Options::Verb verb, const std::string& name,
+                           const std::string& purpose, const std::string& output) {
+    Options::Checkpoint& options = options_.checkpoint;
+    CLI::App& job = *parent.add_subcommand(name, purpose);
+    job.callback([this, verb] { options_.verb = verb; });
+    job.add_option("source", options.source, "A file or a folder")->type_name("")->required();
+    job.add_option("output", options.path, output)->type_name("")->required();
+    job.add_option("--memory", options.memory, "The most that a process uses; by default 256MiB")
+        ->type_name("SIZE");
+    job.add_flag("--dry-run", options.dry_run, "List what would be written");
+    job.add_flag("--no-verify", options.no_verify, "Skip the checksums of a split source");
+    job.add_flag("--no-sync", options.no_sync, "Do not wait for the disk");
+    job.add_flag("--json", options_.json, "Print the reply as JSON");
+    add_pass_options(job);
+    return job;
+  }
+
+  void add_checkpoint() {
+    Options::Checkpoint& options = options_.checkpoint;
+    CLI::App& parent = *app_.add_subcommand("checkpoint", "Split and merge safetensors models");
+    parent.footer(checkpoint_examples)->require_subcommand(1);
+    CLI::App& split = add_conversion(parent, Options::Verb::split, "split",
+                                     "Cut a model into pieces", "The folder for the pieces");
+    split.add_option("--ranks", options.pieces, "The number of pieces")->type_name("N")->required();
+    split.add_option("--rules", options.rules, "gpt2, llama or a file; a split folder needs none")
+        ->type_name("RULES");
+    split.add_option("--config", options.config, "Settings for the rules; by default config.json")
+        ->type_name("FILE");
+    add_conversion(parent, Options::Verb::merge, "merge", "Join the pieces again",
+                   "A .safetensors file, or a Hugging Face folder")
+        .add_option("--file-size", options.file_size, "Of each file in a folder; by default 5GB")
+        ->type_name("SIZE");
+    parent.add_subcommand("rules", "Print the rules that come with Shardex")
+        ->callback([this] { options_.verb = Options::Verb::rules; })
+        ->add_option("name", options.rules, "gpt2 or llama")
+        ->type_name("")
+        ->required();
   }
 
   void add_run() {

@@ -11,12 +11,30 @@ namespace shardex::detail {
 
 /// The command line, as typed.
 struct Options {
-  enum class Verb { get, set, info, run };
+  enum class Verb { get, set, info, run, split, merge, rules };
+
+  /// Of `checkpoint` and `info`.
+  struct Checkpoint {
+    std::string source;
+    std::string path;
+    std::string rules;
+    std::string config;
+    std::string memory;
+    std::string file_size;
+    int pieces = 0;
+    bool dry_run = false;
+    bool verify = false;
+    bool no_verify = false;
+    bool no_sync = false;
+    bool progress = false;
+  };
 
   Verb verb = Verb::get;
   std::string expression;
-  std::vector<std::string> inputs;  ///< NAME=FILE[:LAYOUT], or the files of `info`.
-  std::vector<std::string> dtypes;  ///< NAME=DTYPE, or the DTYPE of `info`.
+  std::vector<std::string> inputs;   ///< NAME=FILE[:LAYOUT], or the files of `info`.
+  std::vector<std::string> dtypes;   ///< NAME=DTYPE, or the DTYPE of `info`.
+  std::vector<std::string> tensors;  ///< NAME=TENSOR.
+  Checkpoint checkpoint;
   std::string mesh;
   std::string to_layout;
   std::string to_mesh;

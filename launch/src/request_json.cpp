@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <set>
 
@@ -70,6 +71,16 @@ bool flag_of(const pb::Value& value, const std::string& key) {
   refuse("got '{:.40}' for \"{}\"; expected true or false", text, key);
 }
 
+int count_of(const pb::Value& value, const std::string& key) {
+  const std::string text(trimmed(text_of(value, key)));
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    refuse("got '{:.40}' for \"{}\"; expected a whole number of 32 bits", text, key);
+  }
+  return count;
+}
+
 // Protobuf's own mapping would keep only the last of a repeated key, or of a list given as text.
 void fill(pb::Message& message, const pb::Struct& object) {
   const pb::Reflection& reflection = *message.GetReflection();
@@ -81,6 +92,8 @@ void fill(pb::Message& message, const pb::Struct& object) {
     if (field.type() == pb::FieldDescriptor::TYPE_MESSAGE) {
       if (!value.has_struct_value()) refuse("expected an object in braces after \"{}\"", key);
       fill(*reflection.MutableMessage(&message, &field), value.struct_value());
+    } else if (field.type() == pb::FieldDescriptor::TYPE_INT32) {
+      reflection.SetInt32(&message, &field, count_of(value, key));
     } else if (field.type() == pb::FieldDescriptor::TYPE_BOOL) {
       reflection.SetBool(&message, &field, flag_of(value, key));
     } else {

@@ -1,7 +1,7 @@
 set(SHARDEX_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python
     CACHE FILEPATH "A Python with NumPy and pytest, which tests/run installs")
 
-foreach(suite verbs requests npy memory)
+foreach(suite verbs requests npy memory checkpoints checkpoint_faults)
   shardex_test(launch.${suite}
     COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py

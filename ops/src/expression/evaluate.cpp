@@ -190,6 +190,10 @@ Operand value_of(const Expression& expression, const Operations& operations) {
   return Evaluator(expression, operations).value(expression.root);
 }
 
+Index index_of(const Expression& expression, const Operations& operations) {
+  return Evaluator(expression, operations).index(expression.root);
+}
+
 Target target_of(const Expression& expression, const Operations& operations) {
   return Evaluator(expression, operations).target(expression.root);
 }
@@ -197,9 +201,7 @@ Target target_of(const Expression& expression, const Operations& operations) {
 }  // namespace detail
 
 Index parse_index(std::string_view text) {
-  const detail::Expression expression = detail::parse_subscript(text);
-  const detail::Operations local;
-  return detail::Evaluator(expression, local).index(expression.root);
+  return detail::index_of(detail::parse_subscript(text), detail::Operations());
 }
 
 }  // namespace shardex

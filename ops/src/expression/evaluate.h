@@ -15,6 +15,8 @@ struct Target {
 };
 
 [[nodiscard]] Operand value_of(const Expression& expression, const Operations& operations);
+/// For what `parse_subscript` gives.
+[[nodiscard]] Index index_of(const Expression& expression, const Operations& operations);
 /// Refuses an expression that is a copy before its last index, since the write would be lost.
 [[nodiscard]] Target target_of(const Expression& expression, const Operations& operations);
 

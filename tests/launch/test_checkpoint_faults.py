@@ -1,0 +1,229 @@
+"""Bad checkpoints, bad rules, full disks and killed jobs."""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import models
+import numpy as np
+from models import contents, entry, info, merge, snapshot, split, write_raw
+from program import PROGRAM, Json, assert_names, mpirun, run, run_well, shardex
+from safetensors.numpy import save_file
+from test_memory import MEASURE
+
+MANIFEST = "shardex-manifest.json"
+FUSED = "transformer.h.0.attn.c_attn.weight"
+
+
+def assert_refused(cases: list[tuple[Json, list[str]]]) -> None:
+    """On two ranks, in one job, which changes no file."""
+    before = snapshot()
+    replies = run([request for request, _ in cases], before=mpirun(2))
+    for reply, (_, parts) in zip(replies, cases, strict=True):
+        assert_names(reply, *parts)
+    assert snapshot() == before
+
+
+def test_bad_files() -> None:
+    good = entry("F32", [2], 0, 8)
+    twice = json.dumps({"w": good, "v": good}).replace('"v"', '"w"').encode()
+    headers: list[tuple[Json | bytes, int, list[str]]] = [
+        ({"w": good}, 7, ["cut off", "'w'"]),
+        ({"w": good}, 9, ["1 bytes follow", "'w'"]),
+        ({"w": entry("F32", [3], 0, 8)}, 8, ["'w'", "3 elements"]),
+        ({"v": good, "w": entry("F32", [2], 4, 12)}, 12, ["'w' starts at offset 4", "'v'"]),
+        ({"w": entry("F32", [2], 4, 12)}, 12, ["'w' starts at offset 4"]),
+        ({"w": entry("F32", [2], 8, 0)}, 8, ["'w'", "data_offsets"]),
+        ({"w": entry("F32", [-2], 0, 8)}, 8, ["'w'", "-2"]),
+        ({"w": entry("F32", [2.0], 0, 8)}, 8, ["'w'", "2.0"]),
+        ({"w": entry("F32", [1 << 62, 4], 0, 0)}, 0, ["'w'"]),
+        ({"w": entry("U8", [1] * 65, 0, 1)}, 1, ["'w'", "64"]),
+        ({"w\n": 3}, 0, ["'w\\x0a'", "dtype"]),
+        ({"__metadata__": {"step": 3}}, 0, ["'step'", "string"]),
+        (twice, 8, ["'w' stands twice"]),
+        (b'{"w": ', 0, ["not valid JSON"]),
+        (b'{"\xff": 1}', 0, ["encoding"]),
+        (b"[" * 100_000, 0, ["more than 32 deep"]),
+        (b"[]", 0, ["expected an object"]),
+    ]
+    cases = []
+    for number, (header, size, parts) in enumerate(headers):
+        write_raw(f"{number}.safetensors", header, bytes(size))
+        cases.append((merge(f"{number}.safetensors", "out"), [f"'{number}.safetensors'", *parts]))
+    starts = {
+        "empty": b"",
+        "cut off": b"\x50\0\0",
+        "LFS": b"version https://",
+        "zip": b"PK\3\4" * 4,
+    }
+    starts["the most is 100000000"] = (10**8 + 1).to_bytes(8, "little")
+    for number, (part, data) in enumerate(starts.items()):
+        Path(f"s{number}.safetensors").write_bytes(data)
+        cases.append((info(f"s{number}.safetensors"), [f"s{number}.safetensors", part]))
+    assert_refused(cases)
+
+
+def test_bad_folders() -> None:
+    models.gpt2()
+    run_well([split("gpt2", "good", 3, "gpt2")])
+    cases = []
+
+    def damaged(name: str, *parts: str) -> Path:
+        cases.append((merge(name, "out.safetensors"), [name, *parts]))
+        cases.append((split(name, "good", 2), [name, *parts]))
+        cases.append((info(name, verify=True), [name, *parts]))
+        return Path(shutil.copytree("good", name))
+
+    def edit(folder: Path, old: str, new: str) -> None:
+        (folder / MANIFEST).write_text((folder / MANIFEST).read_text().replace(old, new, 1))
+
+    piece = "rank-2.safetensors"
+    (damaged("missing", piece, "is missing", "c_attn.bias") / piece).unlink()
+    (damaged("unlisted", "incomplete") / MANIFEST).unlink()
+    os.truncate(damaged("short", piece, "cut off in tensor 'transformer.") / piece, 9000)
+    os.truncate(damaged("half", MANIFEST, "cut off") / MANIFEST, 900)
+    with open(damaged("flipped", piece, "wte.weight", "checksum") / piece, "r+b") as file:
+        file.seek(-1, os.SEEK_END)
+        file.write(b"\1")
+    first = "rank-0.safetensors"
+    shutil.copy("good/rank-1.safetensors", damaged("swapped", first, "checksum") / first)
+    shutil.copy("gpt2/model.safetensors", damaged("other", piece, "by the manifest") / piece)
+    edit(damaged("newer", "version 2", "later"), '"version":1', '"version":2')
+    edit(damaged("sums", "c_attn.bias", "add up"), '"length":"24"', '"length":"25"')
+    edit(damaged("mesh", "c_attn.bias", "3 pieces"), '"size":3', '"size":9999999')
+    edit(damaged("away", "inside its folder"), piece, f"../good/{piece}")
+
+    outside = ["../gpt2/model.safetensors", os.path.abspath("gpt2/model.safetensors"), "a/../../b"]
+    listed = [(file, "inside its folder") for file in outside]
+    for number, (file, part) in enumerate([*listed, ("gone", "missing"), (piece, "lacks")]):
+        folder = Path(f"index{number}")
+        folder.mkdir()
+        shutil.copy(f"good/{piece}", folder)
+        (folder / "model.safetensors.index.json").write_text(
+            json.dumps({"weight_map": {"w": file}})
+        )
+        cases.append((merge(str(folder), "out"), [str(folder), file, "'w'", part]))
+    Path("nothing").mkdir()
+    assert_refused([*cases, (info("nothing"), ["without a checkpoint"])])
+
+
+def test_bad_rules_and_options() -> None:
+    models.gpt2()
+    models.llama("bare", 4, 2, fused=False)
+    os.remove("bare/config.json")
+    fields: list[tuple[Json, list[str]]] = [
+        ({"axis": 1, "segments": [24, 24, 23]}, [FUSED, "gpt2", "add up to 71", "72"]),
+        ({"axis": 1, "segments": 5}, [FUSED, "5 equal segments"]),
+        ({"axis": 1, "segments": [24, {"heads": 2}]}, ["all or none"]),
+        ({"axis": 2}, [FUSED, "axis 2"]),
+        ({"axis": 1, "heads": 5}, [FUSED, "5 heads"]),
+        ({"axis": 1, "heads": 0}, ["from 1 up"]),
+        ({"axis": 1, "head_size": 5}, ["size 5"]),
+        ({"axis": 1, "heads": 6, "groups": 4}, ["4 groups"]),
+        ({"axis": 1, "heads": "n_heads"}, ["'n_heads'", "config.json"]),
+        ({"axis": 1, "segments": 3, "pad": 8}, ["plain axis"]),
+        ({"index": "99"}, [FUSED, "99"]),
+        ({"index": "1:2:3:4"}, ["rule 1"]),
+        ({"segments": 3}, ['"axis"']),
+        ({"axes": 1}, ["'axes'", "axis"]),
+        ({"match": "*.wte"}, ["'*.wte'", "matches none"]),
+    ]
+    cases = [(split("gpt2", "out", 2, [{"match": FUSED} | rule]), parts) for rule, parts in fields]
+    cases += [
+        (split("gpt2", "out", 2, '[\n{"match": "*"\n"axis": 0}]'), ["line 3"]),
+        (split("gpt2", "out", 2, "llama"), ["o_proj", "matches none"]),
+        (split("bare", "out", 2, "llama"), ["num_attention_heads", "there is no"]),
+        (split("gpt2", "out", 2, "bert"), ["'bert'", "gpt2, llama"]),
+        (split("gpt2", "out", 2), ["needs rules"]),
+        (split("gpt2", "out", 0, "gpt2"), ["0 pieces"]),
+        (split("gpt2", "out", 2, "gpt2", memory="1M"), ["at least 31 MiB"]),
+        (split("gpt2", "out", 2, "gpt2", memory="much"), ["'much'", "256MiB"]),
+        (split("gpt2", "gpt2/config.json", 2, "gpt2", dry_run=True), ["is a file"]),
+        (merge("gpt2", "none/out.safetensors", dry_run=True), ["does not exist"]),
+    ]
+    assert_refused(cases)
+
+
+def write_zeros(rows: int) -> None:
+    """w.safetensors, with one tensor of as many MiB as it has rows. It takes no space."""
+    write_raw("w.safetensors", {"w": entry("F32", [rows, 1 << 18], 0, rows << 20)})
+    os.truncate("w.safetensors", os.path.getsize("w.safetensors") + (rows << 20))
+
+
+def old_output() -> dict[str, bytes | None]:
+    save_file({"old": np.arange(6)}, "old.safetensors")
+    run_well([split("old.safetensors", "out", 3, [{"match": "*", "axis": 0}])])
+    return snapshot("out")
+
+
+def test_a_full_disk_leaves_everything_as_it_was() -> None:
+    write_zeros(20)
+    old_output()
+    before = snapshot()
+    requests = [split("w.safetensors", path, 2, []) for path in ("out", "new")]
+    requests += [merge("w.safetensors", path) for path in ("old.safetensors", "out")]
+    for reply in run(requests, before=["prlimit", f"--fsize={16 << 20}"]):
+        assert_names(reply, "cannot write", "File too large")
+    assert snapshot() == before
+
+
+def test_a_killed_rank_leaves_the_old_folder_and_the_next_job_cleans_up() -> None:
+    write_zeros(1024)
+    before = old_output()
+    note_id = ["sh", "-c", 'echo $$ > "pid.$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh"]
+    line = ["checkpoint", "split", "w.safetensors", "out", "--ranks", "2", "--rules", "[]"]
+    command = [*mpirun(2), *note_id, PROGRAM, *line]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
+        while job.poll() is None and not Path("out/.shardex-partial/rank-1.safetensors").exists():
+            time.sleep(0.001)
+        os.kill(int(Path("pid.1").read_text()), signal.SIGKILL)
+    assert job.returncode != 0
+    assert {path: Path(path).read_bytes() for path in before} == before
+    requests = [info("out", verify=True), info("out/.shardex-partial"), split("out", "out", 3)]
+    replies = run(requests)
+    assert replies[0]["checkpoint"]["verified"]
+    assert_names(replies[1], "incomplete")
+    assert snapshot("out") == before
+
+
+def test_a_commit_that_was_cut_short_is_read_and_then_finished() -> None:
+    old_output()
+    save_file({"new": np.arange(5)}, "new.safetensors")
+    run_well([split("new.safetensors", "next", 2, [{"match": "*", "axis": 0}])])
+    waiting = Path("next").rename("out/.shardex-committed")
+    (waiting / "rank-2.safetensors").touch()
+    os.remove(f"out/{MANIFEST}")
+    (waiting / "rank-0.safetensors").rename("out/rank-0.safetensors")
+    run_well(
+        [merge("out", "seen.safetensors"), split("out", "out", 1), merge("out", "a.safetensors")]
+    )
+    assert contents("seen.safetensors") == contents("a.safetensors") == contents("new.safetensors")
+    assert sorted(os.listdir("out")) == ["rank-0.safetensors", MANIFEST]
+
+
+def test_two_jobs_do_not_write_one_folder() -> None:
+    old_output()
+    descriptor = os.open("out", os.O_RDONLY)
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    done = shardex("checkpoint", "split", "out", "out", "--ranks", "2")
+    os.close(descriptor)
+    assert done.returncode == 1
+    assert "another job" in done.stderr
+
+
+def test_a_tensor_larger_than_the_cap_stays_inside_it() -> None:
+    write_zeros(96)
+    rules = [{"match": "w", "axis": 1, "segments": 4}]
+    requests = [split("w.safetensors", "out", 3, rules, memory="32M")]
+    requests += [split("out", "out", 2, memory="32M"), merge("out", "w.safetensors", memory="32M")]
+    run_well(requests, before=[sys.executable, "-S", "-c", MEASURE])
+    (peak,) = (int(path.read_text()) for path in Path().glob("peak.*"))
+    assert peak < 32 << 10
+    shutil.rmtree("out")
+    os.remove("w.safetensors")
