@@ -1,5 +1,6 @@
 shardex_library(dist
   src/agreement.cpp
+  src/box_reads.cpp
   src/communicator.cpp
   src/create.cpp
   src/elementwise.cpp
@@ -8,14 +9,18 @@ shardex_library(dist
   src/mask_routes.cpp
   src/node.cpp
   src/position_routes.cpp
+  src/prepared.cpp
   src/read.cpp
   src/redistribute.cpp
+  src/rounds.cpp
   src/run_lists.cpp
   src/runtime.cpp
   src/selections.cpp
   src/tensor.cpp
   src/tensor_access.cpp
+  src/transfer.cpp
   src/transport/mpi_transport.cpp
+  src/transport/node_transport.cpp
   src/transport/staged_transport.cpp
   src/world.cpp
   src/write.cpp)

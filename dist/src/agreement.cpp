@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <bit>
 #include <climits>
 #include <new>
 
@@ -44,40 +45,52 @@ struct Agreement::Ballot {
   std::int64_t limit;
   int first_failed;
   int failures;
+
+  void add(const Ballot& other) {
+    *this = {std::min(lowest_fingerprint, other.lowest_fingerprint),
+             std::max(highest_fingerprint, other.highest_fingerprint),
+             ledger ^ other.ledger,
+             std::min(limit, other.limit),
+             std::min(first_failed, other.first_failed),
+             failures + other.failures};
+  }
 };
 
-void Agreement::merge(void* in, void* in_out, int* count,  // NOLINT: MPI fixes the signature.
-                      MPI_Datatype* /*type*/) {
-  for (int at = 0; at < *count; ++at) {
-    const Ballot& a = static_cast<const Ballot*>(in)[at];
-    Ballot& b = static_cast<Ballot*>(in_out)[at];
-    b = {std::min(a.lowest_fingerprint, b.lowest_fingerprint),
-         std::max(a.highest_fingerprint, b.highest_fingerprint),
-         a.ledger ^ b.ledger,
-         std::min(a.limit, b.limit),
-         std::min(a.first_failed, b.first_failed),
-         a.failures + b.failures};
-  }
-}
+struct Agreement::BallotBox {
+  Ballot total;
+  Ballot arrived;
+};
 
 Agreement::Agreement(Communicator& communicator)
-    : communicator_(communicator), ballot_(std::make_unique<Ballot>()) {
-  MPI_Type_contiguous(sizeof(Ballot), MPI_BYTE, &type_);
-  MPI_Type_commit(&type_);
-  MPI_Op_create(merge, 1, &op_);
-}
+    : communicator_(communicator), box_(std::make_unique<BallotBox>()) {}
 
 Agreement::~Agreement() {
-  if (communicator_.broken()) {
-    // A vote that timed out cannot be cancelled, and MPI may yet write its result.
-    [[maybe_unused]] const Ballot* abandoned = ballot_.release();
+  // After a time-out MPI may yet write a vote.
+  [[maybe_unused]] const BallotBox* abandoned = communicator_.broken() ? box_.release() : nullptr;
+}
+
+// By recursive doubling, since MPI's own non-blocking reduction allocates and takes several times
+// as long. Each rank past the largest power of two votes through one below it.
+void Agreement::count_votes() {
+  auto& [total, arrived] = *box_;
+  constexpr int bytes = sizeof(Ballot);
+  const int rank = communicator_.rank();
+  const int core = static_cast<int>(std::bit_floor(static_cast<unsigned>(communicator_.size())));
+  if (rank >= core) {
+    communicator_.swap(rank - core, &total, &arrived, bytes);
+    total = arrived;
     return;
   }
-  int finished = 0;
-  MPI_Finalized(&finished);
-  if (finished != 0) return;
-  MPI_Op_free(&op_);
-  MPI_Type_free(&type_);
+  const bool is_proxy = rank < communicator_.size() - core;
+  if (is_proxy) {
+    communicator_.swap(rank + core, nullptr, &arrived, bytes);
+    total.add(arrived);
+  }
+  for (int bit = 1; bit < core; bit *= 2) {
+    communicator_.swap(rank ^ bit, &total, &arrived, bytes);
+    total.add(arrived);
+  }
+  if (is_proxy) communicator_.swap(rank + core, &total, nullptr, bytes);
 }
 
 void Agreement::open() {
@@ -96,20 +109,15 @@ void Agreement::note(std::string_view operation, std::string_view description) {
 const Agreement::Ballot& Agreement::vote(const Terms& terms, bool failed) {
   communicator_.check_usable();
   const std::uint64_t fingerprint = fingerprint_of(call_, terms.step);
-  *ballot_ = {fingerprint,
-              fingerprint,
-              terms.ledger,
-              terms.limit,
-              failed ? communicator_.rank() : INT_MAX,
-              failed ? 1 : 0};
-  if (communicator_.size() > 1) {
-    MPI_Request request = MPI_REQUEST_NULL;
-    communicator_.check(MPI_Iallreduce(MPI_IN_PLACE, ballot_.get(), 1, type_, op_,
-                                       communicator_.handle(), &request));
-    communicator_.wait({&request, 1});
-  }
+  box_->total = {fingerprint,
+                 fingerprint,
+                 terms.ledger,
+                 terms.limit,
+                 failed ? communicator_.rank() : INT_MAX,
+                 failed ? 1 : 0};
+  count_votes();
   agreed_size_ = call_.size();
-  return *ballot_;
+  return box_->total;
 }
 
 std::int64_t Agreement::reach(const Terms& terms) {
@@ -149,8 +157,7 @@ void Agreement::throw_failure(const Ballot& result, const std::optional<Error>& 
 }
 
 void Agreement::throw_difference(std::uint64_t fingerprint) {
-  std::vector<std::uint64_t> all(communicator_.size());
-  communicator_.all_gather(&fingerprint, all.data(), sizeof(fingerprint));
+  const std::vector<std::uint64_t> all = communicator_.all_gather(fingerprint);
   const auto differs = [&](std::uint64_t other) { return other != all[0]; };
   const auto other = static_cast<int>(std::find_if(all.begin(), all.end(), differs) - all.begin());
   std::string operation = communicator_.operation();

@@ -45,17 +45,16 @@ class Agreement {
 
  private:
   struct Ballot;
+  struct BallotBox;
 
-  static void merge(void* in, void* in_out, int* count, MPI_Datatype* type);
+  void count_votes();
   const Ballot& vote(const Terms& terms, bool failed);
   [[noreturn]] void throw_failure(const Ballot& result, const std::optional<Error>& own);
   [[noreturn]] void throw_difference(std::uint64_t fingerprint);
   [[noreturn]] void throw_agreed(const Error& error);
 
   Communicator& communicator_;
-  MPI_Datatype type_ = MPI_DATATYPE_NULL;
-  MPI_Op op_ = MPI_OP_NULL;
-  std::unique_ptr<Ballot> ballot_;
+  std::unique_ptr<BallotBox> box_;
   std::string call_;
   std::size_t agreed_size_ = 0;  // How much of `call_` the ranks have compared.
   std::exception_ptr agreed_error_;

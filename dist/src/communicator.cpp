@@ -129,6 +129,23 @@ void Communicator::broadcast(std::string& text, int root, bool patient) {
   }
 }
 
+void Communicator::swap(int peer, const void* sent, void* received, int bytes) {
+  std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
+  auto& [receive, send] = requests;
+  if (received != nullptr)
+    check(MPI_Irecv(received, bytes, MPI_BYTE, peer, vote_tag, comm_, &receive));
+  if (sent != nullptr) check(MPI_Isend(sent, bytes, MPI_BYTE, peer, vote_tag, comm_, &send));
+  wait(requests);
+}
+
+void Communicator::wait(const std::atomic<bool>& flag, bool value) {
+  poll([&] { return flag.load(std::memory_order_acquire) == value; },
+       [&](double waited) {
+         keep_waiting(waited);
+         rest(waited);
+       });
+}
+
 void Communicator::wait(std::span<MPI_Request> requests, MPI_Status* statuses) {
   poll(
       [&] {

@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -17,6 +18,9 @@ namespace shardex::detail {
 /// `Runtime`). After a time-out or a failure in mid-transfer it is broken, and every call throws.
 class Communicator {
  public:
+  static constexpr int data_tag = 0;
+  static constexpr int vote_tag = 1;
+
   Communicator(MPI_Comm parent, double timeout_seconds);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -35,11 +39,22 @@ class Communicator {
 
   /// `bytes` from each rank, into `all` in rank order.
   void all_gather(const void* mine, void* all, std::size_t bytes);
+  template <class T>
+  [[nodiscard]] std::vector<T> all_gather(const T& mine) {
+    std::vector<T> all(size_);
+    all_gather(&mine, all.data(), sizeof mine);
+    return all;
+  }
   /// Entry `r` goes to rank `r`, and entry `r` of the result comes from it.
   [[nodiscard]] std::vector<std::int64_t> all_to_all(const std::vector<std::int64_t>& values);
   /// Ranks that are `patient` wait for the root without a deadline, and sleep.
   void broadcast(std::string& text, int root, bool patient = false);
 
+  /// Sends and receives `bytes` with one peer. Either pointer may be null.
+  void swap(int peer, const void* sent, void* received, int bytes);
+
+  /// Until another process has stored `value`.
+  void wait(const std::atomic<bool>& flag, bool value);
   void wait(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE);
   /// For other kinds of wait: lets MPI progress, and throws once `waited` seconds are too many.
   void keep_waiting(double waited);

@@ -1,19 +1,16 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
+#include "dist/src/rounds.h"
 #include "dist/src/runtime.h"
-#include "ops/src/backend.h"
 
 namespace shardex::detail {
 
 /// What one rank sends and receives in one step; the only way that bulk data crosses ranks.
 ///
 /// A message is a whole array, or with positions those rows of it. Between two ranks, sends and
-/// receives match in order and in shape, and empty ones are skipped. Contiguous stretches travel
-/// from and into place. The rest is packed through bounded staging memory, a chunk of every
-/// message in each round, while the round before is under way.
+/// receives match in order and in shape, and empty ones are skipped.
 class Exchange {
  public:
   Exchange(Runtime& runtime, const Device& device)
@@ -24,29 +21,31 @@ class Exchange {
   /// A send and a receive with one peer, or a local copy if it is this rank.
   void swap(int peer, Rows sent, Rows received);
   /// Receives a term from each of `peers` and folds them in that order. This rank's is `own`.
+  /// Those peers send this rank nothing else in the exchange.
   void fold(ReduceOp op, std::vector<int> peers, const Array& own, const Array& to);
 
   /// Collective. It begins with an agreement, so nothing is written unless every rank is ready.
   void run();
 
- private:
-  struct Message {
-    std::vector<int> peers;
-    Rows rows;
-    std::optional<ReduceOp> op = {};
-    Array own = {};
-  };
-  class Rounds;
+  /// Works out the rounds of exchanges that will run in this order, for `replay`. Collective; a
+  /// rank may leave out those in which it has no part.
+  static void prepare(Runtime& runtime, std::span<Exchange> exchanges);
+  /// Runs the prepared rounds, with no agreement and no allocation.
+  void replay() const;
 
-  [[nodiscard]] std::uint64_t ledger() const;
-  /// Allocates, and returns the largest chunk that this rank has room for.
-  std::int64_t reserve();
+ private:
+  /// Allocates, and adds to the vote this rank's transfers and the largest chunk it has room for.
+  void reserve(Agreement::Terms& terms);
+  /// `next(round)` gives each round in turn, and then null.
+  template <class Next>
+  void carry_out(Next next) const;
 
   Runtime& runtime_;
   Channel& channel_;
-  std::vector<Message> sends_;
-  std::vector<Message> receives_;
-  std::vector<std::pair<Rows, Rows>> copies_;
+  Messages messages_;
+  std::vector<RowCopy> copies_;
+  std::int64_t output_bytes_ = 0;
+  std::vector<Round> prepared_;
 };
 
 }  // namespace shardex::detail

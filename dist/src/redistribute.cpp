@@ -7,38 +7,14 @@
 #include "mesh/src/split.h"
 #include "ops/src/dtypes.h"
 #include "ops/src/views.h"
-#include "shardex/plan.h"
 
 namespace shardex::detail {
 namespace {
 
-// An array, and the box of the tensor that it holds.
-struct Piece {
-  Array array;
-  std::optional<Box> box;
-
-  [[nodiscard]] Array at(const Box& part) const { return window(array, relative_to(part, *box)); }
-};
-
-Plan plan_for(Runtime& runtime, const Layout& from, const Layout& to) {
-  return plan(from, to, runtime.rank(), runtime.nodes());
-}
-
 void run_step(Runtime& runtime, const Plan& plan, const Plan::Step& step, const Piece& from,
               const Piece& to) {
   Exchange exchange(runtime, runtime.device());
-  for (const Plan::Send& send : step.sends) exchange.send(send.to, {from.at(send.box)});
-  for (const auto& [peers, box] : step.receives) {
-    const bool has_own = std::find(peers.begin(), peers.end(), plan.rank) != peers.end();
-    if (peers.size() > 1) {
-      exchange.fold(*plan.fold_op, {peers.begin(), peers.end()}, has_own ? from.at(box) : Array(),
-                    to.at(box));
-    } else if (has_own) {
-      exchange.swap(plan.rank, {from.at(box)}, {to.at(box)});
-    } else {
-      exchange.receive(peers[0], {to.at(box)});
-    }
-  }
+  add_step(exchange, plan, step, from, to);
   exchange.run();
 }
 
@@ -49,6 +25,14 @@ void execute(Runtime& runtime, const Plan& plan, const Piece& from, const Piece&
   if (plan.fold_op) run_step(runtime, plan, plan.share, to, to);
   for (const Plan::Region& box : plan.identity)
     Backend::of(to.array).fill(identity.data(), to.at(box));
+}
+
+// For arrays of one shape and dtype.
+bool same_elements(const Array& a, const Array& b) {
+  for (int axis = 0; axis < a.ndim(); ++axis) {
+    if (a.shape()[axis] > 1 && a.strides()[axis] != b.strides()[axis]) return false;
+  }
+  return a.data() == b.data();
 }
 
 // The part of a value of `shape` that is broadcast to `box`.
@@ -66,8 +50,9 @@ Array destination(Plan& plan, const Piece& from, const Box& box, const Device& d
   const DType dtype = from.array.dtype();
   const std::vector<Plan::Receive>& receives = plan.move.receives;
   if (receives.size() == 1 && box == receives[0].box && receives[0].only_from(plan.rank)) {
+    Array own = from.at(receives[0].box);
     plan.move.receives.clear();
-    return from.at(box);
+    return own;
   }
   if (plan.identity.size() == 1 && box == plan.identity[0]) {
     plan.identity.clear();
@@ -77,6 +62,36 @@ Array destination(Plan& plan, const Piece& from, const Box& box, const Device& d
 }
 
 }  // namespace
+
+Array Piece::at(const Plan::Region& part) const {
+  std::int64_t offset = 0;
+  for (int axis = 0; axis < array.ndim(); ++axis) {
+    offset += (part.offset[axis] - box->offset[axis]) * array.strides()[axis];
+  }
+  return restride(array, offset, {part.shape.begin(), part.shape.end()}, array.strides());
+}
+
+Plan plan_for(Runtime& runtime, const Layout& from, const Layout& to) {
+  return plan(from, to, runtime.rank(), runtime.nodes());
+}
+
+void add_step(Exchange& exchange, const Plan& plan, const Plan::Step& step, const Piece& from,
+              const Piece& to, const std::function<Array(Array)>& keep) {
+  const auto kept = [&](Array part) { return keep ? keep(std::move(part)) : std::move(part); };
+  for (const Plan::Send& send : step.sends) exchange.send(send.to, {kept(from.at(send.box))});
+  for (const auto& [peers, box] : step.receives) {
+    const bool has_own = std::find(peers.begin(), peers.end(), plan.rank) != peers.end();
+    Array target = to.at(box);
+    if (peers.size() > 1) {
+      exchange.fold(*plan.fold_op, {peers.begin(), peers.end()},
+                    has_own ? kept(from.at(box)) : Array(), target);
+    } else if (!has_own) {
+      exchange.receive(peers[0], {std::move(target)});
+    } else if (Array own = from.at(box); !same_elements(own, target)) {
+      exchange.swap(plan.rank, {kept(std::move(own))}, {std::move(target)});
+    }
+  }
+}
 
 void transfer(const Tensor& from, const Tensor& to) {
   Runtime& runtime = runtime_of(to);

@@ -1,10 +1,28 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "dist/src/exchange.h"
+#include "shardex/plan.h"
 #include "shardex/tensor.h"
 
 /// Running plans. Everything here is a part of a collective call.
 namespace shardex::detail {
+
+/// An array, and the box of the tensor that it holds.
+struct Piece {
+  Array array;
+  std::optional<Box> box;
+
+  [[nodiscard]] Array at(const Plan::Region& part) const;
+};
+
+/// This rank's part. Local.
+[[nodiscard]] Plan plan_for(Runtime& runtime, const Layout& from, const Layout& to);
+/// Adds what is not in place already. `keep` may put another array for a part of `from`. Local.
+void add_step(Exchange& exchange, const Plan& plan, const Plan::Step& step, const Piece& from,
+              const Piece& to, const std::function<Array(Array)>& keep = {});
 
 /// Gives `to` the value of `from`, which has its shape and dtype and does not overlap it.
 void transfer(const Tensor& from, const Tensor& to);

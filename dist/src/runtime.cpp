@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <charconv>
+#include <climits>
 #include <cstdlib>
+#include <map>
 #include <set>
 
-#include "dist/src/node.h"
 #include "mesh/src/fail.h"
 #include "ops/src/backend.h"
 
@@ -33,6 +34,20 @@ double timeout_of(const WorldOptions& options) {
   return seconds;
 }
 
+int ranks_per_node(const WorldOptions& options) {
+  const std::string_view text = environment("SHARDEX_RANKS_PER_NODE");
+  int count = options.ranks_per_node.value_or(INT_MAX);
+  if (!options.ranks_per_node && !text.empty()) {
+    const char* end = text.data() + text.size();
+    if (std::from_chars(text.data(), end, count).ptr != end) count = 0;
+  }
+  if (count < 1) {
+    fail(ErrorKind::value, "world", "got '{}' ranks per node; expected a positive integer",
+         options.ranks_per_node ? std::to_string(count) : std::string(text));
+  }
+  return count;
+}
+
 GpuTransport transport_of(const WorldOptions& options) {
   if (options.transport) return *options.transport;
   const std::string_view text = environment("SHARDEX_GPU_TRANSPORT");
@@ -49,8 +64,7 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
     : communicator_(parent, timeout_of(options)),
       agreement_(communicator_),
       everyone_{{"", communicator_.size()}},
-      staging_bytes_(options.staging_bytes),
-      host_{Device(), make_mpi_transport(communicator_)} {
+      staging_bytes_(options.staging_bytes) {
   const NodePlace node = survey_node(communicator_);
   set_cpu_threads(node.cores);
   const bool on_gpu = options.device == DeviceKind::cuda;
@@ -58,25 +72,31 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
     if (staging_bytes_ < 1) {
       fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", staging_bytes_);
     }
-    for (const std::int64_t leader : all_gather({node.leader})) {
-      nodes_.push_back(static_cast<int>(leader));
+    const int group = node.local_rank / ranks_per_node(options);
+    std::map<std::pair<std::int64_t, std::int64_t>, int> leaders;
+    const std::vector<std::int64_t> places = all_gather({node.leader, group});
+    for (int rank = 0; rank < size(); ++rank) {
+      const std::pair place(places[2 * std::size_t(rank)], places[2 * std::size_t(rank) + 1]);
+      nodes_.push_back(leaders.try_emplace(place, rank).first->second);
     }
-    if (on_gpu) start_gpu(options, node.local_rank);
+    agree();
+    host_.transport = make_node_transport(communicator_, nodes_, staging_bytes_ / 4);
+    if (on_gpu) start_gpu(options, node);
   });
 }
 
-void Runtime::start_gpu(const WorldOptions& options, int local_rank) {
+void Runtime::start_gpu(const WorldOptions& options, const NodePlace& node) {
   const GpuTransport wanted = transport_of(options);
   agreement_.note("transport", std::to_string(static_cast<int>(wanted)));
-  const int ordinal = options.gpu.value_or(local_rank % std::max(Device::cuda_count(), 1));
+  const int ordinal = options.gpu.value_or(node.local_rank % std::max(Device::cuda_count(), 1));
   device_ = Device::cuda(ordinal, options.stream);
 
-  std::vector<std::int64_t> id(2);
+  std::vector<std::int64_t> id{0, 0, node.leader};
   cuda_device_id(ordinal).copy(reinterpret_cast<char*>(id.data()), 2 * sizeof(std::int64_t));
   const std::vector<std::int64_t> ids = all_gather(id);
-  std::set<std::tuple<int, std::int64_t, std::int64_t>> gpus;
-  for (std::size_t rank = 0; rank < nodes_.size(); ++rank) {
-    gpus.emplace(nodes_[rank], ids[2 * rank], ids[2 * rank + 1]);
+  std::set<std::vector<std::int64_t>> gpus;
+  for (auto at = ids.begin(); at != ids.end(); at += std::ssize(id)) {
+    gpus.emplace(at, at + std::ssize(id));
   }
   const bool shared = gpus.size() < nodes_.size();
 
@@ -88,7 +108,7 @@ void Runtime::start_gpu(const WorldOptions& options, int local_rank) {
     }
     const std::vector<std::int64_t> loaded = all_gather({problem.empty() ? 1 : 0});
     nccl = std::count(loaded.begin(), loaded.end(), 0) == 0;
-    if (!nccl && !problem.empty() && nodes_[rank()] == rank()) {
+    if (!nccl && !problem.empty() && node.local_rank == 0) {
       fmt::print(stderr, "shardex: GPU data will travel through host memory, since {}\n", problem);
     }
   }

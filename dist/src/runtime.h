@@ -8,19 +8,13 @@
 
 #include "dist/src/agreement.h"
 #include "dist/src/communicator.h"
+#include "dist/src/node.h"
 #include "dist/src/transport/transport.h"
 #include "shardex/array.h"
 #include "shardex/mesh.h"
 #include "shardex/world.h"
 
 namespace shardex::detail {
-
-/// A transport, and the staging memory of its device.
-struct Channel {
-  Device device;
-  std::unique_ptr<Transport> transport;
-  Array staging;
-};
 
 /// The state behind a World.
 class Runtime {
@@ -84,6 +78,19 @@ class Runtime {
     }
   }
 
+  /// `collective` with exactly one agreement, at its end, for the start of a call whose remainder
+  /// cannot fail.
+  template <class Work>
+  void begin(std::string_view operation, std::string_view description, Work&& work) {
+    collective(operation, description, [&] {
+      work();
+      if (depth_ > 1) agree();
+    });
+  }
+
+  /// A number that no earlier call has returned, and the same on ranks that call it together.
+  [[nodiscard]] std::int64_t next_serial() { return ++serial_; }
+
   /// Returns only if no rank has failed so far. A write calls it before it changes anything.
   void agree() { agreement_.reach({"agree"}); }
   /// Every rank's `values`, equally many from each.
@@ -111,7 +118,7 @@ class Runtime {
     Runtime& runtime_;
   };
 
-  void start_gpu(const WorldOptions& options, int local_rank);
+  void start_gpu(const WorldOptions& options, const NodePlace& node);
 
   Communicator communicator_;
   Agreement agreement_;
@@ -124,6 +131,7 @@ class Runtime {
   BytesSent bytes_sent_;
   bool control_ = false;
   int depth_ = 0;
+  std::int64_t serial_ = 0;
 };
 
 }  // namespace shardex::detail

@@ -28,6 +28,13 @@ struct Rows {
   std::int64_t first = 0;
 };
 
+/// All rows of the side that has positions, of which `to` repeats none; if neither has, all of an
+/// array into one of the same shape.
+struct RowCopy {
+  Rows from;
+  Rows to;
+};
+
 /// `length` consecutive rows, and where they start in the source and the destination.
 struct RowRun {
   std::int64_t from;
@@ -76,6 +83,8 @@ class Backend {
   virtual void download(const void* device, void* host, std::size_t bytes) = 0;
   /// Waits.
   virtual void synchronize() = 0;
+  /// Whether work is being recorded into a graph rather than run. Then nothing may wait.
+  [[nodiscard]] virtual bool capturing() const { return false; }
 
   /// Called again and again during every wait, with the seconds waited, and may throw to end it.
   /// It lets a transport whose peer has failed turn an endless wait into an error.
@@ -115,6 +124,9 @@ class Backend {
 
   /// Copies `count` rows. No position of `to` is repeated.
   virtual void copy_rows(const Rows& from, const Rows& to, std::int64_t count) = 0;
+  /// Makes copies of which none is empty or writes what another touches, in any order. They are a
+  /// part of an output of `output_bytes`, which tells whether it can stay in a cache.
+  virtual void copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) = 0;
   /// The bytes of scratch memory that `scatter_rows` needs for `count` rows or fewer.
   [[nodiscard]] virtual std::int64_t scatter_scratch(std::int64_t count) = 0;
   /// Stores `count` rows, or adds them, as if one after another: `to` has positions, which may be

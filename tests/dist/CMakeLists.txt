@@ -1,4 +1,5 @@
 shardex_test_objects(dist_tests
+  allocations.cpp
   create_test.cpp
   elementwise_test.cpp
   failure_test.cpp
@@ -6,13 +7,17 @@ shardex_test_objects(dist_tests
   placed.cpp
   read_test.cpp
   reshard_test.cpp
+  transfer_test.cpp
   write_test.cpp)
 target_link_libraries(dist_tests PUBLIC shardex_dist test_reference)
 add_executable(dist_test)
 target_link_libraries(dist_test PRIVATE dist_tests test_mpi test_support)
-foreach(ranks 1 2 3 4 6)
+# Data goes through shared memory alone, over MPI alone, and both ways at once.
+foreach(ranks 1 2 6)
   shardex_test(dist_${ranks} RANKS ${ranks} COMMAND dist_test)
 endforeach()
+shardex_test(dist_3 RANKS 3 COMMAND dist_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=1)
+shardex_test(dist_4 RANKS 4 COMMAND dist_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=2)
 
 shardex_test_objects(limits_tests limits_test.cpp)
 target_link_libraries(limits_tests PUBLIC shardex_dist)

@@ -1,6 +1,7 @@
-foreach(name embedding experts kv_cache)
+foreach(name embedding experts kv_cache stencil)
   shardex_test(example.${name} RANKS 4 COMMAND example_${name})
 endforeach()
+shardex_test(example.kv_handoff RANKS 6 COMMAND example_kv_handoff)
 
 # Writes the README's first code block in `language` to a file of the build.
 function(extract_from_readme language output)

@@ -10,3 +10,4 @@
 #include "shardex/plan.h"
 #include "shardex/select.h"
 #include "shardex/tensor.h"
+#include "shardex/transfer.h"

@@ -37,8 +37,12 @@ struct WorldOptions {
   std::optional<GpuTransport> transport = {};
   /// How long a rank waits for the others. By default SHARDEX_TIMEOUT seconds, or else 600.
   std::optional<std::chrono::duration<double>> timeout = {};
-  /// The most memory that a rank uses for packing. It also bounds the size of a message.
+  /// The most memory that a rank uses for packing, which also bounds the size of a message. Up to
+  /// a quarter as much again is shared with the ranks of its node.
   std::int64_t staging_bytes = std::int64_t{16} << 20;
+  /// Treats each so many ranks of a machine as a node of their own, which shares no memory with the
+  /// rest. By default SHARDEX_RANKS_PER_NODE, or else a node is a machine.
+  std::optional<int> ranks_per_node = {};
 };
 
 /// Bytes that one rank has sent to others.

@@ -11,6 +11,9 @@ class MpiTransport final : public Transport {
  public:
   explicit MpiTransport(Communicator& communicator) : communicator_(communicator) {}
 
+  // A chunk should stay in the cache between packing and sending.
+  [[nodiscard]] std::int64_t largest_segment() const override { return 1 << 19; }
+
   void finish(int slot) override {
     Round& round = rounds_.at(slot);
     round.statuses.resize(round.requests.size());
@@ -39,7 +42,7 @@ class MpiTransport final : public Transport {
   };
 
   void post(int slot, std::span<const Segment> sends, std::span<const Segment> receives) override {
-    constexpr int tag = 0;
+    constexpr int tag = Communicator::data_tag;
     Round& round = rounds_.at(slot);
     round.requests.assign(receives.size() + sends.size(), MPI_REQUEST_NULL);
     round.expected.clear();

@@ -18,20 +18,13 @@ namespace {
 
 bool failed(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
 
-template <class T>
-std::vector<T> gather(Communicator& communicator, const T& mine) {
-  std::vector<T> all(communicator.size());
-  communicator.all_gather(&mine, all.data(), sizeof mine);
-  return all;
-}
-
 /// NCCL refuses two ranks on one GPU of one host. Told that they are on different hosts, it
 /// connects them by sockets. It reads these settings once in a process.
 void pose_as_own_host(Communicator& communicator) {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   setenv("NCCL_HOSTID", fmt::format("{}-{}", host.data(), getpid()).c_str(), 1);
-  const auto hosts = gather(communicator, host);
+  const auto hosts = communicator.all_gather(host);
   if (std::count(hosts.begin(), hosts.end(), host) == communicator.size()) {
     setenv("NCCL_SOCKET_IFNAME", "lo", 0);
     setenv("NCCL_IB_DISABLE", "1", 0);
@@ -60,7 +53,7 @@ class NcclTransport final : public Transport {
   void connect() {
     ncclUniqueId id{};
     agree([&] { return communicator_.rank() == 0 ? nccl().get_unique_id(&id) : ncclSuccess; });
-    id = gather(communicator_, id).front();
+    id = communicator_.all_gather(id).front();
 
     agree([&] {
       for (cudaEvent_t& event : round_ends_) {
@@ -119,7 +112,7 @@ class NcclTransport final : public Transport {
     }
     cuda::poll_until([&](double waited) {
       if (!failed(result) && comm_ != nullptr) result = state();
-      const std::vector<ncclResult_t> all = gather(communicator_, result);
+      const std::vector<ncclResult_t> all = communicator_.all_gather(result);
       if (const auto first = std::find_if(all.begin(), all.end(), failed); first != all.end()) {
         const int rank = static_cast<int>(first - all.begin());
         if (problem.empty()) problem = describe(result);

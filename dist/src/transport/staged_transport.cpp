@@ -40,21 +40,21 @@ class StagedTransport final : public Transport {
     const auto on_host = [&](const Segment& segment) {
       return Segment{segment.peer, std::exchange(next, next + segment.bytes), segment.bytes};
     };
-    std::vector<Segment> departures;
-    departures.reserve(sends.size());
+    departures_.clear();
     for (const Segment& segment : sends) {
-      departures.push_back(on_host(segment));
-      Backend::of(device_).download(segment.data, departures.back().data, segment.bytes);
+      departures_.push_back(on_host(segment));
+      Backend::of(device_).download(segment.data, departures_.back().data, segment.bytes);
     }
     round.targets.assign(receives.begin(), receives.end());
     round.arrivals.clear();
     for (const Segment& segment : receives) round.arrivals.push_back(on_host(segment));
-    mpi_->start(slot, departures, round.arrivals);
+    mpi_->start(slot, departures_, round.arrivals);
   }
 
   Device device_;
   std::unique_ptr<Transport> mpi_;
   std::array<Round, slots> rounds_;
+  std::vector<Segment> departures_;
   std::size_t capacity_ = 0;
 };
 

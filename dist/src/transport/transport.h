@@ -5,9 +5,10 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "dist/src/communicator.h"
-#include "shardex/device.h"
+#include "shardex/array.h"
 
 namespace shardex::detail {
 
@@ -18,10 +19,13 @@ struct Segment {
   std::size_t bytes;
 };
 
+enum class Direction { out, in };
+
 /// Carries the memory of one device between ranks, a round at a time.
 ///
-/// Between two ranks, sends and receives of a round match in order and in size. Up to `slots`
-/// rounds are under way at once. A failure leaves the Communicator broken.
+/// A round is claimed, started, finished and released. It has at most one segment each way between
+/// two ranks, of the same size at both ends. Up to `slots` rounds are under way at once. Rounds no
+/// wider than earlier ones allocate nothing. A failure leaves the Communicator broken.
 class Transport {
  public:
   static constexpr int slots = 2;
@@ -34,6 +38,17 @@ class Transport {
   /// Allocates for rounds of up to `bytes`, sends and receives together. Local.
   virtual void reserve(std::size_t /*bytes*/) {}
 
+  /// The size past which segments do not fit, or are no faster.
+  [[nodiscard]] virtual std::int64_t largest_segment() const { return 1 << 30; }
+  /// Memory that the peer sees too, if there is any. Then its segments must be there.
+  [[nodiscard]] virtual std::byte* lane(int /*peer*/, int /*slot*/, Direction /*direction*/) const {
+    return nullptr;
+  }
+  /// Whether its rounds can be recorded in a graph of the device.
+  [[nodiscard]] virtual bool capturable() const { return false; }
+
+  /// After this the lanes of `sends` may be written.
+  virtual void claim(int /*slot*/, std::span<const Segment> /*sends*/) {}
   /// Starts a round, after the work already queued on the device.
   void start(int slot, std::span<const Segment> sends, std::span<const Segment> receives) {
     for (const Segment& send : sends) bytes_sent_ += static_cast<std::int64_t>(send.bytes);
@@ -41,6 +56,8 @@ class Transport {
   }
   /// After this, work queued on the device sees what arrived and may overwrite what was sent.
   virtual void finish(int slot) = 0;
+  /// Says that what arrived in lanes has been read.
+  virtual void release(int /*slot*/) {}
 
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
 
@@ -51,8 +68,22 @@ class Transport {
   std::int64_t bytes_sent_ = 0;
 };
 
+/// A transport, and the staging memory of its device.
+struct Channel {
+  Device device;
+  std::unique_ptr<Transport> transport;
+  Array staging;
+};
+
 /// Host memory, over MPI. In all of these the Communicator outlives the transport.
 [[nodiscard]] std::unique_ptr<Transport> make_mpi_transport(Communicator& communicator);
+
+/// Host memory: within a node through lanes in shared memory, of at most `most_bytes` for a rank,
+/// and otherwise over MPI. `nodes[r]` names the node of rank `r`. A node that cannot have the
+/// memory uses MPI alone. Collective, and follows an agreement.
+[[nodiscard]] std::unique_ptr<Transport> make_node_transport(Communicator& communicator,
+                                                             const std::vector<int>& nodes,
+                                                             std::int64_t most_bytes);
 
 /// GPU memory, through host buffers and MPI.
 [[nodiscard]] std::unique_ptr<Transport> make_staged_transport(Communicator& communicator,

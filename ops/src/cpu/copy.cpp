@@ -90,13 +90,16 @@ void copy_tiles(std::byte* from, std::byte* to, const Units& units, int partner,
 }  // namespace
 
 void CpuBackend::copy(const Array& from, const Array& to) {
-  if (to.size() == 0) return;
+  if (to.size() > 0) copy_part(from, to, to.nbytes());
+}
+
+void CpuBackend::copy_part(const Array& from, const Array& to, std::int64_t output_bytes) {
   const Units units(from, to, to.ndim());
   std::byte* source = bytes_of(from) + units.origin[0];
   std::byte* target = bytes_of(to) + units.origin[1];
   const int partner = partner_axis(units);
   const std::int64_t bytes = units.walk.size * units.unit;
-  const Stores stores = stores_for(bytes);
+  const Stores stores = stores_for(output_bytes);
   parallel(parts_for(bytes), [&](Part part) {
     if (partner == 0) {
       copy_lines(source, target, units, stores, part);

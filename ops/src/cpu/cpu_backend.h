@@ -37,6 +37,7 @@ class CpuBackend final : public Backend {
 
   // rows.cpp
   void copy_rows(const Rows& from, const Rows& to, std::int64_t count) override;
+  void copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) override;
   [[nodiscard]] std::int64_t scatter_scratch(std::int64_t) override { return 0; }
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;
@@ -52,6 +53,8 @@ class CpuBackend final : public Backend {
   void count_below(const Array& sorted, const Array& to) override;
 
  private:
+  static void copy_part(const Array& from, const Array& to, std::int64_t output_bytes);
+
   Pool pool_;
 };
 

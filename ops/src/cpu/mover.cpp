@@ -52,13 +52,13 @@ Units::Units(const Array& from, const Array& to, int axes)
 }
 
 RowMover::RowMover(const Array& from, int from_axes, const Array& to, int to_axes,
-                   std::int64_t count, bool add)
+                   std::int64_t count, bool add, std::optional<Stores> stores)
     : row_(from, to, to.ndim() - to_axes),
       from_(from, from_axes, row_.unit),
       to_(to, to_axes, row_.unit),
       count_(count),
       add_(add),
-      stores_(stores_for(count * row_bytes())),
+      stores_(stores.value_or(stores_for(count * row_bytes()))),
       any_(add ? add_loop(to.dtype()) : copy_loop(row_.unit, stores_)) {
   const Offsets<2> steps = row_.walk.axes[0].strides;
   line_ = add ? any_ : line_loop(row_.unit, steps[0], steps[1], stores_);

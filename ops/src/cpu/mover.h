@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "ops/src/cpu/flat.h"
 
@@ -21,9 +22,9 @@ struct Units {
 class RowMover {
  public:
   /// For about `count` rows, which are what is past the first `from_axes` and `to_axes` axes, and
-  /// are not empty.
+  /// are not empty. By default their bytes decide the stores.
   RowMover(const Array& from, int from_axes, const Array& to, int to_axes, std::int64_t count,
-           bool add = false);
+           bool add = false, std::optional<Stores> stores = {});
 
   [[nodiscard]] const Flat& from() const { return from_; }
   [[nodiscard]] const Flat& to() const { return to_; }

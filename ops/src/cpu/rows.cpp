@@ -46,14 +46,28 @@ void move_owned(const RowMover& mover, const Rows& from, const std::int64_t* tar
   });
 }
 
-}  // namespace
-
-void CpuBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count) {
-  if (count == 0 || to.array.size() == 0) return;
-  const RowMover mover(from.array, from.axes, to.array, to.axes, count);
+void move_rows(const Rows& from, const Rows& to, std::int64_t count,
+               std::optional<Stores> stores = {}) {
+  const RowMover mover(from.array, from.axes, to.array, to.axes, count, false, stores);
   mover.share([&](const RowMover::Share& share) {
     move_range(mover, from, to, share.rows.of(count), share.units);
   });
+}
+
+}  // namespace
+
+void CpuBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count) {
+  if (count > 0 && to.array.size() > 0) move_rows(from, to, count);
+}
+
+void CpuBackend::copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) {
+  for (const auto& [from, to] : copies) {
+    if (from.positions || to.positions) {
+      move_rows(from, to, (from.positions ? from : to).positions->size(), stores_for(output_bytes));
+    } else {
+      copy_part(from.array, to.array, output_bytes);
+    }
+  }
 }
 
 void CpuBackend::scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,

@@ -53,6 +53,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void fill_where(const Array& row, const Array& mask, const Array& to) override;
 
   void copy_rows(const Rows& from, const Rows& to, std::int64_t count) override;
+  void copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) override;
   std::int64_t scatter_scratch(std::int64_t count) override;
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;

@@ -107,6 +107,16 @@ void CudaBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count
   if (count > 0 && to.array.size() > 0) move_rows(from, to, positions_of(to), nullptr, count);
 }
 
+void CudaBackend::copy_all(std::span<const RowCopy> copies, std::int64_t /*output_bytes*/) {
+  for (const auto& [from, to] : copies) {
+    if (from.positions || to.positions) {
+      copy_rows(from, to, (from.positions ? from : to).positions->size());
+    } else {
+      copy(from.array, to.array);
+    }
+  }
+}
+
 // The sorted positions, their order, the sort's own scratch, and slack to align them.
 std::int64_t CudaBackend::scatter_scratch(std::int64_t count) {
   return static_cast<std::int64_t>((2 * count + 1) * sizeof(std::int64_t) + sort_scratch(count));

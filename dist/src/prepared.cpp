@@ -1,0 +1,64 @@
+#include "dist/src/prepared.h"
+
+#include <algorithm>
+
+#include "mesh/src/fail.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/views.h"
+
+namespace shardex::detail {
+
+Prepared::Prepared(const World& world, std::vector<Array> targets)
+    : world_(world), runtime_(Runtime::of(world)), targets_(std::move(targets)) {
+  exchanges_.emplace_back(runtime_, world.device());
+}
+
+Array Prepared::unaffected(Array source) {
+  const auto overlaps = [&](const Array& target) { return may_overlap(source, target); };
+  if (std::none_of(targets_.begin(), targets_.end(), overlaps)) return source;
+  Array snapshot = Array::empty(source.shape(), source.dtype(), source.device());
+  snapshots_.push_back({{std::move(source)}, {snapshot}});
+  return snapshot;
+}
+
+void Prepared::add(const Tensor& from, const Layout& layout, const Array& to) {
+  const Plan plan = plan_for(runtime_, from.layout(), layout);
+  const Piece source{from.local(), from.box()};
+  const Piece target{to, layout.box(runtime_.rank())};
+  const auto keep = [&](Array part) { return unaffected(std::move(part)); };
+  if (plan.fold_op) {
+    add_step(exchanges_.emplace_back(runtime_, world_.device()), plan, plan.move, source, target,
+             keep);
+    add_step(exchanges_.emplace_back(runtime_, world_.device()), plan, plan.share, target, target);
+  } else {
+    add_step(exchanges_.front(), plan, plan.move, source, target, keep);
+  }
+  for (const Plan::Region& box : plan.identity) {
+    add_fill(identity_of(*plan.identity_op, to.dtype()), target.at(box));
+  }
+}
+
+void Prepared::add_fill(const Array& element, const Array& to) {
+  exchanges_.front().swap(runtime_.rank(), {broadcast(element.to(to.device()), to.shape())}, {to});
+}
+
+void Prepared::finish(const std::string& description) {
+  Exchange::prepare(runtime_, exchanges_);
+  description_ = fmt::format("number {}, {:.200}", runtime_.next_serial(), description);
+}
+
+void Prepared::run() const {
+  const Device& device = world_.device();
+  Backend& backend = Backend::of(device);
+  runtime_.begin("transfer", description_, [&] {
+    if (runtime_.size() > 1 && backend.capturing() &&
+        !runtime_.channel(device).transport->capturable()) {
+      fail(ErrorKind::device, "transfer",
+           "the stream is being captured, but GPU data travels through host memory; expected NCCL");
+    }
+    backend.copy_all(snapshots_, 0);
+  });
+  for (const Exchange& exchange : exchanges_) exchange.replay();
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,130 @@
+#include "shardex/transfer.h"
+
+#include <algorithm>
+
+#include "dist/src/box_reads.h"
+#include "dist/src/prepared.h"
+#include "dist/src/tensor_access.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/text.h"
+#include "ops/src/access.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/views.h"
+
+namespace shardex {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view operation = "transfer";
+
+// The source of a copy, checked against its target.
+Tensor source_of(const World& world, const Transfer::Copy& copy, std::size_t number) {
+  const Tensor to = as_tensor(world, copy.to.mesh(), copy.to);
+  if (const std::optional<Scalar>& value = OperandAccess::number(copy.from)) {
+    const Array element = as_array(operation, *value, to.dtype()).to(world.device());
+    return as_tensor(world, to.mesh(), broadcast(element, to.shape()));
+  }
+  Tensor from = as_tensor(world, to.mesh(), copy.from);
+  if (from.shape() != to.shape() || from.dtype() != to.dtype()) {
+    fail(from.shape() != to.shape() ? ErrorKind::value : ErrorKind::type, operation,
+         "copy {} is from {} to {}; expected one shape and dtype", number, to_string(copy.from),
+         to_string(to.spec()));
+  }
+  if (from.local().device() != world.device()) {
+    fail(ErrorKind::value, operation, "copy {} is from an array on {}; expected world.device(), {}",
+         number, to_string(from.local().device()), to_string(world.device()));
+  }
+  return from;
+}
+
+std::string describe(const Tensor& x, const Edges& edges) {
+  const auto show = [](const Edges::value_type& edge) -> std::string {
+    const Fixed* fixed = std::get_if<Fixed>(&edge);
+    return fixed == nullptr ? "periodic" : fixed->value ? to_string(*fixed->value) : "fixed";
+  };
+  return fmt::format("{} with the edges [{}]", to_string(x.spec()), join(edges, ", ", show));
+}
+
+// This rank's piece with its halo; no elements if it holds none.
+Box grown(const Tensor& x, const Shape& widths) {
+  constexpr std::int64_t widest = std::int64_t{1} << 60;
+  const auto is_bad = [](std::int64_t width) { return width < 0 || width > widest; };
+  if (widths.size() != x.shape().size() || std::any_of(widths.begin(), widths.end(), is_bad)) {
+    fail(ErrorKind::value, "halo",
+         "got the widths {} for shape {}; expected one from 0 to 2^60 for each axis",
+         to_string(widths), to_string(x.shape()));
+  }
+  Box box = x.box().value_or(Box{Shape(x.ndim(), 0), Shape(x.ndim(), 0)});
+  for (int axis = 0; x.box() && axis < x.ndim(); ++axis) {
+    box.offset[axis] -= widths[axis];
+    box.shape[axis] += 2 * widths[axis];
+  }
+  return box;
+}
+
+}  // namespace
+
+struct Transfer::State : Prepared {
+  using Prepared::Prepared;
+};
+
+Transfer::Transfer(const Operand& from, const Tensor& to) : Transfer({Copy{from, to}}) {}
+
+Transfer::Transfer(const std::vector<Copy>& copies) {
+  if (copies.empty()) fail(ErrorKind::value, operation, "got no copies; expected one or more");
+  const World& world = copies.front().to.world();
+  const std::string call = join(copies, ", ", [](const Copy& copy) {
+    return to_string(copy.from) + " to " + to_string(copy.to.spec());
+  });
+  state_ = Runtime::of(world).collective(operation, call, [&] {
+    std::vector<Array> targets;
+    targets.reserve(copies.size());
+    for (const Copy& copy : copies) targets.push_back(copy.to.local());
+    auto state = std::make_shared<State>(world, std::move(targets));
+    for (std::size_t number = 0; number < copies.size(); ++number) {
+      const Tensor& to = copies[number].to;
+      state->add(source_of(world, copies[number], number), to.layout(), to.local());
+    }
+    state->finish(call);
+    return state;
+  });
+}
+
+Transfer Transfer::box(const Tensor& x, const Box& box, const Array& to, const Edges& edges) {
+  const std::string call = describe(x, edges);
+  return Transfer(runtime_of(x).collective("read_box", call, [&] {
+    auto state = std::make_shared<State>(x.world(), std::vector{to});
+    add_box_reads(*state, x, box, to, edges);
+    state->finish(call);
+    return state;
+  }));
+}
+
+Transfer Transfer::halo(const Tensor& x, const Shape& widths, const Array& padded,
+                        const Edges& edges) {
+  return runtime_of(x).collective("halo", "widths " + to_string(widths), [&] {
+    const Box own = grown(x, widths);
+    return box(x, own, x.box() ? padded : Array::empty(own.shape, x.dtype(), x.world().device()),
+               edges);
+  });
+}
+
+void Transfer::run() const { state_->run(); }
+
+Array read_box(const Tensor& x, const Box& box, const Edges& edges) {
+  return runtime_of(x).collective("read_box", "", [&] {
+    Edges filled = edges;
+    for (auto& edge : filled) {
+      if (auto* fixed = std::get_if<Fixed>(&edge); fixed != nullptr && !fixed->value)
+        edge = Fixed{0};
+    }
+    check_box(x, box, filled);
+    Array result = Array::empty(box.shape, x.dtype(), x.world().device());
+    Transfer::box(x, box, result, filled).run();
+    return result;
+  });
+}
+
+}  // namespace shardex

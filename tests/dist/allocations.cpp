@@ -1,0 +1,29 @@
+#include "tests/dist/allocations.h"
+
+#include <cstdlib>
+#include <new>
+
+namespace {
+
+thread_local std::int64_t allocations = 0;
+
+}  // namespace
+
+void* operator new(std::size_t bytes) {
+  ++allocations;
+  if (void* memory = std::malloc(bytes == 0 ? 1 : bytes)) return memory;
+  throw std::bad_alloc();
+}
+
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+
+namespace shardex::testing {
+
+std::int64_t allocations_during(const std::function<void()>& call) {
+  const std::int64_t before = allocations;
+  call();
+  return allocations - before;
+}
+
+}  // namespace shardex::testing
