@@ -1,6 +1,6 @@
 find_package(benchmark REQUIRED)
 
-add_library(bench_workloads OBJECT workloads.cpp)
+add_library(bench_workloads OBJECT cases.cpp main.cpp work.cpp)
 shardex_configure(bench_workloads)
 target_compile_options(bench_workloads PRIVATE -O1)
 target_link_libraries(bench_workloads PUBLIC shardex_dist benchmark::benchmark)
@@ -9,6 +9,7 @@ add_executable(shardex_bench)
 target_link_libraries(shardex_bench PRIVATE bench_workloads)
 # For its checks of the results, not for the times.
 shardex_test(bench RANKS 2 COMMAND shardex_bench --small)
+shardex_test(bench.sweep RANKS 2 COMMAND shardex_bench --small --sweep)
 
 add_executable(plan_bench plan.cpp)
 shardex_configure(plan_bench)
