@@ -2,6 +2,7 @@ shardex_library(ops
   src/array.cpp
   src/basic_view.cpp
   src/device.cpp
+  src/dlpack.cpp
   src/dtypes.cpp
   src/elementwise.cpp
   src/gradients.cpp

@@ -1,7 +1,8 @@
-// Finding and choosing GPUs.
+// Finding and choosing GPUs, and sharing one with other streams.
 
 #include "mesh/src/fail.h"
 #include "ops/src/cuda/cuda_backend.h"
+#include "ops/src/streams.h"
 
 namespace shardex::detail {
 namespace cuda {
@@ -71,6 +72,23 @@ std::string cuda_device_id(int ordinal) {
   cudaDeviceProp properties{};
   cuda::check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
   return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
+void cuda_order_before(const Device& device, void* stream) {
+  const cuda::CurrentDevice current(device.ordinal());
+  cudaEvent_t event = nullptr;
+  cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  cudaError_t error = cudaEventRecord(event, static_cast<cudaStream_t>(device.stream()));
+  if (error == cudaSuccess)
+    error = cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event, 0);
+  cudaEventDestroy(event);
+  cuda::check(error, "making one stream wait for another");
+}
+
+void cuda_wait_for_all(const Device& device) {
+  device.synchronize();  // Unlike the next call, this ends if a transfer has failed.
+  const cuda::CurrentDevice current(device.ordinal());
+  cuda::check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
 }
 
 }  // namespace shardex::detail

@@ -2,6 +2,7 @@
 
 #include "mesh/src/fail.h"
 #include "ops/src/backend.h"
+#include "ops/src/streams.h"
 
 namespace shardex::detail {
 namespace {
@@ -21,5 +22,9 @@ std::shared_ptr<Backend> make_cuda_backend(int /*ordinal*/, std::optional<void*>
 int cuda_device_count() { return 0; }
 
 std::string cuda_device_id(int /*ordinal*/) { refuse(); }
+
+void cuda_order_before(const Device& /*device*/, void* /*stream*/) { refuse(); }
+
+void cuda_wait_for_all(const Device& /*device*/) { refuse(); }
 
 }  // namespace shardex::detail

@@ -212,6 +212,18 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  const auto held = fake::lock();
+  const auto wait = [source = event->stream, reached = event->reached] {
+    if (!*reached) {
+      fake::run(*source, reached.get());
+      fake::expose_device_memory(true);  // The waiting stream is still running.
+    }
+    return *reached;
+  };
+  return fake::push(stream, {wait, false});
+}
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
   *event = new FakeEvent{.device = fake::device_in_use};
   return cudaSuccess;

@@ -1,0 +1,158 @@
+#include "shardex/dlpack.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+
+#include "mesh/src/fail.h"
+#include "ops/src/dlpack_abi.h"
+#include "ops/src/dtypes.h"
+#include "ops/src/streams.h"
+
+namespace shardex {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::string_view importing = "from_dlpack";
+
+dlpack::Kind dlpack_kind(DType dtype) {
+  using enum dlpack::Kind;
+  if (dtype == DType::bool_) return bool_;
+  if (dtype == DType::bfloat16) return bfloat;
+  if (is_integer(dtype)) return is_signed(dtype) ? int_ : uint;
+  return is_float(dtype) ? float_ : complex;
+}
+
+DType described_dtype(const dlpack::Description& tensor) {
+  for (const DType dtype : all_dtypes) {
+    const bool same = dlpack_kind(dtype) == tensor.kind && 8 * item_size(dtype) == tensor.bits;
+    if (same && tensor.lanes == 1) return dtype;
+  }
+  fail(ErrorKind::type, importing,
+       "got elements of type code {}, with {} bits and {} lanes; expected bool, an integer of 8 to "
+       "64 bits, float16, bfloat16, float32, float64, complex64 or complex128",
+       static_cast<int>(tensor.kind), tensor.bits, tensor.lanes);
+}
+
+Device described_device(const dlpack::Description& tensor, const Device& device) {
+  using enum dlpack::Memory;
+  if (tensor.memory == host || tensor.memory == pinned) return {};
+  if (tensor.memory != cuda && tensor.memory != managed) {
+    fail(ErrorKind::value, importing, "got memory of device type {}; expected host or CUDA memory",
+         static_cast<int>(tensor.memory));
+  }
+  if (device.kind() != DeviceKind::cuda || device.ordinal() != tensor.ordinal) {
+    fail(ErrorKind::value, importing, "got memory on cuda:{}; expected it on {}", tensor.ordinal,
+         to_string(device));
+  }
+  return device;
+}
+
+// A deleter has nobody to report to. The next call on the device finds the failure again.
+template <class Wait>
+void wait_in_deleter(Wait wait) noexcept {
+  try {
+    wait();
+  } catch (const Error&) {
+  }
+}
+
+template <class Managed>
+struct Export {
+  Managed managed;
+  Array array;
+  Shape shape;
+  Shape strides;
+  bool other_stream;
+};
+
+template <class Managed>
+Managed* exported(const Array& array, std::optional<void*> consumer) {
+  const Device& device = array.device();
+  const bool on_gpu = device.kind() == DeviceKind::cuda;
+  const bool other_stream = on_gpu && consumer && *consumer != device.stream();
+  if (other_stream) cuda_order_before(device, *consumer);
+
+  auto* state = new Export<Managed>{{}, array, array.shape(), array.strides(), other_stream};
+  // Some consumers refuse a negative stride even where it is never used.
+  for (int axis = 0; axis < array.ndim(); ++axis) {
+    std::int64_t& stride = state->strides[axis];
+    if (state->shape[axis] == 1 || array.size() == 0) stride = std::abs(stride);
+  }
+  state->managed.tensor = {.data = array.data(),
+                           .memory = on_gpu ? dlpack::Memory::cuda : dlpack::Memory::host,
+                           .ordinal = device.ordinal(),
+                           .ndim = array.ndim(),
+                           .kind = dlpack_kind(array.dtype()),
+                           .bits = static_cast<std::uint8_t>(8 * item_size(array.dtype())),
+                           .lanes = 1,
+                           .shape = state->shape.data(),
+                           .strides = state->strides.data()};
+  state->managed.context = state;
+  state->managed.deleter = [](Managed* managed) {
+    const std::unique_ptr<Export<Managed>> done(static_cast<Export<Managed>*>(managed->context));
+    // Our stream may reuse the memory next. The consumer's may be gone, so it cannot be named.
+    if (done->other_stream) wait_in_deleter([&] { cuda_wait_for_all(done->array.device()); });
+  };
+  return &state->managed;
+}
+
+template <class Managed>
+std::shared_ptr<Managed> adopted(Managed* managed) {
+  if (managed == nullptr)
+    fail(ErrorKind::value, importing, "got a null pointer; expected a tensor");
+  return {managed, [](Managed* done) {
+            if (done->deleter != nullptr) done->deleter(done);
+          }};
+}
+
+Array imported(const dlpack::Description& tensor, std::shared_ptr<void> owner, const Device& gpu) {
+  const DType dtype = described_dtype(tensor);
+  const Device device = described_device(tensor, gpu);
+  if (tensor.ndim < 0 || tensor.ndim > max_axes) {
+    fail(ErrorKind::value, importing, "got {} axes; expected 0 to {}", tensor.ndim, max_axes);
+  }
+  if (device.kind() == DeviceKind::cuda) {
+    // The producer may reuse the memory at once, on a stream that knows nothing of ours.
+    owner = {tensor.data, [device, producer = owner](void* /*data*/) {
+               wait_in_deleter([&] { device.synchronize(); });
+             }};
+  }
+  const Shape shape(tensor.shape, tensor.shape + tensor.ndim);
+  Shape strides;
+  if (tensor.strides != nullptr) strides.assign(tensor.strides, tensor.strides + tensor.ndim);
+  return Array::wrap(static_cast<char*>(tensor.data) + tensor.byte_offset, shape, dtype, strides,
+                     device, std::move(owner));
+}
+
+}  // namespace
+
+DLManagedTensorVersioned* to_dlpack(const Array& array, std::optional<void*> consumer) {
+  return reinterpret_cast<DLManagedTensorVersioned*>(exported<dlpack::Versioned>(array, consumer));
+}
+
+DLManagedTensor* to_legacy_dlpack(const Array& array, std::optional<void*> consumer) {
+  return reinterpret_cast<DLManagedTensor*>(exported<dlpack::Legacy>(array, consumer));
+}
+
+Array from_dlpack(DLManagedTensorVersioned* tensor, const Device& device, Intent intent) {
+  const auto managed = adopted(reinterpret_cast<dlpack::Versioned*>(tensor));
+  if (managed->major != 1) {
+    fail(ErrorKind::value, importing, "got DLPack {}.{}; expected version 1", managed->major,
+         managed->minor);
+  }
+  if ((managed->flags & dlpack::Versioned::read_only) != 0 && intent == Intent::read_write) {
+    fail(ErrorKind::value, importing,
+         "got read-only memory; expected memory that may be written, such as a copy of it");
+  }
+  return imported(managed->tensor, managed, device);
+}
+
+Array from_dlpack(DLManagedTensor* tensor, const Device& device) {
+  const auto managed = adopted(reinterpret_cast<dlpack::Legacy*>(tensor));
+  return imported(managed->tensor, managed, device);
+}
+
+}  // namespace shardex
