@@ -5,6 +5,8 @@ set(SHARDEX_CUDA AUTO CACHE STRING "Build the CUDA backend: AUTO (if nvcc is fou
 option(SHARDEX_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDEX_PRECOMPILE "Build faster with precompiled headers" ${PROJECT_IS_TOP_LEVEL})
 option(SHARDEX_WERROR "Treat warnings as errors" OFF)
+set(SHARDEX_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python
+    CACHE FILEPATH "The Python of the tests, whose packages tests/run installs")
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE)
@@ -27,6 +29,9 @@ add_subdirectory(ops)
 add_subdirectory(proto)
 add_subdirectory(dist)
 add_subdirectory(launch)
+if(SKBUILD OR SHARDEX_TESTS)
+  add_subdirectory(python)
+endif()
 
 if(SHARDEX_TESTS)
   enable_testing()

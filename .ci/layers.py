@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-FOLDERS = ["mesh", "ops", "proto", "dist", "launch", "tests"]
+FOLDERS = ["mesh", "ops", "proto", "dist", "launch", "python", "tests"]
 # Headers from outside, and the first folder that may use them.
 OUTSIDE = {"mpi.h": "dist", "nccl.h": "dist", "cuda": "ops", "google/": "proto", "CLI/": "launch"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')

@@ -189,6 +189,10 @@ void Communicator::mark_broken(std::string_view reason) {
 
 void Communicator::check_usable() const {
   if (broken()) fail(ErrorKind::other, operation_, "the World is unusable since {}", broken_);
+  if (mpi_finished()) {
+    fail(ErrorKind::other, operation_,
+         "MPI has been finalized; expected every call to come before");
+  }
 }
 
 }  // namespace shardex::detail

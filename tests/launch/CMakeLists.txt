@@ -1,6 +1,3 @@
-set(SHARDEX_PYTHON ${PROJECT_SOURCE_DIR}/build/venv/bin/python
-    CACHE FILEPATH "A Python with NumPy and pytest, which tests/run installs")
-
 foreach(suite verbs requests npy memory checkpoints checkpoint_faults)
   shardex_test(launch.${suite}
     COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider

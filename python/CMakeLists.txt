@@ -1,0 +1,61 @@
+# pip builds this folder for a wheel. With the tests, the package is laid out in <build>/python.
+if(NOT SKBUILD)
+  set(Python_EXECUTABLE ${SHARDEX_PYTHON})
+endif()
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+                  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+  find_package(nanobind CONFIG)
+endif()
+if(NOT nanobind_FOUND)
+  set(problem "The Python package needs Python's headers and nanobind for ${Python_EXECUTABLE}")
+  if(SKBUILD)
+    message(FATAL_ERROR "${problem}")
+  endif()
+  message(WARNING "${problem}. It is left out, and its tests will fail.")
+  return()
+endif()
+
+# Both are thin, so more optimisation would only cost build time.
+nanobind_build_library(nanobind-static AS_SYSINCLUDE)
+set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+target_compile_options(nanobind-static PRIVATE -O1)
+
+# Objects, so that the tests can also link them against stand-ins for the GPU libraries.
+add_library(shardex_bindings OBJECT
+  src/arrays.cpp
+  src/functions.cpp
+  src/indexing.cpp
+  src/module.cpp)
+shardex_configure(shardex_bindings)
+nanobind_set_visibility(shardex_bindings)
+target_compile_definitions(shardex_bindings PRIVATE SHARDEX_VERSION="${PROJECT_VERSION}")
+target_compile_options(shardex_bindings PRIVATE -O1)
+target_link_libraries(shardex_bindings PUBLIC shardex_dist nanobind-static)
+
+# Makes `shardex` importable from `folder`: the extension, and links to the Python files.
+function(shardex_python_package target folder)
+  add_library(${target} MODULE)
+  target_link_libraries(${target} PRIVATE shardex_bindings ${ARGN})
+  # Calls inside the extension are direct, and its copy of the CUDA runtime stays its own.
+  target_link_options(${target} PRIVATE LINKER:--exclude-libs,ALL)
+  nanobind_extension(${target})
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME _core
+    LIBRARY_OUTPUT_DIRECTORY ${folder}/shardex)
+  file(MAKE_DIRECTORY ${folder}/shardex)
+  set(package ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/shardex)
+  file(GLOB names CONFIGURE_DEPENDS RELATIVE ${package} ${package}/*.py*)
+  foreach(name IN LISTS names)
+    file(CREATE_LINK ${package}/${name} ${folder}/shardex/${name} SYMBOLIC)
+  endforeach()
+endfunction()
+shardex_python_package(shardex_python ${CMAKE_CURRENT_BINARY_DIR})
+
+if(SKBUILD)
+  # MPI and the other libraries stay where the build found them.
+  set_target_properties(shardex shardex_python PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS shardex_python DESTINATION shardex COMPONENT python)
+  install(TARGETS shardex DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
+endif()

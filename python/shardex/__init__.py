@@ -1,0 +1,60 @@
+"""NumPy's indexing for tensors that are sharded over an MPI process mesh.
+
+    import shardex as sx
+
+    x = sx.distribute(array, sx.Mesh("2x2"), "S0,S1")
+    y = x[:, 1:].reshard("S0,S1")
+    x[x < 0] = 0
+
+Run it under mpirun, or alone as one rank. MPI starts with the first World, not on import.
+"""
+
+from shardex import _core
+from shardex._arrays import Array
+from shardex._functions import (
+    arange,
+    collect,
+    distribute,
+    from_local,
+    full,
+    gather_nd,
+    isnan,
+    local_map,
+    masked_select,
+    nonzero,
+    zeros,
+)
+from shardex._layouts import Mesh, Only, Partial, Placement, Replicate, Shard
+from shardex._tensor import Tensor
+from shardex._world import BytesSent, World, set_world, world
+from shardex._world import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
+
+__version__ = _core.version
+__all__ = [
+    "Array",
+    "BytesSent",
+    "Mesh",
+    "Only",
+    "Partial",
+    "Placement",
+    "Replicate",
+    "Shard",
+    "Tensor",
+    "World",
+    "arange",
+    "collect",
+    "distribute",
+    "from_local",
+    "full",
+    "gather_nd",
+    "isnan",
+    "local_map",
+    "masked_select",
+    "nonzero",
+    "set_world",
+    "world",
+    "zeros",
+]
+
+_core.set_public_classes(Array, Mesh, Tensor, World)
+_end_job_on_uncaught_exception()

@@ -1,0 +1,168 @@
+"""The border with other array libraries."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from shardex import _core
+from shardex._world import World
+
+_HOST, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLPack's device types.
+_LEGACY_STREAM = 1  # What DLPack calls CUDA's stream 0.
+_VERSION = (1, 0)
+
+_NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}
+
+
+@functools.cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def _name_of(dtype: np.dtype[Any]) -> str | None:
+    known = _NAMES.get(dtype) or _NAMES.get(dtype.newbyteorder("="))
+    return known or ("bfloat16" if dtype.name == "bfloat16" else None)
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    """The library's name for a dtype of NumPy or PyTorch."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(dtype, torch.dtype):
+        dtype = str(dtype).removeprefix("torch.")
+    known = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    if name := _name_of(known):
+        return name
+    raise TypeError(f"got the dtype {known}; expected {', '.join(_NAMES.values())} or bfloat16")
+
+
+class Array(_core.Array):
+    """Memory of one rank, on the host or a GPU, which other libraries take without a copy.
+
+    Pass it to `torch.from_dlpack`, `cupy.from_dlpack` or `np.from_dlpack`, or on the host to
+    `np.asarray` or `memoryview`. What they return keeps the memory alive.
+    """
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._shape())
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return numpy_dtype(self._dtype())
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        return self._device()
+
+    def copy(self) -> Array:
+        """New row-major memory. PyTorch needs that of a piece whose axes run backwards."""
+        return self._copy()
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self._copy()
+
+    def numpy(self) -> NDArray[Any]:
+        """A view of host memory, or a copy of GPU memory."""
+        host = self if self._device() == "cpu" else self._to_host()
+        if host._dtype() == "bfloat16":
+            return host._reinterpret("uint16").numpy().view(self.dtype)
+        return np.asarray(host)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._device() != "cpu":
+            raise TypeError(f"the array is on {self.device}; call numpy() to copy it to the host")
+        return np.asarray(self.numpy(), dtype, copy=copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        _, on_gpu, ordinal = self._device().partition(":")
+        return (_CUDA, int(ordinal)) if on_gpu else (_HOST, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A DLPack capsule. On a GPU, the consumer's `stream` waits for the work queued so far."""
+        device = self.__dlpack_device__()
+        if dl_device is None or tuple(dl_device) == device:
+            array = self._copy() if copy else self
+        elif tuple(dl_device) == (_HOST, 0) and copy is not False:
+            array, device = self._to_host(), (_HOST, 0)
+        else:
+            raise BufferError(f"cannot give memory on {self.device} to DLPack device {dl_device}")
+
+        if stream == -1 or (stream is None and device[0] == _HOST):
+            consumer = None
+        elif device[0] == _HOST or (stream is not None and stream < 1):
+            expected = "None" if device[0] == _HOST else "None, -1, 1, 2 or a stream's address"
+            raise ValueError(f"[dlpack] got the stream {stream}; expected {expected}")
+        else:
+            consumer = 0 if stream in (None, _LEGACY_STREAM) else stream
+        return array._to_capsule(consumer, max_version is not None and max_version[0] >= 1)
+
+    def __repr__(self) -> str:
+        return f"<shardex.Array: {self._dtype()}{self._shape()} on {self.device}>"
+
+
+def natural(array: Array) -> Any:
+    """What users get of local memory: a NumPy array on the host, and the Array on a GPU."""
+    return array.numpy() if array._device() == "cpu" else array
+
+
+def _from_numpy(array: NDArray[Any], shared: bool) -> Array:
+    name = dtype_name(array.dtype)
+    size = array.itemsize
+    if not (array.dtype.isnative and array.flags.aligned) or any(
+        stride % size and length > 1
+        for stride, length in zip(array.strides, array.shape, strict=True)
+    ):
+        if shared:
+            raise ValueError(
+                "got memory that is unaligned or has swapped bytes; expected ordinary elements, "
+                f"such as those of astype('{name}')"
+            )
+        array = array.astype(numpy_dtype(name))
+    if name == "bfloat16":
+        return _from_numpy(array.view(np.uint16), shared)._reinterpret(name)
+    return _core.from_capsule(array.__dlpack__(max_version=_VERSION), None, shared)
+
+
+def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
+    options = {}
+    if world is not None and source.__dlpack_device__()[0] in (_CUDA, _MANAGED):
+        options["stream"] = world.stream or _LEGACY_STREAM
+    try:
+        capsule = source.__dlpack__(max_version=_VERSION, **options)
+    except TypeError:  # A producer from before DLPack 1.0.
+        capsule = source.__dlpack__(**options)
+    return _core.from_capsule(capsule, world, shared)
+
+
+def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: Any = None) -> Array:
+    """`source` as an Array, without a copy unless its memory is of a kind that needs one.
+
+    With `shared`, later writes must reach it, so such memory is refused. `dtype` is for what has
+    no usable one of its own, such as a list.
+    """
+    if isinstance(source, Array):
+        return source
+    if not isinstance(source, np.ndarray | np.generic) and hasattr(source, "__dlpack__"):
+        return _from_dlpack(source, world, shared)
+    if isinstance(source, np.ndarray) and _name_of(source.dtype):
+        return _from_numpy(np.asarray(source), shared)
+    return _from_numpy(np.asarray(source, dtype), shared)

@@ -1,0 +1,167 @@
+"""Making tensors, and selections other than `x[index]`. All of these are collective."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from shardex import _core
+from shardex._arrays import as_array, dtype_name, natural, numpy_dtype
+from shardex._layouts import (
+    LayoutLike,
+    Mesh,
+    MeshLike,
+    Partial,
+    Replicate,
+    ShapeLike,
+    Shard,
+    as_mesh,
+    as_placements,
+    as_shape,
+)
+from shardex._operands import as_operand
+from shardex._tensor import Tensor
+from shardex._world import Arguments, World
+
+
+def require_tensor(operation: str, *operands: Any) -> Tensor:
+    """The first of the operands that is a Tensor."""
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            return operand
+    kinds = " and ".join(type(operand).__name__ for operand in operands)
+    raise TypeError(f"[{operation}] got {kinds}; expected a shardex.Tensor")
+
+
+def distribute(
+    array: Any, mesh: MeshLike, layout: LayoutLike, *, world: World | None = None
+) -> Tensor:
+    """A tensor of `array`, which is the same on every rank. Each copies its piece; nothing is sent.
+
+    `array` is anything that NumPy or DLPack can read.
+    """
+    with Arguments("distribute", world) as world:
+        arguments = as_array(array, world), as_mesh(mesh), as_placements(layout)
+    return _core.distribute(world, *arguments)
+
+
+def from_local(
+    piece: Any, mesh: MeshLike, layout: LayoutLike, *, world: World | None = None
+) -> Tensor:
+    """A tensor of each rank's own `piece`, without a copy. It keeps that memory alive.
+
+    A piece is writable memory on the World's device, from DLPack or the buffer protocol, with any
+    strides. The pieces' lengths, in coordinate order, make the global shape. A rank that holds no
+    piece may pass None.
+    """
+    with Arguments("from_local", world) as world:
+        grid, placements = as_mesh(mesh), as_placements(layout)
+        if piece is None and _holds_piece(world, grid, placements):
+            raise TypeError(f"got None; expected the piece that this rank holds under {placements}")
+        array = as_array(() if piece is None else piece, world, shared=True)
+    return _core.from_local(world, array, grid, placements)
+
+
+def _holds_piece(world: World, mesh: Mesh, placements: _core.Placements) -> bool:
+    place = mesh.coordinates(world.rank)
+    return place is not None and all(
+        fields[0] != "Only" or fields[1] == at
+        for fields, at in zip(placements.fields(), place, strict=False)
+    )
+
+
+def _layout(shape: ShapeLike, mesh: MeshLike, layout: LayoutLike) -> _core.Layout:
+    return _core.Layout(as_mesh(mesh), as_shape(shape), as_placements(layout))
+
+
+def full(
+    shape: ShapeLike,
+    value: complex | np.generic,
+    mesh: MeshLike,
+    layout: LayoutLike,
+    *,
+    dtype: DTypeLike | None = None,
+    world: World | None = None,
+) -> Tensor:
+    """A tensor in which every element is the number `value`, by default of NumPy's dtype for it."""
+    with Arguments("full", world) as world:
+        element = np.array(value, None if dtype is None else numpy_dtype(dtype_name(dtype)))
+        if element.ndim != 0:
+            raise TypeError(f"got a value of shape {element.shape}; expected a number")
+        arguments = _layout(shape, mesh, layout), element.item(), dtype_name(element.dtype)
+    return _core.full(world, *arguments)
+
+
+def zeros(
+    shape: ShapeLike,
+    mesh: MeshLike,
+    layout: LayoutLike,
+    *,
+    dtype: DTypeLike = np.float64,
+    world: World | None = None,
+) -> Tensor:
+    """A tensor of zeros."""
+    return full(shape, 0, mesh, layout, dtype=dtype, world=world)
+
+
+def arange(
+    shape: ShapeLike,
+    mesh: MeshLike,
+    layout: LayoutLike,
+    *,
+    dtype: DTypeLike = np.int64,
+    world: World | None = None,
+) -> Tensor:
+    """A tensor of 0, 1, 2 and so on, in row-major order of `shape`."""
+    with Arguments("arange", world) as world:
+        arguments = _layout(shape, mesh, layout), dtype_name(dtype)
+    return _core.arange(world, *arguments)
+
+
+def collect(x: Tensor) -> Any:
+    """The whole value on every rank: a NumPy array on the CPU, and an `Array` on a GPU."""
+    return natural(_core.collect(require_tensor("collect", x)))
+
+
+def local_map(function: Callable[[Any], Any], x: Tensor) -> Tensor:
+    """A tensor of what `function` returns for each rank's `x.local`, with the placements of `x`.
+
+    This is the way to do arithmetic: `local_map(np.exp, x)`. A pending reduction is applied first.
+    `function` makes no collective call. If it raises on one rank, all ranks raise.
+    """
+    placements = require_tensor("local_map", x).placements
+    if any(isinstance(placement, Partial) for placement in placements):
+        x = x.reshard([Replicate() if isinstance(p, Partial) else p for p in placements])
+    with Arguments("local_map", x.world) as world:
+        piece = None if x.box() is None else as_array(function(x.local), world, shared=True)
+    unsized = [replace(p, sizes=()) if isinstance(p, Shard) else p for p in x.placements]
+    return from_local(piece, x.mesh, unsized, world=world)
+
+
+def isnan(x: Tensor) -> Tensor:
+    """The mask of the elements that are NaN."""
+    return _core.isnan(require_tensor("isnan", x))
+
+
+def nonzero(x: Tensor) -> tuple[Tensor, ...]:
+    """For each axis, the coordinates of the non-zero elements, placed like `x[x != 0]`."""
+    return tuple(_core.nonzero(require_tensor("nonzero", x)))
+
+
+def _operands(operation: str, *operands: Any) -> list[Any]:
+    with Arguments(operation, require_tensor(operation, *operands).world) as world:
+        return [as_operand(operand, world) for operand in operands]
+
+
+def masked_select(x: Any, mask: Any) -> Tensor:
+    """The elements of `x` where `mask` is true. Unlike in `x[mask]`, the two broadcast."""
+    return _core.masked_select(*_operands("masked_select", x, mask))
+
+
+def gather_nd(x: Any, index: Any) -> Tensor:
+    """The slices of `x` that the last axis of the integer array `index` names."""
+    return _core.gather_nd(*_operands("gather_nd", x, index))

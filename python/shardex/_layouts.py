@@ -1,0 +1,168 @@
+"""Meshes and placements. They are plain values, and need no MPI."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, SupportsIndex, TypeAlias
+
+from shardex import _core
+
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+
+def as_integer(number: SupportsIndex, bits: int = 64) -> int:
+    integer = operator.index(number)
+    if abs(integer) >> (bits - 1):
+        raise ValueError(f"got {integer}; expected an integer of at most {bits} bits")
+    return integer
+
+
+def as_shape(lengths: ShapeLike, bits: int = 64) -> list[int]:
+    """One integer or several, as NumPy takes a shape."""
+    items = lengths if isinstance(lengths, Iterable) else [lengths]
+    return [as_integer(item, bits) for item in items]
+
+
+def _joined(numbers: ShapeLike, separator: str = ",") -> str:
+    return separator.join(map(str, as_shape(numbers)))
+
+
+class Mesh(_core.Mesh):
+    """A grid of ranks: any subset of a World, in any order.
+
+    `dims` is text (`"4"`, `"2x2"`, `"dp=2,tp=4"`, `"tp=2@4,5"`), one size or several, or a
+    mapping from names to sizes. `ranks` fills the grid in row-major order, and is by default
+    0, 1, 2 and so on.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self, dims: str | ShapeLike | Mapping[str, int], ranks: Iterable[int] | None = None
+    ) -> None:
+        if isinstance(dims, str):
+            text = dims
+        elif isinstance(dims, Mapping):
+            text = ",".join(f"{name}={operator.index(size)}" for name, size in dims.items())
+        else:
+            text = _joined(dims, "x")
+        super().__init__(text if ranks is None else f"{text}@{_joined(ranks)}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(size for _, size in self._dims())
+
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        """The names of the dimensions, if they have any."""
+        names = tuple(name for name, _ in self._dims())
+        return names if any(names) else None
+
+    @property
+    def ndim(self) -> int:
+        return len(self._dims())
+
+    @property
+    def ranks(self) -> tuple[int, ...]:
+        """In row-major order."""
+        return tuple(self._ranks())
+
+    @property
+    def size(self) -> int:
+        return len(self._ranks())
+
+    def coordinates(self, rank: int) -> tuple[int, ...] | None:
+        """Where `rank` stands, if it is in the mesh."""
+        found = self._coordinates(rank)
+        return None if found is None else tuple(found)
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == str(other) if isinstance(other, Mesh) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Mesh, (str(self),)
+
+    def __repr__(self) -> str:
+        return f"Mesh({str(self)!r})"
+
+
+@dataclass(frozen=True)
+class Replicate:
+    """Every coordinate of the mesh dimension holds the same. Text: `R`."""
+
+    def __str__(self) -> str:
+        return "R"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Each coordinate holds one interval of `axis`. Text: `S0`, `S0[3,0,5]`, `S0back[1,2,1]`.
+
+    Without `sizes` the split is PyTorch's: 5 over 4 is 2, 2, 1, 0. With `backward`, coordinate 0
+    holds the last interval. Where several mesh dimensions shard one axis, the first has the sizes.
+    """
+
+    axis: int
+    sizes: Sequence[int] = ()
+    backward: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sizes", tuple(as_shape(self.sizes)))
+
+    def __str__(self) -> str:
+        sizes = f"[{_joined(self.sizes)}]" if self.sizes else ""
+        return f"S{operator.index(self.axis)}{'back' if self.backward else ''}{sizes}"
+
+
+@dataclass(frozen=True)
+class Partial:
+    """The value is `op` over what the coordinates hold. Text: `P`, `Pmax`."""
+
+    op: Literal["sum", "prod", "max", "min", "avg"] = "sum"
+
+    def __str__(self) -> str:
+        return "P" if self.op == "sum" else f"P{self.op}"
+
+
+@dataclass(frozen=True)
+class Only:
+    """One coordinate holds the data, and the others nothing. Text: `Only2`."""
+
+    coordinate: int
+
+    def __str__(self) -> str:
+        return f"Only{operator.index(self.coordinate)}"
+
+
+Placement: TypeAlias = Replicate | Shard | Partial | Only
+LayoutLike: TypeAlias = str | Placement | Sequence[str | Placement]
+MeshLike: TypeAlias = Mesh | str | ShapeLike | Mapping[str, int]
+
+_parsed = functools.lru_cache(maxsize=256)(_core.Placements)
+_CLASSES = {kind.__name__: kind for kind in (Replicate, Shard, Partial, Only)}
+
+
+def as_mesh(mesh: MeshLike) -> Mesh:
+    return mesh if isinstance(mesh, Mesh) else Mesh(mesh)
+
+
+def as_placements(layout: LayoutLike) -> _core.Placements:
+    if isinstance(layout, str):
+        return _parsed(layout)
+    items = layout if isinstance(layout, Sequence) else [layout]
+    if not all(isinstance(item, str | Placement) for item in items):
+        raise TypeError(
+            f"got the layout {layout!r}; expected text such as 'S0,R', or one of shardex's Shard, "
+            "Replicate, Partial and Only for each mesh dimension"
+        )
+    return _parsed(",".join(map(str, items)))
+
+
+def placement_objects(placements: _core.Placements) -> tuple[Placement, ...]:
+    return tuple(_CLASSES[name](*fields) for name, *fields in placements.fields())

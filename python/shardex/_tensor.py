@@ -1,0 +1,273 @@
+"""The distributed tensor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from shardex import _core
+from shardex._arrays import Array, dtype_name, natural, numpy_dtype
+from shardex._layouts import (
+    LayoutLike,
+    Mesh,
+    MeshLike,
+    Placement,
+    ShapeLike,
+    as_mesh,
+    as_placements,
+    as_shape,
+    placement_objects,
+)
+from shardex._operands import as_comparand, as_index, as_operand, has_arrays
+from shardex._world import Arguments, World
+
+
+class Tensor(_core.Tensor):
+    """An array that is spread over a mesh, and is indexed as in NumPy.
+
+    Make one with `distribute`, `from_local`, `load`, `zeros`, `full` or `arange`.
+
+    Properties, `repr` and views are local. Views are `transpose`, and `x[...]` with integers,
+    slices, None and `...`. Everything else is collective: every rank of the World makes the call,
+    and it succeeds on all, or raises the same exception on all and changes nothing.
+
+    An index or a value may be a Tensor of any layout, or anything that NumPy or DLPack can read.
+    What is not a Tensor counts as replicated, and must be the same on every rank.
+    """
+
+    __slots__ = ()
+    __array_ufunc__ = None  # So that `array < x` comes here, and no ufunc gathers.
+
+    def __init__(self) -> None:
+        raise TypeError("make a Tensor with distribute, from_local, load, zeros, full or arange")
+
+    @property
+    def world(self) -> World:
+        return self._world()
+
+    @property
+    def mesh(self) -> Mesh:
+        return self._mesh()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The global shape."""
+        return tuple(self._shape())
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape())
+
+    @property
+    def size(self) -> int:
+        """The number of elements of the whole tensor."""
+        return math.prod(self._shape())
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """NumPy's dtype; bfloat16 is that of the package ml_dtypes."""
+        return numpy_dtype(self._dtype())
+
+    @property
+    def layout(self) -> str:
+        """The placements as text, such as `"S0[1,2],R"`."""
+        return str(self._placements())
+
+    @property
+    def placements(self) -> tuple[Placement, ...]:
+        """One for each mesh dimension. A Shard has sizes only if they are not the default."""
+        return placement_objects(self._placements())
+
+    @property
+    def local(self) -> Any:
+        """This rank's piece, without a copy: a NumPy array on the CPU, and an `Array` on a GPU.
+
+        Writes to it change the tensor. On a rank that holds no piece it has no elements.
+        """
+        return natural(self._piece())
+
+    @property
+    def piece(self) -> Array:
+        """The same memory as `local`, for `torch.from_dlpack` and its like, on any device."""
+        return self._piece()
+
+    def box(self, rank: int | None = None) -> tuple[slice, ...] | None:
+        """The slices of the whole that a rank holds, by default this one; None if it holds none."""
+        found = self._box(self._world().rank if rank is None else rank)
+        if found is None:
+            return None
+        return tuple(slice(start, start + length) for start, length in zip(*found, strict=True))
+
+    def _select(self, index: Any) -> Tensor:
+        """The part of `x[index]` that is not a plain view."""
+        world = self._world()
+        if not has_arrays(index):  # The other ranks may not be making this call.
+            return _core.get(self, as_index(index, world))
+        with Arguments("get", world):
+            items = as_index(index, world)
+        return _core.get(self, items)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """Write to every replica. The last of duplicate positions wins."""
+        with Arguments("set", self._world()) as world:
+            arguments = as_index(index, world), as_operand(value, world, self.dtype)
+        self._set(*arguments)
+
+    def accumulate(self, index: Any, value: Any) -> None:
+        """`np.add.at(x, index, value)`: duplicates add up. The value is cast to x's dtype first."""
+        with Arguments("accumulate", self._world()) as world:
+            arguments = as_index(index, world), as_operand(value, world, self.dtype)
+        self._accumulate(*arguments)
+
+    def reshard(self, layout: LayoutLike, *, mesh: MeshLike | None = None) -> Tensor:
+        """The same value in new, contiguous memory, with this layout, on this or another mesh."""
+        # This is often the only step of a call in Python, so it pays for the guard only to fail.
+        try:
+            target, placements = None if mesh is None else as_mesh(mesh), as_placements(layout)
+        except Exception:
+            with Arguments("reshard", self._world()):
+                raise
+        return self._reshard(target, placements)
+
+    def copy(self) -> Tensor:
+        """The same value and layout in new, contiguous memory."""
+        return self._reshard(None, self._placements())
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        """A copy with another dtype. A pending reduction is applied first."""
+        with Arguments("astype", self._world()):
+            name = dtype_name(dtype)
+        return self._astype(name)
+
+    def transpose(self, *axes: Any) -> Tensor:
+        """A view with the axes in this order, or else reversed."""
+        given: ShapeLike | None = axes[0] if len(axes) == 1 else axes
+        return self._transpose([] if given is None else as_shape(given, bits=32))
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes reversed."""
+        return self._transpose([])
+
+    def numpy(self) -> NDArray[Any]:
+        """Gather the whole value into a new NumPy array on every rank of the World."""
+        return _core.collect(self).numpy()
+
+    def item(self) -> Any:
+        """The one element, as a Python number on every rank. So are `bool`, `int` and `float`."""
+        return self._only_element("item", ValueError)
+
+    def _only_element(self, operation: str, error: type[Exception]) -> Any:
+        if self.size != 1:
+            raise error(f"[{operation}] got shape {self._shape()}; expected exactly one element")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self._only_element("bool", ValueError))
+
+    def __int__(self) -> int:
+        return int(self._only_element("int", TypeError))
+
+    def __float__(self) -> float:
+        return float(self._only_element("float", TypeError))
+
+    def __complex__(self) -> complex:
+        return complex(self._only_element("complex", TypeError))
+
+    def __len__(self) -> int:
+        if self.ndim == 0:
+            raise TypeError("a 0-D tensor has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[at] for at in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        found = self == value
+        return isinstance(found, Tensor) and found[found].size > 0
+
+    def __delitem__(self, index: Any) -> NoReturn:
+        raise ValueError("cannot delete elements of a tensor")
+
+    def _compare(self, symbol: str, other: Any, reflected: bool = False) -> Tensor:
+        if other is None or isinstance(other, str):
+            return NotImplemented  # type: ignore[no-any-return]
+        with Arguments("compare", self._world()) as world:
+            other = as_comparand(other, world, self.dtype)
+        return _core.apply(symbol, other, self) if reflected else _core.apply(symbol, self, other)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self._compare("==", other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return self._compare("!=", other)
+
+    def __lt__(self, other: Any) -> Tensor:
+        return self._compare("<", other)
+
+    def __le__(self, other: Any) -> Tensor:
+        return self._compare("<=", other)
+
+    def __gt__(self, other: Any) -> Tensor:
+        return self._compare("<", other, reflected=True)
+
+    def __ge__(self, other: Any) -> Tensor:
+        return self._compare("<=", other, reflected=True)
+
+    def _bitwise(self, symbol: str, other: Any) -> Tensor:
+        with Arguments(symbol, self._world()) as world:
+            other = as_operand(other, world)
+        return _core.apply(symbol, self, other)
+
+    def __and__(self, other: Any) -> Tensor:
+        return self._bitwise("&", other)
+
+    def __or__(self, other: Any) -> Tensor:
+        return self._bitwise("|", other)
+
+    def __xor__(self, other: Any) -> Tensor:
+        return self._bitwise("^", other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+
+    def __invert__(self) -> Tensor:
+        return _core.apply("~", self, False)
+
+    def _become(self, result: Tensor) -> Self:
+        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+            raise TypeError(f"[set] cannot store a result of {result.dtype} in {self.dtype}")
+        self._set((), result)
+        return self
+
+    def __iand__(self, other: Any) -> Self:
+        return self._become(self & other)
+
+    def __ior__(self, other: Any) -> Self:
+        return self._become(self | other)
+
+    def __ixor__(self, other: Any) -> Self:
+        return self._become(self ^ other)
+
+    def _refuse_to_gather(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            f"a distributed tensor ({self}) is never gathered implicitly; call numpy() on every "
+            "rank for the whole value, or use local or piece for this rank's part"
+        )
+
+    __array__ = __dlpack__ = __dlpack_device__ = __reduce__ = _refuse_to_gather
+
+    def __copy__(self) -> Tensor:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        world, box = self._world(), self.box()
+        held = "nothing" if box is None else ", ".join(f"{s.start}:{s.stop}" for s in box) or "()"
+        holds = held if box is None else f"[{held}]"
+        return f"<shardex.Tensor: {self}; rank {world.rank} holds {holds} on {world.device}>"

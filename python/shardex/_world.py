@@ -1,0 +1,178 @@
+"""The ranks that work together, and how they fail together."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+from types import TracebackType
+from typing import Any, Literal, NamedTuple
+
+from shardex import _core
+
+_DEVICES = ("cpu", "cuda")
+_TRANSPORTS = ("automatic", "nccl", "staged")
+
+
+class BytesSent(NamedTuple):
+    """Bytes that one rank has sent to others."""
+
+    data: int
+    """Elements of tensors and of written values."""
+    control: int
+    """Masks, positions and counts."""
+
+
+def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
+    if value not in choices:
+        raise ValueError(f"[world] got the {name} {value!r}; expected {' or '.join(choices)}")
+    return choices.index(value)
+
+
+def _handle_of(comm: Any) -> int:
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is None or not isinstance(comm, mpi.Comm):
+        raise TypeError(f"[world] got {type(comm).__name__}; expected an mpi4py communicator")
+    return int(comm.py2f())
+
+
+class World(_core.World):
+    """The ranks that work together. Each makes every collective call, in the same order.
+
+    Making one is collective, and starts MPI if nobody has. Most programs need only the default
+    one, which `world()` gives.
+
+    Args:
+        comm: An mpi4py communicator, which is duplicated. By default, all ranks of the job.
+        device: Where tensors live.
+        gpu: Which GPU. By default the ranks of a node take its GPUs in turn.
+        stream: The address of the CUDA stream for all work. By default the World makes its own.
+        transport: How GPU memory travels. By default SHARDEX_GPU_TRANSPORT, or else automatic.
+        timeout: Seconds that a rank waits for the others. By default SHARDEX_TIMEOUT, or else 600.
+    """
+
+    __slots__ = ()
+
+    def __init__(
+        self,
+        comm: Any = None,
+        *,
+        device: Literal["cpu", "cuda"] = "cpu",
+        gpu: int | None = None,
+        stream: int | None = None,
+        transport: Literal["automatic", "nccl", "staged"] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        super().__init__(
+            None if comm is None else _handle_of(comm),
+            _choice("device", device, _DEVICES) == 1,
+            None if gpu is None else operator.index(gpu),
+            None if stream is None else operator.index(stream),
+            None if transport is None else _choice("transport", transport, _TRANSPORTS),
+            None if timeout is None else float(timeout),
+        )
+
+    @property
+    def rank(self) -> int:
+        return self._rank()
+
+    @property
+    def size(self) -> int:
+        return self._size()
+
+    @property
+    def device(self) -> str:
+        """`"cpu"`, or a GPU such as `"cuda:0"`."""
+        return self._device()
+
+    @property
+    def stream(self) -> int | None:
+        """The address of the CUDA stream that work is queued on; None on the CPU."""
+        return None if self.device == "cpu" else self._stream()
+
+    @property
+    def bytes_sent(self) -> BytesSent:
+        """What this rank has sent since the World was made."""
+        return BytesSent(*self._bytes_sent())
+
+    def synchronize(self) -> None:
+        """Wait for the work that this rank has queued on its GPU."""
+        self._synchronize()
+
+    def release_memory(self) -> None:
+        """Return the buffers that are kept for reuse to the system."""
+        self._release_memory()
+
+    def __eq__(self, other: object) -> bool:
+        return self._equals(other) if isinstance(other, World) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash((self.rank, self.size))
+
+    def __repr__(self) -> str:
+        return f"<shardex.World: rank {self.rank} of {self.size}, on {self.device}>"
+
+
+_default: World | None = None
+
+
+def world() -> World:
+    """The World of calls that name none.
+
+    Unless `set_world` came before, the first call makes it of all ranks, on the CPU. That call is
+    collective.
+    """
+    global _default
+    if _default is None:
+        _default = World()
+    return _default
+
+
+def set_world(world: World) -> None:
+    """Make `world` that of later calls that name none. Tensors keep the one they were made in."""
+    global _default
+    _default = world_or_default(world)
+
+
+def world_or_default(given: World | None) -> World:
+    if given is not None and not isinstance(given, World):
+        raise TypeError(f"got {type(given).__name__} for the world; expected a shardex.World")
+    return world() if given is None else given
+
+
+class Arguments:
+    """Surrounds the local steps before a collective call, so that all ranks raise if one does."""
+
+    __slots__ = ("operation", "world")
+
+    def __init__(self, operation: str, world: World | None) -> None:
+        self.operation = operation
+        self.world = world if type(world) is World else world_or_default(world)
+
+    def __enter__(self) -> World:
+        return self.world
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, Exception):
+            message = str(error)
+            if message.startswith("["):  # The name of an inner operation.
+                message = message.partition("] ")[2] or message
+            # The library has one kind for both.
+            sent = ValueError if isinstance(error, OverflowError | BufferError) else type(error)
+            self.world._fail(self.operation, sent, message.encode(errors="replace").decode())
+
+
+def end_job_on_uncaught_exception() -> None:
+    """Otherwise the rank would wait to finish MPI, while the others wait for it in a call."""
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        try:
+            previous(kind, error, trace)
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            _core.end_job(1)
+
+    sys.excepthook = hook

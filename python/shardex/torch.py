@@ -1,0 +1,218 @@
+"""PyTorch's DTensor: conversions without a copy, and indexing that takes part in autograd.
+
+Start the job with mpirun, and give each process its MPI rank in torch.distributed. Everything here
+is collective.
+"""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.distributed.tensor as dt
+from torch.autograd.function import once_differentiable
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor
+
+import shardex as sx
+from shardex import _core
+from shardex._functions import require_tensor
+from shardex._operands import as_index, as_operand, index_items
+from shardex._world import Arguments
+
+__all__ = ["from_dtensor", "getitem", "setitem", "to_dtensor"]
+
+_REDUCTIONS: dict[Any, Any] = {op: op for op in ("sum", "avg", "max", "min")} | {"product": "prod"}
+_TORCH_REDUCTIONS = {ours: theirs for theirs, ours in _REDUCTIONS.items()}
+_SAVED = object()  # Stands in an index for a tensor that autograd keeps.
+
+
+def _mesh_of(device_mesh: DeviceMesh, world: sx.World) -> sx.Mesh:
+    if (dist.get_rank(), dist.get_world_size()) != (world.rank, world.size):
+        raise ValueError(
+            f"this is rank {dist.get_rank()} of {dist.get_world_size()} in torch.distributed, and "
+            f"rank {world.rank} of {world.size} in MPI; expected a job that mpirun started, with "
+            "the same ranks in both"
+        )
+    shape, names = device_mesh.mesh.shape, device_mesh.mesh_dim_names or ()
+    named = names and all(name.isascii() and name.isidentifier() for name in names)
+    dims = dict(zip(names, shape, strict=True)) if named else shape
+    return sx.Mesh(dims, device_mesh.mesh.flatten().tolist())
+
+
+def _ours(placement: Any) -> sx.Placement:
+    # Derived classes, such as the strided shard, mean something else.
+    if type(placement) is dt.Replicate:
+        return sx.Replicate()
+    if type(placement) is dt.Shard:
+        return sx.Shard(placement.dim)
+    if type(placement) is dt.Partial and placement.reduce_op in _REDUCTIONS:
+        return sx.Partial(_REDUCTIONS[placement.reduce_op])
+    raise TypeError(
+        f"got the placement {placement!r}; expected PyTorch's Shard, Replicate or Partial"
+    )
+
+
+def _nearest(placement: sx.Placement) -> Any:
+    if isinstance(placement, sx.Shard):
+        return dt.Shard(placement.axis)
+    if isinstance(placement, sx.Partial):
+        return dt.Partial(_TORCH_REDUCTIONS[placement.op])
+    return dt.Replicate()
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """What DLPack can describe: no gradient, no pending collective, no lazy sign or conjugate."""
+    if isinstance(tensor, AsyncCollectiveTensor):
+        tensor = tensor.wait()
+    return tensor.detach().resolve_conj().resolve_neg()
+
+
+def from_dtensor(x: DTensor, *, world: sx.World | None = None) -> sx.Tensor:
+    """A Tensor in the memory of `x`. Autograd does not see what is done to it."""
+    with Arguments("from_dtensor", world) as world:
+        if not isinstance(x, DTensor):
+            raise TypeError(f"got {type(x).__name__}; expected a DTensor")
+        mesh, placements = _mesh_of(x.device_mesh, world), [_ours(p) for p in x.placements]
+        piece = _plain(x.detach().to_local())
+    result = sx.from_local(piece, mesh, placements, world=world)
+    with Arguments("from_dtensor", world):
+        if result.shape != tuple(x.shape):
+            raise ValueError(f"the pieces make the shape {result.shape}; expected {tuple(x.shape)}")
+    return result
+
+
+def _as_dtensor(
+    x: sx.Tensor, device_mesh: DeviceMesh, placements: Sequence[Any] | None, fresh: bool
+) -> DTensor:
+    with Arguments("to_dtensor", x.world) as world:
+        mesh = _mesh_of(device_mesh, world)
+        theirs = [_nearest(p) for p in x.placements] if placements is None else list(placements)
+        ours = tuple(_ours(p) for p in theirs)
+    in_place = (x.mesh.shape, x.mesh.ranks, x.placements) == (mesh.shape, mesh.ranks, ours)
+    # A DTensor has one set of strides for all ranks, and none is negative.
+    if fresh or not in_place or not all(world._all_gather([int(x.piece._is_contiguous())])):
+        x = x.reshard(ours, mesh=mesh)
+    strides = [math.prod(max(n, 1) for n in x.shape[axis + 1 :]) for axis in range(x.ndim)]
+    piece = torch.from_dlpack(x.piece)
+    return DTensor.from_local(
+        piece, device_mesh, theirs, shape=torch.Size(x.shape), stride=tuple(strides)
+    )
+
+
+def to_dtensor(
+    x: sx.Tensor, device_mesh: DeviceMesh, placements: Sequence[Any] | None = None
+) -> DTensor:
+    """A DTensor of `x`: in the same memory if the pieces are contiguous and in place, else a copy.
+
+    `placements` are PyTorch's. By default they are the nearest to those of `x`: each Shard has the
+    default split, and Only becomes Replicate.
+    """
+    return _as_dtensor(require_tensor("to_dtensor", x), device_mesh, placements, fresh=False)
+
+
+def _converted(operand: Any, world: sx.World) -> Any:
+    if isinstance(operand, DTensor):
+        return from_dtensor(operand, world=world)
+    return _plain(operand) if isinstance(operand, torch.Tensor) else operand
+
+
+def _save_index(ctx: Any, index: Any, world: sx.World) -> None:
+    """Autograd keeps the tensors of an index, and notices if they change. The rest is copied."""
+    items = index_items(index)
+    ctx.world = world
+    ctx.items = [
+        _SAVED if isinstance(item, torch.Tensor) else copy.deepcopy(item) for item in items
+    ]
+    ctx.save_for_backward(*[item for item in items if isinstance(item, torch.Tensor)])
+
+
+def _saved_index(ctx: Any) -> tuple[Any, ...]:
+    tensors = iter(ctx.saved_tensors)
+    return _index_of(tuple(next(tensors) if i is _SAVED else i for i in ctx.items), ctx.world)
+
+
+def _index_of(index: Any, world: sx.World) -> tuple[Any, ...]:
+    items = tuple(_converted(item, world) for item in index_items(index))
+    with Arguments("index", world):
+        return as_index(items, world)
+
+
+class _Read(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: DTensor, index: Any, placements: Any, world: Any) -> DTensor:
+        source = from_dtensor(x, world=world)
+        items = _index_of(index, source.world)
+        result = _core.get(source, items)
+        _save_index(ctx, index, source.world)
+        ctx.spec, ctx.device_mesh, ctx.placements = source._spec(), x.device_mesh, x.placements
+        # Autograd would not know that a view shares the memory of x.
+        is_view = not any(isinstance(item, sx.Tensor | sx.Array | bool) for item in items)
+        return _as_dtensor(result, x.device_mesh, placements, fresh=is_view)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: DTensor) -> Any:
+        result = _core.get_grad(ctx.spec, _saved_index(ctx), from_dtensor(grad, world=ctx.world))
+        return to_dtensor(result, ctx.device_mesh, ctx.placements), None, None, None
+
+
+class _Write(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: DTensor, index: Any, value: Any, add: bool, world: Any) -> DTensor:
+        target = from_dtensor(x, world=world).copy()
+        items, operand = _index_of(index, target.world), _converted(value, target.world)
+        with Arguments("setitem", target.world):
+            operand = as_operand(operand, target.world, target.dtype)
+        (target.accumulate if add else target.__setitem__)(items, operand)
+        _save_index(ctx, index, target.world)
+        ctx.spec, ctx.device_mesh, ctx.placements = target._spec(), x.device_mesh, x.placements
+        ctx.add, ctx.value = add, operand._spec() if isinstance(operand, sx.Tensor) else operand
+        ctx.value_place = (
+            (value.device_mesh, value.placements) if isinstance(value, DTensor) else None
+        )
+        ctx.value_device = getattr(value, "device", None)
+        return to_dtensor(target, x.device_mesh, x.placements)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: DTensor) -> Any:
+        given = from_dtensor(grad, world=ctx.world)
+        target, value = _core.write_grad(ctx.spec, _saved_index(ctx), ctx.value, given, ctx.add)
+        value_grad: torch.Tensor | None = None
+        if ctx.needs_input_grad[2] and ctx.value_place is not None:
+            value_grad = to_dtensor(value, *ctx.value_place)
+        elif ctx.needs_input_grad[2]:
+            value_grad = torch.from_dlpack(_core.collect(value)).to(ctx.value_device)
+        return to_dtensor(target, ctx.device_mesh, ctx.placements), None, value_grad, None, None
+
+
+def getitem(
+    x: DTensor,
+    index: Any,
+    placements: Sequence[Any] | None = None,
+    *,
+    world: sx.World | None = None,
+) -> DTensor:
+    """NumPy's `x[index]` in new memory, without gathering `x`, and with a gradient.
+
+    Write slices with `np.s_`: `getitem(x, np.s_[:, 1:])`. Masks and positions may be DTensors.
+    The result has these `placements`, or else the nearest to where the selected elements lie.
+    """
+    return _Read.apply(x, index, placements, world)
+
+
+def setitem(
+    x: DTensor, index: Any, value: Any, *, accumulate: bool = False, world: sx.World | None = None
+) -> DTensor:
+    """A copy of `x` with `x[index] = value` done to it, with gradients for `x` and `value`.
+
+    The last of duplicate positions wins, or with `accumulate` all are added to what was there.
+    To write in place, without gradients, use `from_dtensor(x)[index] = value`.
+    """
+    return _Write.apply(x, index, value, accumulate, world)

@@ -1,0 +1,132 @@
+// Local arrays, and their way in and out: DLPack capsules and the buffer protocol.
+
+#include <array>
+#include <memory>
+
+#include "ops/src/dlpack_abi.h"
+#include "python/src/bindings.h"
+#include "shardex/dlpack.h"
+
+namespace shardex::python {
+namespace {
+
+constexpr const char* legacy_name = "dltensor";
+constexpr const char* versioned_name = "dltensor_versioned";
+
+/// A consumer renames the capsule. One that still has its name was never taken.
+template <class Managed>
+nb::object capsule_of(void* managed, const char* name) {
+  return nb::steal(PyCapsule_New(managed, name, [](PyObject* capsule) {
+    const char* unused =
+        std::is_same_v<Managed, detail::dlpack::Legacy> ? legacy_name : versioned_name;
+    if (PyCapsule_IsValid(capsule, unused) == 0) return;
+    auto* tensor = static_cast<Managed*>(PyCapsule_GetPointer(capsule, unused));
+    const nb::error_scope pending;  // The deleter may run Python code.
+    tensor->deleter(tensor);
+  }));
+}
+
+nb::object to_capsule(const Array& array, std::optional<std::uintptr_t> stream, bool versioned) {
+  std::optional<void*> consumer;
+  if (stream) consumer = reinterpret_cast<void*>(*stream);
+  return versioned
+             ? capsule_of<detail::dlpack::Versioned>(to_dlpack(array, consumer), versioned_name)
+             : capsule_of<detail::dlpack::Legacy>(to_legacy_dlpack(array, consumer), legacy_name);
+}
+
+Array from_capsule(nb::handle capsule, const World* world, bool writable) {
+  const auto take = [&](const char* name, const char* used) -> void* {
+    if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+    PyCapsule_SetName(capsule.ptr(), used);
+    return PyCapsule_GetPointer(capsule.ptr(), used);
+  };
+  const Device device = world != nullptr ? world->device() : Device();
+  if (void* tensor = take(versioned_name, "used_dltensor_versioned")) {
+    return from_dlpack(static_cast<DLManagedTensorVersioned*>(tensor), device,
+                       writable ? Intent::read_write : Intent::read);
+  }
+  if (void* tensor = take(legacy_name, "used_dltensor")) {
+    return from_dlpack(static_cast<DLManagedTensor*>(tensor), device);
+  }
+  throw nb::type_error("__dlpack__ returned something else than an unused DLPack capsule");
+}
+
+/// Only between dtypes of one size.
+Array reinterpreted(const Array& array, DType dtype) {
+  return Array::wrap(array.data(), array.shape(), dtype, array.strides(), array.device(),
+                     std::make_shared<Array>(array));
+}
+
+int refuse_buffer(Py_buffer* view, const char* why) {
+  view->obj = nullptr;
+  PyErr_SetString(PyExc_BufferError, why);
+  return -1;
+}
+
+void release_buffer(PyObject* /*self*/, Py_buffer* view) { PyMem_Free(view->internal); }
+
+int get_buffer(PyObject* self, Py_buffer* view, int flags) {
+  static constexpr std::array<const char*, 15> formats{"?", "b", "h",     "i", "l", "B",  "H", "I",
+                                                       "L", "e", nullptr, "f", "d", "Zf", "Zd"};
+  static_assert(sizeof(long) == 8 && formats.size() == static_cast<int>(DType::complex128) + 1);
+  if (!nb::inst_ready(self)) return refuse_buffer(view, "the array is not initialised");
+  const Array& array = *nb::inst_ptr<Array>(self);
+  const char* format = formats[static_cast<int>(array.dtype())];
+  if (array.device().kind() != DeviceKind::cpu || format == nullptr) {
+    return refuse_buffer(view,
+                         "a buffer cannot hold GPU memory or bfloat16; use DLPack or numpy()");
+  }
+
+  const int ndim = array.ndim();
+  auto* numbers = PyMem_New(Py_ssize_t, 2 * ndim);
+  if (numbers == nullptr) return refuse_buffer(view, "out of memory");
+  *view = {.buf = array.size() > 0 ? array.data() : numbers,
+           .len = array.nbytes(),
+           .itemsize = item_size(array.dtype()),
+           .ndim = ndim,
+           .format = (flags & PyBUF_FORMAT) != 0 ? const_cast<char*>(format) : nullptr,
+           .shape = numbers,
+           .strides = numbers + ndim,
+           .internal = numbers};
+  for (int axis = 0; axis < ndim; ++axis) {
+    view->shape[axis] = array.shape()[axis];
+    view->strides[axis] = array.strides()[axis] * view->itemsize;
+  }
+
+  const auto wants = [&](int request) { return (flags & request) == request; };
+  const auto lacks = [&](char order) { return PyBuffer_IsContiguous(view, order) == 0; };
+  if (((wants(PyBUF_C_CONTIGUOUS) || !wants(PyBUF_STRIDES)) && lacks('C')) ||
+      (wants(PyBUF_F_CONTIGUOUS) && lacks('F')) || (wants(PyBUF_ANY_CONTIGUOUS) && lacks('A'))) {
+    release_buffer(self, view);
+    return refuse_buffer(view, "the array is not contiguous");
+  }
+  if (!wants(PyBUF_STRIDES)) view->strides = nullptr;
+  if (!wants(PyBUF_ND)) {
+    view->shape = nullptr;
+    view->ndim = 1;
+  }
+  view->obj = Py_NewRef(self);
+  return 0;
+}
+
+}  // namespace
+
+void bind_arrays(nb::module_& module) {
+  static const PyType_Slot slots[] = {
+      {Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+      {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+      {0, nullptr}};
+  nb::class_<Array>(module, "Array", nb::type_slots(slots))
+      .def("_shape", &Array::shape)
+      .def("_is_contiguous", &Array::is_contiguous)
+      .def("_dtype", [](const Array& array) { return to_string(array.dtype()); })
+      .def("_device", [](const Array& array) { return to_string(array.device()); })
+      .def("_copy", &Array::copy, Slow())
+      .def(
+          "_to_host", [](const Array& array) { return array.to(Device()); }, Slow())
+      .def("_reinterpret", reinterpreted)
+      .def("_to_capsule", to_capsule, nb::arg().none(), nb::arg());
+  module.def("from_capsule", from_capsule, nb::arg(), nb::arg().none(), nb::arg());
+}
+
+}  // namespace shardex::python

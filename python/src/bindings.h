@@ -1,0 +1,115 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "shardex/error.h"
+#include "shardex/tensor.h"
+
+/// The extension `shardex._core`. It is private: the Python files beside it turn what users pass
+/// into the few types that it takes, and hold the documentation.
+namespace shardex::python {
+
+namespace nb = nanobind;
+
+/// The scope of a call that may take long. Other Python threads run meanwhile, but only one at a
+/// time is in the library, as a World and MPI require.
+class Working {
+ public:
+  Working();
+
+ private:
+  nb::gil_scoped_release released_;
+  std::lock_guard<std::recursive_mutex> lock_;
+};
+using Slow = nb::call_guard<Working>;
+
+/// The public class, derived in Python from the binding of `T`.
+template <class T>
+inline nb::handle public_class;
+
+/// Gives results the public class.
+template <class T>
+struct PublicCaster : nb::detail::type_caster_base<T> {
+  static nb::handle from_cpp(T value, nb::rv_policy /*policy*/ = nb::rv_policy::move,
+                             nb::detail::cleanup_list* /*cleanup*/ = nullptr) noexcept {
+    nb::object result = nb::inst_alloc(public_class<T>);
+    new (nb::inst_ptr<T>(result)) T(std::move(value));
+    nb::inst_mark_ready(result);
+    return result.release();
+  }
+};
+
+/// Reads a parameter with `read`, which gives nothing for an object of another kind.
+template <class T, std::optional<T> (*read)(nb::handle)>
+struct ParameterCaster {
+  using Value = T;
+  static constexpr auto Name = nb::detail::const_name("object");
+  template <class>
+  using Cast = const T&;
+  template <class>
+  static constexpr bool can_cast() {
+    return true;
+  }
+
+  bool from_python(nb::handle object, std::uint32_t /*flags*/,
+                   nb::detail::cleanup_list* /*cleanup*/) noexcept {
+    try {
+      value = read(object);
+    } catch (const std::exception&) {
+      return false;
+    }
+    return value.has_value();
+  }
+  explicit operator const T&() const { return *value; }
+
+  std::optional<T> value;
+};
+
+/// A name.
+[[nodiscard]] std::optional<DType> read_dtype(nb::handle object);
+/// A number, an Array, a Tensor or a Spec.
+[[nodiscard]] std::optional<Operand> read_operand(nb::handle object);
+/// A tuple of integers, slices, None, Ellipsis and operands.
+[[nodiscard]] std::optional<Index> read_index(nb::handle object);
+/// Of an operand that is a number.
+[[nodiscard]] Scalar number_of(const Operand& operand);
+
+/// Raises the Python exception for the C++ one that is being handled, in a function of the C API.
+void raise_current_exception() noexcept;
+
+void bind_arrays(nb::module_& module);
+void bind_indexing(nb::module_& module);
+void bind_functions(nb::module_& module);
+
+}  // namespace shardex::python
+
+namespace nanobind::detail {
+
+template <>
+struct type_caster<shardex::Array> : shardex::python::PublicCaster<shardex::Array> {};
+template <>
+struct type_caster<shardex::Mesh> : shardex::python::PublicCaster<shardex::Mesh> {};
+template <>
+struct type_caster<shardex::Tensor> : shardex::python::PublicCaster<shardex::Tensor> {};
+template <>
+struct type_caster<shardex::World> : shardex::python::PublicCaster<shardex::World> {};
+template <>
+struct type_caster<shardex::Placements> : type_caster_base<shardex::Placements> {};
+template <>
+struct type_caster<shardex::DType>
+    : shardex::python::ParameterCaster<shardex::DType, shardex::python::read_dtype> {};
+template <>
+struct type_caster<shardex::Operand>
+    : shardex::python::ParameterCaster<shardex::Operand, shardex::python::read_operand> {};
+template <>
+struct type_caster<shardex::Index>
+    : shardex::python::ParameterCaster<shardex::Index, shardex::python::read_index> {};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,53 @@
+// Making tensors, selections, and gradients.
+
+#include "ops/src/access.h"
+#include "python/src/bindings.h"
+#include "shardex/grad.h"
+
+namespace shardex::python {
+namespace {
+
+std::vector<Tensor> write_grad(const Operand& x, const Index& index, const Operand& value,
+                               const Operand& grad, bool accumulate) {
+  const WriteGrad<Tensor> both =
+      accumulate ? accumulate_grad(x, index, value, grad) : set_grad(x, index, value, grad);
+  return {both.target, both.value};
+}
+
+}  // namespace
+
+Scalar number_of(const Operand& operand) { return detail::OperandAccess::number(operand).value(); }
+
+void bind_functions(nb::module_& module) {
+  module.def("distribute", &distribute, Slow());
+  module.def("from_local", &from_local, Slow());
+  module.def("collect", &collect, Slow());
+  module.def("arange", &arange, Slow());
+  module.def(
+      "full",
+      [](const World& world, const Layout& layout, const Operand& value, DType dtype) {
+        return full(world, layout, number_of(value), dtype);
+      },
+      Slow());
+
+  module.def(
+      "isnan", [](const Tensor& x) { return isnan(x); }, Slow());
+  module.def(
+      "nonzero", [](const Tensor& x) { return nonzero(x); }, Slow());
+  module.def(
+      "masked_select", [](const Operand& x, const Operand& mask) { return masked_select(x, mask); },
+      Slow());
+  module.def(
+      "gather_nd", [](const Operand& x, const Operand& index) { return gather_nd(x, index); },
+      Slow());
+
+  module.def(
+      "get_grad",
+      [](const Operand& x, const Index& index, const Operand& grad) {
+        return get_grad(x, index, grad);
+      },
+      Slow());
+  module.def("write_grad", write_grad, Slow());
+}
+
+}  // namespace shardex::python

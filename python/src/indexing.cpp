@@ -1,0 +1,148 @@
+// Tensors, and the indices and operands that they take.
+
+#include <complex>
+
+#include "python/src/bindings.h"
+
+namespace shardex::python {
+namespace {
+
+PyTypeObject* numpy_integer = nullptr;
+
+template <class T>
+const T* instance_of(nb::handle object) {
+  return nb::isinstance<T>(object) && nb::inst_ready(object) ? nb::inst_ptr<T>(object) : nullptr;
+}
+
+/// Nothing for what is no integer, or too large.
+std::optional<std::int64_t> read_integer(PyObject* object) {
+  if (!PyLong_CheckExact(object) && !PyObject_TypeCheck(object, numpy_integer)) return {};
+  const std::int64_t value = PyLong_AsLongLong(object);
+  if (value != -1 || PyErr_Occurred() == nullptr) return value;
+  PyErr_Clear();
+  return {};
+}
+
+bool read_bound(PyObject* object, std::optional<std::int64_t>& bound) {
+  return object == Py_None || (bound = read_integer(object)).has_value();
+}
+
+bool add_basic_item(PyObject* object, std::vector<IndexItem>& items) {
+  if (PySlice_Check(object)) {
+    const auto& given = *reinterpret_cast<PySliceObject*>(object);
+    Slice slice;
+    std::optional<std::int64_t> step = 1;
+    if (!read_bound(given.start, slice.start) || !read_bound(given.stop, slice.stop) ||
+        !read_bound(given.step, step)) {
+      return false;
+    }
+    slice.step = *step;
+    items.emplace_back(slice);
+  } else if (object == Py_None) {
+    items.emplace_back(new_axis);
+  } else if (object == Py_Ellipsis) {
+    items.emplace_back(ellipsis);
+  } else if (const std::optional<std::int64_t> position = read_integer(object)) {
+    items.emplace_back(*position);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+std::optional<Index> read_items(PyObject* index, bool only_basic) {
+  const bool several = PyTuple_Check(index);
+  const Py_ssize_t count = several ? PyTuple_GET_SIZE(index) : 1;
+  std::vector<IndexItem> items;
+  items.reserve(count);
+  for (Py_ssize_t at = 0; at < count; ++at) {
+    PyObject* item = several ? PyTuple_GET_ITEM(index, at) : index;
+    if (add_basic_item(item, items)) continue;
+    const std::optional<Operand> operand = only_basic ? std::nullopt : read_operand(item);
+    if (!operand) return {};
+    items.emplace_back(*operand);
+  }
+  return Index(std::move(items));
+}
+
+/// A view runs no Python code, and is too quick to gain from releasing the GIL.
+PyObject* subscript(PyObject* self, PyObject* index) {
+  try {
+    const std::optional<Index> basic = read_items(index, true);
+    if (!basic || !nb::inst_ready(self)) {
+      return nb::handle(self).attr("_select")(nb::handle(index)).release().ptr();
+    }
+    return PublicCaster<Tensor>::from_cpp((*nb::inst_ptr<Tensor>(self))[*basic]).ptr();
+  } catch (...) {
+    raise_current_exception();
+    return nullptr;
+  }
+}
+
+nb::object box_of(const Tensor& x, int rank) {
+  const std::optional<Box> box = x.layout().box(rank);
+  return box ? nb::object(nb::make_tuple(box->offset, box->shape)) : nb::none();
+}
+
+Tensor apply_operator(const std::string& name, const Operand& a, const Operand& b) {
+  using enum detail::Operator;
+  static const std::pair<std::string_view, detail::Operator> operators[] = {
+      {"==", equal},  {"!=", not_equal}, {"<", less},    {"<=", less_equal},
+      {"&", bit_and}, {"|", bit_or},     {"^", bit_xor}, {"~", invert}};
+  for (const auto& [text, op] : operators) {
+    if (text == name) return detail::evaluate(std::type_identity<Tensor>{}, op, a, b);
+  }
+  throw Error(ErrorKind::value, name, "there is no such operator");
+}
+
+}  // namespace
+
+std::optional<Operand> read_operand(nb::handle object) {
+  if (const auto* tensor = instance_of<Tensor>(object)) return Operand(*tensor);
+  if (const auto* array = instance_of<Array>(object)) return *array;
+  if (const auto* spec = instance_of<Spec>(object)) return *spec;
+  PyObject* number = object.ptr();
+  if (PyBool_Check(number)) return number == Py_True;
+  if (PyFloat_Check(number)) return PyFloat_AsDouble(number);
+  if (PyComplex_Check(number)) {
+    return std::complex(PyComplex_RealAsDouble(number), PyComplex_ImagAsDouble(number));
+  }
+  if (const std::optional<std::int64_t> integer = read_integer(number)) return *integer;
+  if (std::uint64_t large = 0; nb::try_cast(object, large, false)) return large;
+  return {};
+}
+
+std::optional<Index> read_index(nb::handle object) { return read_items(object.ptr(), false); }
+
+void bind_indexing(nb::module_& module) {
+  nb::object integer = nb::module_::import_("numpy").attr("integer");
+  numpy_integer = reinterpret_cast<PyTypeObject*>(integer.release().ptr());
+
+  static const PyType_Slot slots[] = {{Py_mp_subscript, reinterpret_cast<void*>(subscript)},
+                                      {0, nullptr}};
+  nb::class_<Tensor>(module, "Tensor", nb::type_slots(slots))
+      .def("__str__", [](const Tensor& x) { return to_string(x.spec()); })
+      .def("_world", &Tensor::world)
+      .def("_mesh", &Tensor::mesh)
+      .def("_shape", &Tensor::shape)
+      .def("_dtype", [](const Tensor& x) { return to_string(x.dtype()); })
+      .def("_placements", [](const Tensor& x) { return x.layout().placements(); })
+      .def("_spec", &Tensor::spec)
+      .def("_box", box_of)
+      .def("_piece", &Tensor::local)
+      .def("_transpose", &Tensor::transpose)
+      .def("_set", &Tensor::set, Slow())
+      .def("_accumulate", &Tensor::accumulate, Slow())
+      .def("_astype", &Tensor::astype, Slow())
+      .def(
+          "_reshard",
+          [](const Tensor& x, const Mesh* mesh, const Placements& placements) {
+            return x.reshard(mesh != nullptr ? *mesh : x.mesh(), placements);
+          },
+          nb::arg().none(), nb::arg(), Slow());
+  module.def(
+      "get", [](const Operand& x, const Index& index) { return get(x, index); }, Slow());
+  module.def("apply", apply_operator, Slow());
+}
+
+}  // namespace shardex::python

@@ -1,0 +1,205 @@
+// Errors, the life of MPI, Worlds, and the plain values of mesh/.
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "python/src/bindings.h"
+
+namespace shardex::python {
+namespace {
+
+std::recursive_mutex library_mutex;
+
+bool mpi_finished() {
+  int finished = 0;
+  MPI_Finalized(&finished);
+  return finished != 0;
+}
+
+bool mpi_running() {
+  int started = 0;
+  MPI_Initialized(&started);
+  return started != 0 && !mpi_finished();
+}
+
+/// Finishing MPI would wait for ranks that may be waiting for this one.
+void end_job(int status) {
+  int size = 1;
+  if (mpi_running()) MPI_Comm_size(MPI_COMM_WORLD, &size);
+  if (size == 1) return;
+  std::fflush(nullptr);
+  MPI_Abort(MPI_COMM_WORLD, status);
+}
+
+struct ErrorClass {
+  ErrorKind kind;
+  PyObject** type;
+};
+
+const ErrorClass error_classes[] = {
+    {ErrorKind::index, &PyExc_IndexError},   {ErrorKind::value, &PyExc_ValueError},
+    {ErrorKind::type, &PyExc_TypeError},     {ErrorKind::file, &PyExc_OSError},
+    {ErrorKind::memory, &PyExc_MemoryError}, {ErrorKind::timeout, &PyExc_TimeoutError},
+};
+
+void raise_error(const Error& error) {
+  PyObject* type = PyExc_RuntimeError;
+  for (const ErrorClass& entry : error_classes) {
+    if (entry.kind == error.kind()) type = *entry.type;
+  }
+  PyErr_Format(type, "%s", error.what());  // Unlike PyErr_SetString, it takes broken UTF-8.
+}
+
+/// What a rank does in place of a call whose arguments it could not read. The others learn of it
+/// at their first step, so a call that succeeds pays nothing.
+void fail_together(const World& world, const std::string& operation, nb::handle exception,
+                   const std::string& message) {
+  ErrorKind kind = ErrorKind::other;
+  for (const ErrorClass& entry : error_classes) {
+    if (PyErr_GivenExceptionMatches(exception.ptr(), *entry.type) != 0) kind = entry.kind;
+  }
+  const Working working;
+  world.together(operation, [&] { throw Error(kind, operation, message); });
+}
+
+void make_world(World* world, std::optional<int> communicator, bool on_gpu, std::optional<int> gpu,
+                std::optional<std::uintptr_t> stream, std::optional<int> transport,
+                std::optional<double> timeout) {
+  WorldOptions options{.device = on_gpu ? DeviceKind::cuda : DeviceKind::cpu, .gpu = gpu};
+  if (stream) options.stream = reinterpret_cast<void*>(*stream);
+  if (transport) options.transport = static_cast<GpuTransport>(*transport);
+  if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
+  const bool starts_mpi = !mpi_running();
+  if (communicator && starts_mpi) {
+    throw Error(ErrorKind::value, "world",
+                "got a communicator, but the MPI that Shardex was built with is not running; "
+                "expected mpi4py to use the same library, and to have started it");
+  }
+  new (world) World(communicator ? MPI_Comm_f2c(*communicator) : MPI_COMM_WORLD, options);
+  // Handlers run last to first, so this one comes before the library finishes MPI.
+  const auto on_failure = [](int status, void* /*argument*/) {
+    if (status != 0) end_job(status);
+  };
+  if (starts_mpi) on_exit(on_failure, nullptr);
+}
+
+void bind_world(nb::module_& module) {
+  nb::class_<World>(module, "World")
+      .def("__init__", make_world, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none(), nb::arg().none(), Slow())
+      .def("_rank", &World::rank)
+      .def("_size", &World::size)
+      .def("_device", [](const World& world) { return to_string(world.device()); })
+      .def("_stream",
+           [](const World& world) {
+             return reinterpret_cast<std::uintptr_t>(world.device().stream());
+           })
+      .def("_bytes_sent",
+           [](const World& world) {
+             return Shape{world.bytes_sent().data, world.bytes_sent().control};
+           })
+      .def("_equals", [](const World& a, const World& b) { return a == b; })
+      .def(
+          "_synchronize", [](const World& world) { world.device().synchronize(); }, Slow())
+      .def(
+          "_release_memory", [](const World& world) { world.device().release_memory(); }, Slow())
+      .def("_all_gather", &World::all_gather, Slow())
+      .def("_fail", fail_together);
+  module.def("end_job", end_job);
+}
+
+nb::object fields_of(const Placement& placement) {
+  if (const auto* shard = std::get_if<Shard>(&placement)) {
+    return nb::make_tuple("Shard", shard->axis, shard->sizes,
+                          shard->direction == Direction::backward);
+  }
+  if (const auto* partial = std::get_if<Partial>(&placement)) {
+    return nb::make_tuple("Partial", to_string(partial->op));
+  }
+  if (const auto* only = std::get_if<Only>(&placement)) {
+    return nb::make_tuple("Only", only->coordinate);
+  }
+  return nb::make_tuple("Replicate");
+}
+
+void bind_layouts(nb::module_& module) {
+  nb::class_<Mesh>(module, "Mesh")
+      .def("__init__",
+           [](Mesh* mesh, const std::string& text) { new (mesh) Mesh(parse_mesh(text)); })
+      .def("__str__", [](const Mesh& mesh) { return to_string(mesh); })
+      .def("_dims",
+           [](const Mesh& mesh) {
+             nb::list dims;
+             for (const Mesh::Dim& dim : mesh.dims())
+               dims.append(nb::make_tuple(dim.name, dim.size));
+             return dims;
+           })
+      .def("_ranks", &Mesh::ranks)
+      .def("_coordinates", &Mesh::coordinates);
+
+  nb::class_<Placements>(module, "Placements")
+      .def("__init__",
+           [](Placements* placements, const std::string& text) {
+             new (placements) Placements(parse_placements(text));
+           })
+      .def("__str__", [](const Placements& placements) { return to_string(placements); })
+      .def("fields", [](const Placements& placements) {
+        nb::list fields;
+        for (const Placement& placement : placements) fields.append(fields_of(placement));
+        return fields;
+      });
+
+  nb::class_<Layout>(module, "Layout").def(nb::init<Mesh, const Shape&, const Placements&>());
+  nb::class_<Spec>(module, "Spec");
+}
+
+}  // namespace
+
+Working::Working() : lock_(library_mutex) {}
+
+void raise_current_exception() noexcept {
+  try {
+    throw;
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const Error& error) {
+    raise_error(error);
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+}
+
+std::optional<DType> read_dtype(nb::handle object) {
+  return parse_dtype(nb::cast<std::string>(object));
+}
+
+}  // namespace shardex::python
+
+NB_MODULE(_core, module) {
+  using namespace shardex;
+  using namespace shardex::python;
+  // The public classes and the default World live as long as the process does.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator([](const std::exception_ptr& exception, void* /*payload*/) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const Error& error) {
+      raise_error(error);
+    }
+  });
+  module.attr("version") = SHARDEX_VERSION;
+  module.def("set_public_classes",
+             [](nb::handle array, nb::handle mesh, nb::handle tensor, nb::handle world) {
+               public_class<Array> = array.inc_ref();
+               public_class<Mesh> = mesh.inc_ref();
+               public_class<Tensor> = tensor.inc_ref();
+               public_class<World> = world.inc_ref();
+             });
+  bind_world(module);
+  bind_layouts(module);
+  bind_arrays(module);
+  bind_indexing(module);
+  bind_functions(module);
+}

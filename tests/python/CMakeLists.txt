@@ -1,0 +1,20 @@
+# python_test(<name> [RANKS <n>] <folder or file here>...), on the package that this build lays out.
+function(python_test name)
+  cmake_parse_arguments(ARG "" "RANKS" "ENVIRONMENT" ${ARGN})
+  list(TRANSFORM ARG_UNPARSED_ARGUMENTS PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE paths)
+  if(ARG_RANKS)
+    set(ranks RANKS ${ARG_RANKS})
+  endif()
+  shardex_test(python.${name} ${ranks}
+    COMMAND ${SHARDEX_PYTHON} -m pytest -q -x -p no:cacheprovider ${paths}
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
+                PYTHONHASHSEED=0 PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/cache
+                SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE} SHARDEX_PROGRAM=$<TARGET_FILE:shardex>
+                ${ARG_ENVIRONMENT})
+endfunction()
+
+# Every rank runs every test of ranks/. One rank is started without mpirun.
+python_test(ranks_1 ranks)
+python_test(ranks_3 RANKS 3 ranks)
+python_test(ranks_4 RANKS 4 ranks)
+python_test(jobs test_jobs.py)

@@ -1,0 +1,27 @@
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from helpers import COMM, RANK
+from hypothesis import HealthCheck, Phase, settings
+
+# Every rank must draw the same examples, so nothing may depend on chance or on a clock.
+settings.register_profile(
+    "ranks",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    phases=[Phase.generate],
+    suppress_health_check=list(HealthCheck),
+    max_examples=100,
+)
+settings.load_profile("ranks")
+
+
+@pytest.fixture
+def folder() -> Iterator[Path]:
+    """An empty folder that is the same on every rank."""
+    with TemporaryDirectory() as own:
+        yield Path(COMM.bcast(own if RANK == 0 else None))
+        COMM.Barrier()

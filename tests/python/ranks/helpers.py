@@ -1,0 +1,63 @@
+"""What the tests that run on every rank share."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+from mpi4py import MPI
+
+import shardex as sx
+
+COMM = MPI.COMM_WORLD
+RANK, SIZE = COMM.rank, COMM.size
+LINE = sx.Mesh(SIZE)
+MESHES = [
+    LINE,
+    sx.Mesh((2, 2) if SIZE == 4 else (1, SIZE), reversed(range(SIZE))),
+    sx.Mesh(max(SIZE - 1, 1), range(min(SIZE - 1, 1), SIZE)),  # Rank 0 is left out.
+]
+
+
+def numbers(*shape: int, dtype: Any = np.int32) -> np.ndarray:
+    return np.arange(1, math.prod(shape) + 1).reshape(shape).astype(dtype)
+
+
+@st.composite
+def layouts(draw: st.DrawFn, shape: tuple[int, ...]) -> tuple[sx.Mesh, list[sx.Placement]]:
+    """Any mesh and placements for a shape, with uneven, empty and backward shards."""
+    mesh = draw(st.sampled_from(MESHES))
+    shards = [sx.Shard(axis) for axis in range(len(shape))]
+    placements = [
+        draw(st.sampled_from([*shards, *shards, sx.Replicate(), sx.Partial(), sx.Only(size - 1)]))
+        for size in mesh.shape
+    ]
+    first = placements[0]
+    if isinstance(first, sx.Shard) and draw(st.booleans()):
+        parts = math.prod(n for n, p in zip(mesh.shape, placements, strict=True) if p == first)
+        cuts = sorted(draw(st.integers(0, shape[first.axis])) for _ in range(parts - 1))
+        sizes = np.diff([0, *cuts, shape[first.axis]])
+        placements[0] = sx.Shard(first.axis, sizes, backward=draw(st.booleans()))
+    return mesh, placements
+
+
+def assert_same(x: sx.Tensor, expected: Any) -> None:
+    """Compares the whole, and each rank's piece, so that a stale replica shows."""
+    expected = np.asarray(expected)
+    whole = x.numpy()
+    assert (x.shape, x.dtype) == (expected.shape, expected.dtype)
+    assert (whole.shape, whole.dtype) == (expected.shape, expected.dtype)
+    assert whole.tobytes() == expected.tobytes(), f"{whole} is not {expected}"
+    box = x.box()
+    piece_is_right = box is None or "P" in x.layout or x.local.tobytes() == expected[box].tobytes()
+    assert all(COMM.allgather(piece_is_right))
+
+
+@contextmanager
+def moves(data_bytes: int) -> Iterator[None]:
+    """Asserts how many bytes of data all ranks together send."""
+    before = sx.world().bytes_sent.data
+    yield
+    assert COMM.allreduce(sx.world().bytes_sent.data - before) == data_bytes

@@ -1,0 +1,68 @@
+"""Whole programs: how MPI starts and ends, and that a failing rank ends the job."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+SHARE_MPI = {
+    "mpi4py first": "from mpi4py import MPI; import shardex as sx; x = sx.arange(4, 2, 'S0')",
+    "shardex first": "import shardex as sx; x = sx.arange(4, 2, 'S0'); from mpi4py import MPI",
+}
+
+
+def run(program: str, ranks: int | None = None) -> subprocess.CompletedProcess[str]:
+    mpirun = [os.environ["SHARDEX_MPIRUN"], "--oversubscribe", "--bind-to", "none", "-n"]
+    command = [*([*mpirun, str(ranks)] if ranks else []), sys.executable, "-c", program]
+    # Shorter than the ranks' own time-out, so that only a job which ends at once passes.
+    return subprocess.run(command, capture_output=True, text=True, timeout=40, check=False)
+
+
+def test_importing_starts_nothing() -> None:
+    done = run(
+        "import sys, mpi4py; mpi4py.rc.initialize = False\n"
+        "import shardex as sx\n"
+        "from mpi4py import MPI\n"
+        "sx.Mesh('2x2'), sx.Shard(0)\n"
+        "print(MPI.Is_initialized(), {'torch', 'grpc', 'ml_dtypes'} & set(sys.modules))\n"
+        "x = sx.arange(3, 1, 'S0')\n"
+        "print(MPI.Is_initialized())\n"
+        "MPI.Finalize()\n"
+        "print(x[1:].local)\n"
+        "x.numpy()"
+    )
+    assert done.stdout == "False set()\nTrue\n[1 2]\n"
+    assert done.returncode == 1
+    assert "RuntimeError: [collect] MPI has been finalized" in done.stderr
+
+
+@pytest.mark.parametrize("start", SHARE_MPI.values(), ids=SHARE_MPI)
+def test_mpi_is_shared_in_either_order(start: str) -> None:
+    done = run(
+        f"{start}\n"
+        "total = MPI.COMM_WORLD.allreduce(x.local.sum())\n"
+        "if sx.world().rank == 1: print(total, x.shape)\n",
+        ranks=2,
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "6 (4,)\n", "")
+
+
+@pytest.mark.parametrize(
+    ("order", "failure", "status"),
+    [
+        ("mpi4py first", "raise KeyError('lost')", 1),
+        ("shardex first", "raise KeyError('lost')", 1),
+        ("shardex first", "raise SystemExit(3)", 3),
+    ],
+)
+def test_one_failing_rank_ends_the_job(order: str, failure: str, status: int) -> None:
+    done = run(
+        f"{SHARE_MPI[order]}\n"
+        f"if sx.world().rank == 1: print('before', end=''); {failure}\n"
+        "x.numpy()\n"
+        "print('after')",
+        ranks=2,
+    )
+    assert (done.returncode, done.stdout) == (status, "before")
+    assert ("KeyError: 'lost'" in done.stderr) == (status == 1)
