@@ -7,7 +7,6 @@ shardex_library(ops
   src/elementwise.cpp
   src/gradients.cpp
   src/index.cpp
-  src/infer.cpp
   src/local_read.cpp
   src/local_write.cpp
   src/operand.cpp
@@ -22,3 +21,4 @@ target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
 add_subdirectory(src/expression)
+add_subdirectory(src/symbolic)

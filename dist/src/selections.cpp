@@ -5,6 +5,7 @@
 #include "dist/src/tensor_access.h"
 #include "mesh/src/split.h"
 #include "ops/src/access.h"
+#include "ops/src/rules.h"
 #include "ops/src/views.h"
 
 namespace shardex {

@@ -9,6 +9,10 @@
 
 namespace shardex::detail {
 
+/// The most elements of an array. It leaves room for the widest element, so that sizes and strides
+/// in bytes cannot overflow.
+inline constexpr std::int64_t longest_axis = INT64_MAX / 16;
+
 /// For `a >= 0` and `b > 0`, without overflow.
 [[nodiscard]] constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) {
   return a / b + (a % b != 0 ? 1 : 0);

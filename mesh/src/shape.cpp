@@ -16,8 +16,7 @@ std::int64_t element_count(const Shape& shape) {
     fail(ErrorKind::value, "shape", "got {} axes; at most {} are supported", shape.size(),
          max_axes);
   }
-  // Leaves room for the widest element, so that sizes and strides in bytes cannot overflow.
-  constexpr std::int64_t most = INT64_MAX / 16;
+  constexpr std::int64_t most = detail::longest_axis;
   std::int64_t count = 1;
   bool empty = false;
   for (const std::int64_t length : shape) {

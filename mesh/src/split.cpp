@@ -108,23 +108,6 @@ Layout aligned_with(const Layout& target, const Shape& shape) {
   return with_splits(target, std::move(splits));
 }
 
-Layout broadcast_layout(const Layout& layout, const Shape& shape) {
-  const int lead = static_cast<int>(shape.size()) - layout.ndim();
-  Placements others = kinds_of(layout);
-  std::vector<Split> splits;
-  for (int axis = 0; axis < shape.size(); ++axis) {
-    splits.push_back(Split{shape[axis]});
-    if (axis < lead) continue;
-    const Split& old = splits_of(layout)[axis - lead];
-    if (old.length == shape[axis]) {
-      splits.back() = old;
-    } else {
-      pin(others, layout.mesh(), old, 0);
-    }
-  }
-  return LayoutData::assemble(layout.mesh(), std::move(splits), std::move(others));
-}
-
 void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element) {
   int coordinate = split.flip(split.interval_at(element));
   for (auto dim = split.dims.rbegin(); dim != split.dims.rend(); ++dim) {

@@ -77,6 +77,10 @@ template <class Kind>
   return dims;
 }
 
+[[nodiscard]] inline Layout assemble(const Mesh& mesh, std::vector<Split> splits,
+                                     Placements others) {
+  return LayoutData::assemble(mesh, std::move(splits), std::move(others));
+}
 /// The same mesh and other placements, for other axes.
 [[nodiscard]] inline Layout with_splits(const Layout& layout, std::vector<Split> splits) {
   return LayoutData::assemble(layout.mesh(), std::move(splits), kinds_of(layout));
@@ -85,9 +89,6 @@ template <class Kind>
 [[nodiscard]] Layout settled(const Layout& layout);
 /// The layout of an operand of `shape` that broadcasts to `target` and is held where it is needed.
 [[nodiscard]] Layout aligned_with(const Layout& target, const Shape& shape);
-/// The layout of a view that broadcasts `layout` to `shape`. A stretched axis is whole, on the
-/// coordinate that held its one entry.
-[[nodiscard]] Layout broadcast_layout(const Layout& layout, const Shape& shape);
 /// Places the dimensions that cut an axis as Only, on the holder of one element of it.
 void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element);
 

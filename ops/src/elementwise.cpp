@@ -65,17 +65,6 @@ std::string_view name_of(Operator op) {
   return names.at(static_cast<int>(op));
 }
 
-Shape common_shape(std::string_view operation, const Shape& a, const Shape& b) {
-  const std::optional<Shape> shape = broadcast_shapes(a, b);
-  if (!shape) {
-    fail(ErrorKind::value, operation,
-         "shapes {} and {} do not broadcast; expected trailing lengths that are equal or 1",
-         to_string(a), to_string(b));
-  }
-  (void)element_count(*shape);
-  return *shape;
-}
-
 Array evaluate(std::type_identity<Array> /*result*/, Operator op, const Operand& a,
                const Operand& b) {
   const Array left = data_of(op, a, b);

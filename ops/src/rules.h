@@ -4,22 +4,28 @@
 
 #include "mesh/src/split.h"
 #include "ops/src/resolve.h"
-#include "shardex/infer.h"
+#include "shardex/traffic.h"
 
-/// Where results are placed. `infer` reports these rules and the operations follow them.
+/// Where results are placed: the rules of placer.h, for lengths that are numbers.
 namespace shardex::detail {
 
 /// How the selectors of an index read a distributed view.
-struct ReadRule {
+template <class Layout, class Split, class Length>
+struct ReadRuleOf {
   /// The view. Where it is replicated and a lone mask is sharded, each replica takes a part.
   Layout data;
   /// The mesh dimensions that cut the selected axes.
   std::vector<int> owner_dims;
   /// The axes of the broadcast index. Where a length is unknown, only `dims` and `backward` count.
-  Lengths lengths;
+  std::vector<std::optional<Length>> lengths;
   std::vector<Split> splits;
   Traffic traffic;
 };
+using ReadRule = ReadRuleOf<Layout, Split, std::int64_t>;
+
+/// The layout of a view that broadcasts `layout` to `shape`. A stretched axis is whole, on the
+/// coordinate that held its one entry.
+[[nodiscard]] Layout broadcast_layout(const Layout& layout, const Shape& shape);
 
 [[nodiscard]] ReadRule read_rule(std::string_view operation, const Layout& view,
                                  const Resolved& index);

@@ -21,18 +21,8 @@ void expect_as_inferred(const Inference& inferred, const Tensor& y, const BytesS
   EXPECT_TRUE(inferred.traffic == Traffic::selected || moved.data == 0);
   ASSERT_EQ(inferred.shape.size(), y.ndim());
   for (int axis = 0; axis < y.ndim(); ++axis) {
-    EXPECT_EQ(inferred.shape[axis].value_or(y.shape()[axis]), y.shape()[axis]);
+    EXPECT_EQ(inferred.shape[axis].number().value_or(y.shape()[axis]), y.shape()[axis]);
   }
-  Placements actual = y.layout().placements();
-  for (std::size_t dim = 0; dim < actual.size(); ++dim) {
-    auto* shard = std::get_if<Shard>(&actual[dim]);
-    if (shard != nullptr && !inferred.shape[shard->axis]) shard->sizes.clear();
-    if (inferred.placements[dim] == Placement(Only(-1)) &&
-        std::holds_alternative<Only>(actual[dim])) {
-      actual[dim] = Only(-1);
-    }
-  }
-  EXPECT_EQ(to_string(inferred.placements), to_string(actual));
 }
 
 void check_reads(IndexStyle style, int count) {

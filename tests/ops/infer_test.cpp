@@ -9,14 +9,10 @@ Spec spec(DType dtype, const Shape& shape, const char* mesh, const char* placeme
   return {dtype, Layout(parse_mesh(mesh), shape, parse_placements(placements))};
 }
 
-// "[?, 6] S0,S1".
+// "[n0, 6] S0[?],S1".
 std::string inferred(const Spec& x, const Index& index) {
   const Inference result = infer(x, index);
-  std::string text;
-  for (const auto& length : result.shape) {
-    text += (text.empty() ? "" : ", ") + (length ? std::to_string(*length) : "?");
-  }
-  return "[" + text + "] " + to_string(result.placements);
+  return to_string(result.shape) + " " + to_string(result.placements);
 }
 
 TEST(Infer, CutsSlicesAtShardEdges) {
@@ -43,15 +39,15 @@ TEST(Infer, PlacesWhatAMaskSelects) {
   const Spec x = spec(DType::float32, {8, 6}, "2x2", "S0,S1");
   const Spec rows(DType::bool_, Shape{8});
   const Spec every(DType::bool_, Shape{8, 6});
-  EXPECT_EQ(inferred(x, rows), "[?, 6] S0,S1");
+  EXPECT_EQ(inferred(x, rows), "[n0, 6] S0[?],S1");
   EXPECT_EQ(infer(x, rows).traffic, Traffic::counts);
   EXPECT_EQ(infer(x, rows).layout, std::nullopt);
-  EXPECT_EQ(inferred(x, every), "[?] S0,S0");
+  EXPECT_EQ(inferred(x, every), "[n0] S0,S0");
   EXPECT_EQ(infer(x, every).traffic, Traffic::selected);
   EXPECT_EQ(inferred(x, {Slice{.step = -1}, Spec(DType::bool_, Shape{6})}),
-            "[8, ?] S0back[4,4],S1");
+            "[8, n0] S0back[4,4],S1[?]");
   EXPECT_EQ(inferred(Spec(DType::int8, Shape{8, 6}), spec(DType::bool_, {8, 6}, "2", "S1")),
-            "[?] S0");
+            "[n0] S0[?]");
 }
 
 TEST(Infer, PlacesWhatPositionsSelect) {
@@ -68,12 +64,12 @@ TEST(Infer, PlacesWhatPositionsSelect) {
   EXPECT_EQ(inferred(copies, spec(DType::int32, {3, 7}, "2", "S0")), "[3, 7, 8] S0");
   EXPECT_EQ(infer(copies, spec(DType::int32, {3, 7}, "2", "S0")).traffic, Traffic::none);
   EXPECT_EQ(inferred(table, Array::full({}, 70, DType::int32)), "[8] Only1,S0");
-  EXPECT_EQ(inferred(table, Spec(DType::int32, Shape{})), "[8] Only-1,S0");
+  EXPECT_EQ(inferred(table, Spec(DType::int32, Shape{})), "[8] Only?,S0");
 }
 
 TEST(Infer, NeedsNoMeshForLocalOperands) {
   const Inference result = infer(Spec(DType::int8, Shape{4, 5, 6}), {0, all, std::vector{1, 2}});
-  EXPECT_EQ(result.shape, (std::vector<std::optional<std::int64_t>>{2, 5}));
+  EXPECT_EQ(result.shape, (SymbolicShape{2, 5}));
   EXPECT_EQ(result.mesh, std::nullopt);
   EXPECT_FALSE(result.is_view);
 }

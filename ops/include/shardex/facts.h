@@ -10,7 +10,7 @@
 namespace shardex {
 
 namespace detail {
-class Scope;
+class Symbols;
 }
 
 /// A statement about integers, such as `S >= 3`.
@@ -65,10 +65,11 @@ class Facts {
   [[nodiscard]] const std::set<std::string>& names() const { return names_; }
 
  private:
-  friend class detail::Scope;
+  friend class detail::Symbols;
 
   std::vector<Fact> list_;
   SymbolicShape lengths_;
+  std::vector<Length> constraints_;  // Both of the above, as values that are not negative.
   std::set<std::string> names_;
 };
 

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <cstdint>
+#include <map>
 #include <optional>
-#include <vector>
+#include <string>
+#include <string_view>
 
 #include "shardex/facts.h"
 #include "shardex/symbolic.h"
@@ -10,28 +11,24 @@
 
 namespace shardex {
 
-/// The result of `x[index]`, as far as shapes and placements decide it.
-/// With the symbolic implementation this derives from SymbolicSpec, which then gives `dtype`,
-/// `shape`, `mesh`, `placements` and `values`; `layout`, `is_view` and `traffic` stay.
-struct Inference {
-  DType dtype;
-  /// A length that depends on the count of a mask is absent.
-  std::vector<std::optional<std::int64_t>> shape;
-  /// Absent, like the placements, when every operand is local.
-  std::optional<Mesh> mesh;
-  /// Shard sizes that depend on data are left out. So is the Only coordinate that a 0-D index
-  /// without data would choose: it reads -1.
-  Placements placements;
-  /// The whole layout, when nothing in it depends on data.
-  std::optional<Layout> layout;
+/// The result of a read, as far as shapes and placements decide it. The mesh is absent when every
+/// operand is local.
+struct Inference : SymbolicSpec {
+  /// The whole layout, when nothing in it is left open.
+  std::optional<Layout> layout = {};
   /// Whether the result shares the memory of `x`.
   bool is_view = false;
+  /// The most that the read may need.
   Traffic traffic = Traffic::none;
 };
 
-/// The rules that every read follows. Needs no data and no MPI: arrays in the index may be Specs.
-/// Throws what the read would, except for positions out of range.
+/// `x[index]`, by the rules that every read follows. Needs no data and no MPI: arrays in the index
+/// may be Specs. Throws what the read would, except for positions that are not at hand.
 [[nodiscard]] Inference infer(const Spec& x, const Index& index);
+
+/// The same for lengths with names. The result holds wherever the read succeeds, and `facts` gains
+/// what that takes, such as `3 < S` for `x[3]`, and the bounds of a new name for each mask's count.
+/// After an error, `facts` is unchanged.
 [[nodiscard]] Inference infer(const SymbolicSpec& x, const SymbolicIndex& index, Facts& facts);
 
 using SymbolicInputs = std::map<std::string, SymbolicSpec>;

@@ -37,7 +37,9 @@ class Length {
 
   [[nodiscard]] bool is_unknown() const;
   /// The number, or the name, if it is just that.
-  [[nodiscard]] std::optional<std::int64_t> number() const;
+  [[nodiscard]] std::optional<std::int64_t> number() const {
+    return polynomial_ ? std::nullopt : std::optional(number_);
+  }
   [[nodiscard]] std::optional<std::string> name() const;
   /// Every name in it.
   [[nodiscard]] std::set<std::string> names() const;
@@ -52,7 +54,7 @@ class Length {
   friend struct detail::Polynomial;
 
   std::int64_t number_ = 0;
-  std::shared_ptr<const detail::Polynomial> polynomial_;  // Null for a number.
+  std::shared_ptr<const detail::Polynomial> polynomial_;  // The other terms. Null for a number.
 };
 
 [[nodiscard]] Length operator+(const Length& a, const Length& b);

@@ -25,7 +25,7 @@ struct SomeOnly {
   bool operator==(const SomeOnly&) const = default;
 };
 
-/// A placement that is not known at all. Text: `?`.
+/// A placement that is not known, except that it cuts no axis that another one names. Text: `?`.
 struct SomePlacement {
   bool operator==(const SomePlacement&) const = default;
 };
@@ -43,7 +43,7 @@ struct SymbolicSpec {
   /// A distributed tensor. Throws if the placements do not fit the mesh or the shape.
   SymbolicSpec(DType dtype, SymbolicShape shape, const Mesh& mesh, SymbolicPlacements placements);
   SymbolicSpec(const Spec& spec);
-  /// With the values of a number, or of a local array of at most `max_values` integers.
+  /// With the values of a number, or of a host array of at most `max_values` integers or bools.
   [[nodiscard]] static SymbolicSpec of(const Operand& operand);
   /// A 1-D int64 array of these values. `holding(x.shape)` is `shape(x)`.
   [[nodiscard]] static SymbolicSpec holding(std::vector<Length> values);
@@ -60,7 +60,7 @@ struct SymbolicSpec {
   SymbolicShape shape;
   std::optional<Mesh> mesh;  ///< Absent for a local array.
   SymbolicPlacements placements;
-  /// The elements of a small array of integers, in row-major order.
+  /// The elements of a small array of integers or bools, in row-major order.
   std::optional<std::vector<Length>> values;
   /// Set for a plain number, which has no dtype of its own. Where `values` is set too, that is
   /// the value, and this gives only the kind of number.

@@ -1,4 +1,5 @@
 target_sources(shardex_ops PRIVATE
+  arithmetic.cpp
   evaluate.cpp
   lexer.cpp
   literal.cpp

@@ -33,8 +33,8 @@ std::size_t number_length(std::string_view rest) {
 }
 
 std::size_t symbol_length(std::string_view rest) {
-  constexpr std::array<std::string_view, 9> long_symbols{
-      "...", "==", "!=", "<=", ">=", "+=", "**", "&&", "||"};
+  constexpr std::array<std::string_view, 10> long_symbols{
+      "//", "...", "==", "!=", "<=", ">=", "+=", "**", "&&", "||"};
   for (const std::string_view symbol : long_symbols) {
     if (rest.starts_with(symbol)) return symbol.size();
   }
@@ -46,8 +46,8 @@ std::string_view advice_on(std::string_view token) {
       token == "!") {
     return " (masks are combined with &, | and ~)";
   }
-  if (token == "*" || token == "/" || token == "**" || token == "%") {
-    return " (there is no arithmetic)";
+  if (token == "/" || token == "**" || token == "%") {
+    return " (integers have +, -, * and //)";
   }
   return "";
 }

@@ -9,6 +9,8 @@
 
 namespace shardex::detail {
 
+struct Node;
+
 /// What the names and operations of an expression stand for. This class knows no names, and works
 /// on numbers and local arrays; a subclass adds other kinds of operand.
 class Operations {
@@ -30,6 +32,9 @@ class Operations {
   [[nodiscard]] virtual Operand masked_select(const Operand& x, const Operand& mask) const;
   [[nodiscard]] virtual Operand gather_nd(const Operand& x, const Operand& index) const;
   [[nodiscard]] virtual Scalar item(const Operand& x) const;
+
+  /// Called with each part of an expression once it has a value, inner parts first.
+  virtual void observe(const Node& /*node*/, const Operand& /*value*/) const {}
 };
 
 }  // namespace shardex::detail

@@ -44,12 +44,15 @@ struct Function {
   int operands;
 };
 
-constexpr std::array<Function, 6> functions{{
+constexpr std::array<Function, 9> functions{{
     {"astype", Kind::astype, 1},
     {"gather_nd", Kind::gather_nd, 2},
     {"isnan", Kind::isnan, 1},
     {"masked_select", Kind::masked_select, 2},
+    {"max", Kind::max, 2},
+    {"min", Kind::min, 2},
     {"nonzero", Kind::nonzero, 1},
+    {"shape", Kind::shape, 1},
     {"transpose", Kind::transpose, 1},
 }};
 
@@ -69,9 +72,7 @@ std::optional<Node> constant(std::string_view word) {
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : in_(text) {}
-
-  Lexer& lexer() { return in_; }
+  explicit Parser(Lexer& in) : in_(in) {}
 
   void expect_end() const {
     if (in_.peek().kind != Token::Kind::end) in_.refuse("an operator or the end");
@@ -115,6 +116,22 @@ class Parser {
     return std::move(tuple.children[0]);
   }
 
+  Node sum() {
+    Node left = product();
+    while (in_.sees("+") || in_.sees("-")) {
+      const Token sign = in_.next();
+      const bool minus = sign.text == "-";
+      Node right = product();
+      if (auto number = complex_number(left, minus && is_number(right) ? negated(right) : right)) {
+        left = std::move(*number);
+        continue;
+      }
+      left = parent(minus ? Kind::subtract : Kind::add, sign.at, std::move(left));
+      adopt(left, std::move(right));
+    }
+    return left;
+  }
+
  private:
   [[noreturn]] void refuse(std::size_t at, std::string_view problem) const {
     fail_at(ErrorKind::value, in_.text(), at, problem);
@@ -151,15 +168,13 @@ class Parser {
     return slice;
   }
 
-  Node sum() {
+  Node product() {
     Node left = unary();
-    while (in_.sees("+") || in_.sees("-")) {
+    while (in_.sees("*") || in_.sees("//")) {
       const Token sign = in_.next();
-      Node right = unary();
-      if (sign.text == "-" && is_number(right)) right = negated(std::move(right));
-      std::optional<Node> number = complex_number(left, right);
-      if (!number) refuse(sign.at, "there is no arithmetic, except in a complex number like 1+2j");
-      left = std::move(*number);
+      left =
+          parent(sign.text == "*" ? Kind::multiply : Kind::floor_divide, sign.at, std::move(left));
+      adopt(left, unary());
     }
     return left;
   }
@@ -176,7 +191,10 @@ class Parser {
     const Token sign = in_.next();
     Node operand = unary();
     if (sign.text == "~") return parent(Kind::invert, sign.at, std::move(operand));
-    if (!is_number(operand)) refuse(sign.at, "a sign may stand only before a number");
+    if (!is_number(operand)) {
+      Node minus = parent(Kind::negate, sign.at, std::move(operand));
+      return sign.text == "-" ? std::move(minus) : parent(Kind::negate, sign.at, std::move(minus));
+    }
     operand.at = sign.at;
     return sign.text == "-" ? negated(std::move(operand)) : std::move(operand);
   }
@@ -192,8 +210,10 @@ class Parser {
         return node;
       } else if (in_.take("T")) {
         node = parent(Kind::transpose, at, std::move(node));
+      } else if (in_.take("shape")) {
+        node = parent(Kind::shape, at, std::move(node));
       } else {
-        node = call(word("T or a method"), std::move(node));
+        node = call(word("T, shape or a method"), std::move(node));
       }
     }
   }
@@ -206,6 +226,8 @@ class Parser {
       node = entries("]", false);
     } else if (in_.take("...")) {
       node.kind = Kind::ellipsis;
+    } else if (in_.take("?")) {
+      node.kind = Kind::unknown;
     } else if (token.kind == Token::Kind::number) {
       std::optional<Node> number = read_number(token.text);
       if (!number) in_.refuse("a number");
@@ -243,7 +265,7 @@ class Parser {
                                         [&](const Function& f) { return f.name == name.text; });
     if (function == functions.end()) {
       refuse(name.at, fmt::format("there is no function '{:.40}'; expected astype, gather_nd, "
-                                  "isnan, masked_select, nonzero or transpose",
+                                  "isnan, masked_select, max, min, nonzero, shape or transpose",
                                   name.text));
     }
     in_.expect("(");
@@ -257,6 +279,9 @@ class Parser {
         adopt(node, expression());
       }
       separated = in_.take(",");
+    }
+    for (; node.is_arithmetic() && separated && !in_.sees(")"); separated = in_.take(",")) {
+      adopt(node, expression());
     }
     if (node.kind == Kind::transpose && separated && !in_.sees(")")) {
       adopt(node, entries(")", false));
@@ -282,26 +307,28 @@ class Parser {
     }
   }
 
-  Lexer in_;
+  Lexer& in_;
   int depth_ = 0;
 };
 
 }  // namespace
 
 Expression parse_expression(std::string_view text) {
-  Parser parser(text);
+  Lexer in(text);
+  Parser parser(in);
   Node root = parser.expression();
   parser.expect_end();
   return {std::string(text), std::move(root)};
 }
 
 Expression parse_subscript(std::string_view text) {
-  return {std::string(text), Parser(text).entries("", true)};
+  Lexer in(text);
+  return {std::string(text), Parser(in).entries("", true)};
 }
 
 Assignment parse_assignment(std::string_view text) {
-  Parser parser(text);
-  Lexer& in = parser.lexer();
+  Lexer in(text);
+  Parser parser(in);
   parser.expression();
   if (!in.sees("=") && !in.sees("+=")) in.refuse("'=' or '+='");
   const Token sign = in.next();
@@ -310,6 +337,14 @@ Assignment parse_assignment(std::string_view text) {
   parser.expect_end();
   return {std::string(text.substr(0, sign.at)), std::string(text.substr(value_at)),
           sign.text == "+="};
+}
+
+Node parse_sum(Lexer& in) { return Parser(in).sum(); }
+
+bool same_tree(const Node& a, const Node& b) {
+  return &a == &b || (a.kind == b.kind && a.height == b.height && a.name == b.name &&
+                      a.number == b.number && a.op == b.op && a.dtype == b.dtype &&
+                      std::ranges::equal(a.children, b.children, same_tree));
 }
 
 bool is_free_name(std::string_view name) {

@@ -12,6 +12,8 @@
 /// The syntax of expressions, which is a part of Python's. Nothing here looks at data.
 namespace shardex::detail {
 
+class Lexer;
+
 /// The most levels that the tree of an expression may have.
 inline constexpr int max_nesting = 200;
 
@@ -34,6 +36,16 @@ struct Node {
     transpose,  ///< The operand, then the axes if any.
     masked_select,
     gather_nd,
+    shape,
+    unknown,  ///< `?`
+    // Arithmetic on integers, from here on. `min` and `max` have two children or more.
+    add,
+    subtract,
+    multiply,
+    floor_divide,
+    negate,
+    min,
+    max,
   };
 
   Kind kind = Kind::none;
@@ -44,6 +56,8 @@ struct Node {
   Operator op = Operator::equal;
   DType dtype = DType::bool_;
   int height = 1;
+
+  [[nodiscard]] bool is_arithmetic() const { return kind >= Kind::add; }
 };
 
 struct Expression {
@@ -62,6 +76,11 @@ struct Assignment {
 /// What stands between the brackets of a subscript.
 [[nodiscard]] Expression parse_subscript(std::string_view text);
 [[nodiscard]] Assignment parse_assignment(std::string_view text);
+/// One operand of a comparison, from the middle of a longer text.
+[[nodiscard]] Node parse_sum(Lexer& in);
+
+/// Whether two trees say the same, wherever they stand.
+[[nodiscard]] bool same_tree(const Node& a, const Node& b);
 
 /// Whether an expression can refer to something by this name.
 [[nodiscard]] bool is_free_name(std::string_view name);

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <vector>
+
+#include "shardex/facts.h"
+
+namespace shardex::detail {
+
+/// Lengths that are each said to be 0 or more.
+using Constraints = std::vector<Length>;
+
+/// One constraint, or two for an equality. Throws on overflow.
+[[nodiscard]] Constraints constraints_of(const Fact& fact);
+
+/// Those of `known` that are linked to these names, directly or through each other.
+[[nodiscard]] Constraints linked(const Constraints& known, std::uint64_t name_bits);
+
+/// False only if no integers satisfy both `known`, which is consistent, and `more`.
+[[nodiscard]] bool may_hold(const Constraints& known, const Constraints& more);
+/// True only if `claim` is 0 or more wherever `known` holds.
+[[nodiscard]] bool follows(const Constraints& known, const Length& claim);
+
+/// The shortest form found that equals `length` wherever `known` holds.
+[[nodiscard]] Length simplified(const Constraints& known, const Length& length);
+
+}  // namespace shardex::detail

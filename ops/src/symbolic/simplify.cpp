@@ -1,0 +1,128 @@
+// One move does nearly everything: put something shorter in the place of an atom, and keep the
+// result if it is provably the same. A few sample points spare most of the proofs.
+
+#include <algorithm>
+#include <array>
+
+#include "ops/src/symbolic/polynomial.h"
+#include "ops/src/symbolic/prover.h"
+#include "shardex/error.h"
+
+namespace shardex::detail {
+namespace {
+
+using Kind = Atom::Kind;
+
+constexpr int most_proofs = 40;
+constexpr int most_tokens = 2000;
+
+// With the rest of a sum taken into a min or a max where that is shorter: S - min(S, 1) becomes
+// max(S - 1, 0).
+Length absorbed(const Length& length) {
+  const Length sum = map_atoms(length, [](const Factor& atom) {
+    if (atom->kind == Kind::name) return product_of({atom});
+    return combine(atom->kind, absorbed(atom->a), absorbed(atom->b));
+  });
+  Length best = sum;
+  for (const auto& [coefficient, factors] : terms_of(sum)) {
+    const Atom& atom = *factors[0];
+    if (factors.size() > 1 || !atom.is_choice()) continue;
+    const Length rest = sum - product_of(factors, coefficient);
+    const Length inside =
+        combine((atom.kind == Kind::min) == (coefficient > 0) ? Kind::min : Kind::max,
+                rest + atom.a * coefficient, rest + atom.b * coefficient);
+    if (size_of(inside) < size_of(best)) best = inside;
+  }
+  return best;
+}
+
+std::optional<std::int64_t> sample(const Length& length, std::uint64_t point) {
+  static constexpr std::array<std::int64_t, 13> values{0,  1,  2,    3,  4,  5,    7,
+                                                       10, 17, 5003, -1, -3, -5000};
+  try {
+    return value_of(length, [&](const Atom& atom) {
+      const std::uint64_t hash = std::hash<std::string>()(atom.name) % 1000;
+      return values[(point * (1 + hash % 12) + point / values.size() * hash) % values.size()];
+    });
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+class Simplifier {
+ public:
+  Simplifier(const Constraints& known, const Length& length)
+      : known_(linked(known, name_bits(length))), best_(length) {}
+
+  // Whether it found something shorter.
+  bool improve() {
+    for (const Factor& atom : atoms_of(best_)) {
+      for (const Length& substitute : substitutes(atom)) {
+        if (attempt([&] { return replaced(best_, *atom, substitute); }, true)) return true;
+      }
+    }
+    return attempt([&] { return absorbed(best_); }, false);
+  }
+
+  [[nodiscard]] const Length& best() const { return best_; }
+
+ private:
+  [[nodiscard]] std::vector<Length> substitutes(const Factor& atom) const {
+    if (atom->is_choice()) return {atom->b, atom->a};
+    if (atom->kind == Kind::quotient) return {0, 1};
+    // What a name is said to equal.
+    std::vector<Length> result;
+    for (const Length& constraint : known_) {
+      const auto is_name = [&](const Term& term) {
+        return term.coefficient == -1 && compare(term.factors, {atom}) == 0;
+      };
+      if (std::ranges::any_of(terms_of(constraint), is_name) &&
+          std::ranges::count(known_, -constraint) > 0) {
+        result.push_back(constraint + product_of({atom}));
+      }
+    }
+    return result;
+  }
+
+  template <class Make>
+  bool attempt(Make make, bool needs_proof) {
+    try {
+      const Length candidate = make();
+      if (size_of(candidate) >= size_of(best_) || (needs_proof && !equals(candidate))) return false;
+      best_ = candidate;
+      return true;
+    } catch (const Error&) {
+      return false;  // It overflows, or divides by 0.
+    }
+  }
+
+  bool equals(const Length& candidate) {
+    const Length difference = candidate - best_;
+    for (std::uint64_t point = 0; point < 39; ++point) {
+      const auto holds = [&](const Length& constraint) { return sample(constraint, point) >= 0; };
+      if (sample(difference, point).value_or(0) != 0 && std::ranges::all_of(known_, holds)) {
+        return false;
+      }
+    }
+    return --proofs_left_ >= 0 && follows(known_, difference) && follows(known_, -difference);
+  }
+
+  Constraints known_;
+  Length best_;
+  int proofs_left_ = most_proofs;
+};
+
+}  // namespace
+
+Length simplified(const Constraints& known, const Length& length) {
+  if (terms_of(length).empty() || size_of(length) > most_tokens) return length;
+  Simplifier simplifier(known, length);
+  try {
+    while (simplifier.improve()) continue;
+  } catch (const Error&) {
+    // A fact at the edge of 64 bits. What has been found so far stands.
+  }
+  return simplifier.best();
+}
+
+}  // namespace shardex::detail
