@@ -1,6 +1,7 @@
 shardex_library(dist
   src/agreement.cpp
   src/box_reads.cpp
+  src/checker.cpp
   src/communicator.cpp
   src/create.cpp
   src/elementwise.cpp
@@ -18,6 +19,7 @@ shardex_library(dist
   src/selections.cpp
   src/tensor.cpp
   src/tensor_access.cpp
+  src/tensor_operations.cpp
   src/transfer.cpp
   src/transport/mpi_transport.cpp
   src/transport/node_transport.cpp

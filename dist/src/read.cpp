@@ -115,7 +115,7 @@ Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
 using namespace detail;
 
 Tensor Tensor::operator[](const Index& index) const {
-  if (index.is_basic()) return view_of(*this, resolve("get", shape(), index).view);
+  if (index.is_basic()) return view_of(*this, resolve_basic("get", shape(), index));
   return runtime_of(*this).collective("get", describe(spec(), index),
                                       [&] { return read("get", *this, index); });
 }

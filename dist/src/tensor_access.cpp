@@ -39,8 +39,11 @@ Tensor empty_tensor(const World& world, const Layout& layout, DType dtype) {
 }
 
 Tensor view_of(const Tensor& x, const BasicView& view) {
-  return make_tensor(x.world(), view_of(x.layout(), view), x.dtype(),
-                     [&](const Box& box) { return view_of(x.local(), view, *x.box(), box); });
+  Layout layout = view_of(x.layout(), view);
+  const std::optional<int> position = holder_position(layout, x.world().rank());
+  Array piece = position ? view_of(x.local(), view, x.layout(), layout, *position)
+                         : no_piece(layout.ndim(), x.dtype(), x.world().device());
+  return TensorAccess::make(x.world(), std::move(layout), std::move(piece));
 }
 
 Tensor padded(const Tensor& x, int ndim) {

@@ -118,21 +118,27 @@ std::optional<ReduceOp> Layout::pending() const {
   return std::nullopt;
 }
 
-std::optional<Box> Layout::box(int rank) const {
-  const std::optional<int> position = mesh().position(rank);
+std::optional<int> detail::holder_position(const Layout& layout, int rank) {
+  const std::optional<int> position = layout.mesh().position(rank);
   if (!position) return std::nullopt;
-  for (int dim = mesh().ndim() - 1, rest = *position; dim >= 0; --dim) {
-    const int size = mesh().dims()[dim].size;
-    const auto* only = std::get_if<Only>(&data_->placements[dim]);
-    if (only != nullptr && only->coordinate != rest % size) return std::nullopt;
-    rest /= size;
+  const std::vector<Mesh::Dim>& dims = layout.mesh().dims();
+  int stride = 1;
+  for (std::size_t dim = dims.size(); dim-- > 0; stride *= dims[dim].size) {
+    const auto* only = std::get_if<Only>(&kinds_of(layout)[dim]);
+    if (only != nullptr && only->coordinate != *position / stride % dims[dim].size)
+      return std::nullopt;
   }
+  return position;
+}
+
+std::optional<Box> Layout::box(int rank) const {
+  const std::optional<int> position = detail::holder_position(*this, rank);
+  if (!position) return std::nullopt;
   Box box{Shape(ndim()), Shape(ndim())};
   for (int axis = 0; axis < ndim(); ++axis) {
-    const Split& split = data_->splits[axis];
-    const int interval = split.interval_of(mesh(), *position);
-    box.offset[axis] = split.edge(interval);
-    box.shape[axis] = split.size(interval);
+    const Split::Held held = data_->splits[axis].held_at(mesh(), *position);
+    box.offset[axis] = held.start;
+    box.shape[axis] = held.size;
   }
   return box;
 }

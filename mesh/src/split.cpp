@@ -10,7 +10,7 @@ namespace {
 
 int stride_of(const Mesh& mesh, int dim) {
   int stride = 1;
-  for (int later = dim + 1; later < mesh.ndim(); ++later) stride *= mesh.dims()[later].size;
+  for (const Mesh::Dim& later : std::span(mesh.dims()).subspan(dim + 1)) stride *= later.size;
   return stride;
 }
 
@@ -81,13 +81,18 @@ Split Split::refined(const Mesh& mesh, const std::vector<int>& inner) const {
 }
 
 Layout LayoutData::assemble(Mesh mesh, std::vector<Split> splits, Placements others) {
-  for (Placement& placement : others) {
-    if (std::holds_alternative<Shard>(placement)) placement = Replicate{};
-  }
   Shape shape(splits.size());
+  std::uint64_t cutting = 0;
   for (int axis = 0; axis < splits.size(); ++axis) {
     shape[axis] = splits[axis].length;
-    for (const int dim : splits[axis].dims) others[dim] = Shard(axis);
+    for (const int dim : splits[axis].dims) {
+      others[dim].emplace<Shard>(axis);
+      cutting |= std::uint64_t{1} << dim;
+    }
+  }
+  for (std::size_t dim = 0; dim < others.size(); ++dim) {
+    const bool idle = (cutting >> dim & 1) == 0 && std::holds_alternative<Shard>(others[dim]);
+    if (idle) others[dim] = Replicate{};
   }
   return Layout(std::make_shared<LayoutData>(
       LayoutData{std::move(mesh), std::move(shape), std::move(splits), std::move(others)}));

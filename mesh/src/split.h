@@ -38,6 +38,16 @@ struct Split {
   [[nodiscard]] int interval_at(std::int64_t element) const;
   /// The interval held at a position of the mesh.
   [[nodiscard]] int interval_of(const Mesh& mesh, int position) const;
+  struct Held {
+    std::int64_t start;
+    std::int64_t size;
+  };
+  /// The elements of that interval.
+  [[nodiscard]] Held held_at(const Mesh& mesh, int position) const {
+    if (cuts.empty()) return {0, length};
+    const int interval = interval_of(mesh, position);
+    return {edge(interval), size(interval)};
+  }
   /// In coordinate order.
   [[nodiscard]] Shape sizes() const;
 
@@ -85,6 +95,8 @@ template <class Kind>
 [[nodiscard]] inline Layout with_splits(const Layout& layout, std::vector<Split> splits) {
   return LayoutData::assemble(layout.mesh(), std::move(splits), kinds_of(layout));
 }
+/// Where `rank` stands in the mesh, if it holds a piece.
+[[nodiscard]] std::optional<int> holder_position(const Layout& layout, int rank);
 /// With Replicate for every Partial.
 [[nodiscard]] Layout settled(const Layout& layout);
 /// The layout of an operand of `shape` that broadcasts to `target` and is held where it is needed.

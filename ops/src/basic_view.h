@@ -58,8 +58,9 @@ using BasicView = ViewOf<std::int64_t>;
 
 [[nodiscard]] Array view_of(const Array& array, const BasicView& view);
 [[nodiscard]] Layout view_of(const Layout& layout, const BasicView& view);
-/// The view of one piece, which covers the box `from` of the source and `to` of the view.
-[[nodiscard]] Array view_of(const Array& piece, const BasicView& view, const Box& from,
-                            const Box& to);
+/// The view of the piece at a position of the mesh, where the source is laid out as `from` and the
+/// view as `to`.
+[[nodiscard]] Array view_of(const Array& piece, const BasicView& view, const Layout& from,
+                            const Layout& to, int position);
 
 }  // namespace shardex::detail

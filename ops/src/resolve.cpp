@@ -54,6 +54,14 @@ Resolved resolve(std::string_view operation, const Shape& shape, const Index& in
   return result;
 }
 
+const BasicView& resolve_basic(std::string_view operation, const Shape& shape, const Index& index) {
+  thread_local Resolved reused;
+  reused.view.axes.clear();
+  reused.view.picks.clear();
+  Resolver<const Numbers>::run(numbers, operation, shape, index, reused);
+  return reused.view;
+}
+
 Shape common_shape(std::string_view operation, const Shape& a, const Shape& b) {
   return common_shape(numbers, operation, a, b);
 }

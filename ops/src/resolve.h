@@ -65,6 +65,10 @@ using Resolved = ResolvedOf<std::int64_t, Operand>;
 /// Checks an index against a shape, except for the values in arrays of positions.
 [[nodiscard]] Resolved resolve(std::string_view operation, const Shape& shape, const Index& index);
 
+/// The same for a basic index, without allocating. Valid until this thread's next call.
+[[nodiscard]] const BasicView& resolve_basic(std::string_view operation, const Shape& shape,
+                                             const Index& index);
+
 /// The shape that selectors broadcast to, among which there is no mask. Throws if they cannot.
 [[nodiscard]] Shape broadcast_positions(std::string_view operation,
                                         const std::vector<Selector>& selectors);

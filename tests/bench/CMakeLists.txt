@@ -14,3 +14,7 @@ shardex_test(bench.sweep RANKS 2 COMMAND shardex_bench --small --sweep)
 add_executable(plan_bench plan.cpp)
 shardex_configure(plan_bench)
 target_link_libraries(plan_bench PRIVATE shardex_mesh benchmark::benchmark)
+
+add_executable(view_bench views.cpp)
+shardex_configure(view_bench)
+target_link_libraries(view_bench PRIVATE shardex_dist benchmark::benchmark)

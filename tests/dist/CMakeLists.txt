@@ -1,5 +1,6 @@
 shardex_test_objects(dist_tests
   allocations.cpp
+  checker_test.cpp
   create_test.cpp
   elementwise_test.cpp
   failure_test.cpp

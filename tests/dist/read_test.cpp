@@ -1,4 +1,4 @@
-#include "shardex/infer.h"
+#include "shardex/checker.h"
 #include "tests/dist/placed.h"
 
 namespace shardex::testing {
@@ -16,13 +16,9 @@ std::int64_t must_move(const Layout& from, const Layout& to, const Selection& se
 }
 
 void expect_as_inferred(const Inference& inferred, const Tensor& y, const BytesSent& moved) {
-  EXPECT_EQ(inferred.mesh, y.mesh());
   EXPECT_EQ(inferred.layout.value_or(y.layout()), y.layout());
   EXPECT_TRUE(inferred.traffic == Traffic::selected || moved.data == 0);
-  ASSERT_EQ(inferred.shape.size(), y.ndim());
-  for (int axis = 0; axis < y.ndim(); ++axis) {
-    EXPECT_EQ(inferred.shape[axis].number().value_or(y.shape()[axis]), y.shape()[axis]);
-  }
+  EXPECT_NO_THROW(Checker().check("y", inferred, y));
 }
 
 void check_reads(IndexStyle style, int count) {

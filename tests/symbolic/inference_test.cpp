@@ -8,11 +8,11 @@ namespace {
 
 SymbolicInputs inputs() {
   const std::pair<const char*, const char*> specs[] = {
-      {"v", "int8[S]"},           {"x", "float32[B, S, 8]"},
-      {"y", "float32[B, T]"},     {"u", "int8[-1, 4]"},
-      {"m", "bool[B, S]"},        {"ids", "int32[N]"},
-      {"k", "int64[]"},           {"d", "float32[B, S]:S0,S1"},
-      {"dm", "bool[B]:S0,R"},     {"table", "float32[V, 8]:S0,R"},
+      {"v", "int8[S]"},          {"x", "float32[B, S, 8]"},
+      {"y", "float32[B, T]"},    {"u", "int8[-1, 4]"},
+      {"m", "bool[B, S]"},       {"ids", "int32[N]"},
+      {"k", "int64[]"},          {"d", "float32[B, S]:S0,S1"},
+      {"dm", "bool[B]:S0,R"},    {"table", "float32[V, 8]:S0,R"},
       {"di", "int64[B, S]:S1,R"}};
   SymbolicInputs result;
   for (const auto& [name, spec] : specs) result.emplace(name, parse_spec(spec, parse_mesh("2x2")));
@@ -55,6 +55,7 @@ TEST(Inference, KeepsWhatUnknownLengthsLeaveCertain) {
                    {"u[2:2]", "", "int8[0, 4]"},
                    {"u[5]", "", "int8[4]"},
                    {"v[:?]", "", "int8[-1]"},
+                   {"ids[0] + 1", "", "?"},
                    {"v[ids[0]:ids[0]]", "", "int8[0]"},
                    {"u[u > 0]", "", "int8[n0]"}});
 }

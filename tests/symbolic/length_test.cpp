@@ -13,21 +13,20 @@ std::string simplified(const char* length, const char* facts = "") {
 }
 
 TEST(Length, PrintsOneCanonicalForm) {
-  const std::pair<const char*, const char*> cases[] = {
-      {"1 + S + S - 3", "2*S - 2"},
-      {"(S + 1) * (S - 1)", "S*S - 1"},
-      {"S*B - B*S", "0"},
-      {"-S + 3", "3 - S"},
-      {"-(S // 2)", "-(S // 2)"},
-      {"(4*S + 6) // 2", "2*S + 3"},
-      {"(2*S + 1) // 4", "S // 2"},
-      {"((S + 1) // 2 + 1) // 2", "(S + 3) // 4"},
-      {"2 * (S // k)", "2*(S // k)"},
-      {"-7 // 2", "-4"},
-      {"max(0, S - 1)", "max(S - 1, 0)"},
-      {"min(S, S + 1, T, 4)", "min(S, T, 4)"},
-      {"? + 1", "?"},
-      {"3_000_000_000 * 2", "6000000000"}};
+  const std::pair<const char*, const char*> cases[] = {{"1 + S + S - 3", "2*S - 2"},
+                                                       {"(S + 1) * (S - 1)", "S*S - 1"},
+                                                       {"S*B - B*S", "0"},
+                                                       {"-S + 3", "3 - S"},
+                                                       {"-(S // 2)", "-(S // 2)"},
+                                                       {"(4*S + 6) // 2", "2*S + 3"},
+                                                       {"(2*S + 1) // 4", "S // 2"},
+                                                       {"((S + 1) // 2 + 1) // 2", "(S + 3) // 4"},
+                                                       {"2 * (S // k)", "2*(S // k)"},
+                                                       {"-7 // 2", "-4"},
+                                                       {"max(0, S - 1)", "max(S - 1, 0)"},
+                                                       {"min(S, S + 1, T, 4)", "min(S, T, 4)"},
+                                                       {"? + 1", "?"},
+                                                       {"3_000_000_000 * 2", "6000000000"}};
   for (const auto& [text, printed] : cases) EXPECT_EQ(to_string(parse_length(text)), printed);
   EXPECT_EQ(to_string(parse_shape("B, S - 1, -1, ?, 4")), "[B, S - 1, -1, -1, 4]");
   EXPECT_EQ(to_string(parse_shape("(8, S,)")), "[8, S]");
@@ -49,7 +48,8 @@ TEST(Length, SimplifiesUnderFacts) {
 
 // A random expression in a, b and c, with its value at each of `points` by plain arithmetic.
 using Point = std::array<std::int64_t, 3>;
-std::pair<Length, Shape> random_length(Random& random, const std::vector<Point>& points, int depth) {
+std::pair<Length, Shape> random_length(Random& random, const std::vector<Point>& points,
+                                       int depth) {
   Shape values;
   if (depth == 0) {
     const std::int64_t name = random.between(0, 4);
@@ -158,7 +158,8 @@ TEST(SymbolicSpec, PointsAtBadText) {
       {"int8[] = 300", "that int8 holds", "column 8 "}};
   for (const auto& entry : cases) {
     EXPECT_TRUE(refuses([&] { (void)parse_spec(entry[0], parse_mesh("2x2")); },
-                        entry == cases[0] ? ErrorKind::type : ErrorKind::value, {entry[1], entry[2]}));
+                        entry == cases[0] ? ErrorKind::type : ErrorKind::value,
+                        {entry[1], entry[2]}));
   }
   std::string bomb = "1";
   for (char name = 'a'; name <= 'z'; ++name) bomb += std::string("*(1 + ") + name + ")";

@@ -2,6 +2,7 @@
 
 /// The whole public API.
 
+#include "shardex/checker.h"
 #include "shardex/checkpoint.h"
 #include "shardex/error.h"
 #include "shardex/files.h"

@@ -151,9 +151,12 @@ class Evaluator {
     return values_.integer(operand);
   }
 
+  // Within 64 bits, and so that it can be negated.
   [[nodiscard]] Length clamped(const Node& node, std::string_view role) const {
     const auto* huge = std::get_if<double>(&node.number.value());
-    return exact(node, role).value_or(huge != nullptr && *huge < 0 ? -INT64_MAX : INT64_MAX);
+    const Length integer =
+        exact(node, role).value_or(huge != nullptr && *huge < 0 ? -INT64_MAX : INT64_MAX);
+    return integer == INT64_MIN ? -INT64_MAX : integer;
   }
 
   [[nodiscard]] Length term(const Node& node) const {

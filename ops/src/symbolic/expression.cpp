@@ -8,10 +8,6 @@ namespace shardex {
 namespace detail {
 namespace {
 
-bool lacks_value(const SymbolicSpec& spec) {
-  return spec.ndim() == 0 && is_integer(spec.dtype) && !spec.values && !spec.number;
-}
-
 // Each `?` is an unknown of its own.
 bool has_unknown(const Node& node) {
   return node.kind == Node::Kind::unknown || std::ranges::any_of(node.children, has_unknown);
@@ -85,6 +81,10 @@ class SketchValues : public Reads {
 };
 
 }  // namespace
+
+bool lacks_value(const SymbolicSpec& spec) {
+  return spec.ndim() == 0 && is_integer(spec.dtype) && !spec.values && !spec.number;
+}
 
 Trace trace_of(const Expression& expression, const SymbolicInputs& inputs, Symbols& symbols) {
   Trace trace;

@@ -20,6 +20,9 @@ struct Trace {
   std::vector<Step> steps;  ///< Inner parts first, and the whole expression last.
 };
 
+/// Whether it is one integer of which nothing is known.
+[[nodiscard]] bool lacks_value(const SymbolicSpec& spec);
+
 [[nodiscard]] Trace trace_of(const Expression& expression, const SymbolicInputs& inputs,
                              Symbols& symbols);
 

@@ -60,7 +60,7 @@ SymbolicIndex without_idle_items(SymbolicIndex index) {
 }
 
 // Writes views as indices again. A place that is computed, such as max(S - 1, 0), is tried as what
-// it comes to on a long axis, counted from either end: here -1.
+// it comes to on an axis much longer than any bound, counted from either end: here -1.
 class Writer {
  public:
   Writer(Symbols& symbols, Length length)
@@ -79,6 +79,11 @@ class Writer {
     const Length origin = symbols_.if_negative(axis.step, length_, 0);
     const Length start = symbols_.tidy(axis.start);
     const Length stop = symbols_.tidy(start + axis.length * axis.step);
+    for (const std::string& name : max(start, stop).names()) {
+      if (length_.names().contains(name)) continue;
+      const Length margin = any_name(name) * 4;
+      (void)(long_axis_.require(margin <= length_) && long_axis_.require(-length_ <= margin));
+    }
     SymbolicSlice best{symbols_.tidy(start - origin), symbols_.tidy(stop - origin), axis.step};
     const auto shorten = [&](std::optional<Length> SymbolicSlice::*bound, const Length& at) {
       std::vector<std::optional<Length>> forms{long_axis_.tidy(at), long_axis_.tidy(at - length_)};

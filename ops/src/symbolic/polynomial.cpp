@@ -59,18 +59,37 @@ Length atom(Kind kind, const Length& a, const Length& b) {
       Atom{kind, {}, a, b, 1 + size_of(a) + size_of(b), name_bits(a) | name_bits(b)})});
 }
 
-Length choice(Kind kind, const Length& a, const Length& b) {
-  if (a.is_unknown() || b.is_unknown()) return Length::unknown();
-  const std::int64_t left = Polynomial::constant(a);
-  const std::int64_t right = Polynomial::constant(b);
+void collect_sides(Kind kind, const Length& length, std::vector<Length>& sides) {
+  if (const Atom* inner = lone_atom(length); inner != nullptr && inner->kind == kind) {
+    collect_sides(kind, inner->a, sides);
+    collect_sides(kind, inner->b, sides);
+    return;
+  }
+  // Of two sides that differ only by a number, one always wins.
   const auto same = [](const Term& x, const Term& y) {
     return x.coefficient == y.coefficient && compare(x.factors, y.factors) == 0;
   };
-  if (std::ranges::equal(terms_of(a), terms_of(b), same)) {
-    return (left < right) == (kind == Kind::min) ? a : b;
+  for (Length& side : sides) {
+    if (!std::ranges::equal(terms_of(side), terms_of(length), same)) continue;
+    const bool lower = Polynomial::constant(length) < Polynomial::constant(side);
+    if (lower == (kind == Kind::min)) side = length;
+    return;
   }
-  const bool in_order = b.number() || (!a.number() && compare(a, b) < 0);
-  return in_order ? atom(kind, a, b) : atom(kind, b, a);
+  sides.push_back(length);
+}
+
+// Nested ones of one kind become a sorted chain, so that their grouping does not matter.
+Length choice(Kind kind, const Length& a, const Length& b) {
+  if (a.is_unknown() || b.is_unknown()) return Length::unknown();
+  std::vector<Length> sides;
+  collect_sides(kind, a, sides);
+  collect_sides(kind, b, sides);
+  std::sort(sides.begin(), sides.end(), [](const Length& x, const Length& y) {
+    return x.number() || y.number() ? !x.number() : compare(x, y) < 0;
+  });
+  Length chain = sides[0];
+  for (std::size_t at = 1; at < sides.size(); ++at) chain = atom(kind, chain, sides[at]);
+  return chain;
 }
 
 // For a positive divisor. What it divides evenly is taken out of the quotient.
@@ -183,6 +202,13 @@ std::span<const Term> terms_of(const Length& length) {
   return polynomial != nullptr ? polynomial->terms : std::span<const Term>();
 }
 
+const Atom* lone_atom(const Length& length) {
+  const std::span<const Term> terms = terms_of(length);
+  const bool lone = Polynomial::constant(length) == 0 && terms.size() == 1 &&
+                    terms[0].coefficient == 1 && terms[0].factors.size() == 1;
+  return lone ? terms[0].factors[0].get() : nullptr;
+}
+
 int size_of(const Length& length) {
   const Polynomial* polynomial = Polynomial::of(length);
   return polynomial == nullptr ? 1 : polynomial->size + (Polynomial::constant(length) != 0 ? 1 : 0);
@@ -286,12 +312,8 @@ Length Length::unknown() { return Polynomial::unknown(); }
 bool Length::is_unknown() const { return polynomial_ && polynomial_->terms.empty(); }
 
 std::optional<std::string> Length::name() const {
-  const std::span<const Term> terms = terms_of(*this);
-  if (number_ != 0 || terms.size() != 1 || terms[0].coefficient != 1 ||
-      terms[0].factors.size() != 1 || terms[0].factors[0]->kind != Kind::name) {
-    return std::nullopt;
-  }
-  return terms[0].factors[0]->name;
+  const Atom* lone = lone_atom(*this);
+  return lone != nullptr && lone->kind == Kind::name ? std::optional(lone->name) : std::nullopt;
 }
 
 std::set<std::string> Length::names() const {

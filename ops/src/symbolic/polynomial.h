@@ -48,6 +48,8 @@ struct Polynomial {
 };
 
 [[nodiscard]] std::span<const Term> terms_of(const Length& length);
+/// The atom, if the length is nothing else.
+[[nodiscard]] const Atom* lone_atom(const Length& length);
 /// Roughly how many tokens it takes to write.
 [[nodiscard]] int size_of(const Length& length);
 [[nodiscard]] std::uint64_t name_bits(const Length& length);

@@ -19,14 +19,6 @@ using Kind = Atom::Kind;
 
 std::string magnitude(std::int64_t number) { return std::to_string(number).substr(number < 0); }
 
-// The atom, if the length is nothing else.
-const Atom* lone_atom(const Length& length) {
-  const std::span<const Term> terms = terms_of(length);
-  const bool lone = Polynomial::constant(length) == 0 && terms.size() == 1 &&
-                    terms[0].coefficient == 1 && terms[0].factors.size() == 1;
-  return lone ? terms[0].factors[0].get() : nullptr;
-}
-
 // min(min(a, b), c) is written min(a, b, c).
 std::string arguments(const Atom& atom) {
   return join(std::array{atom.a, atom.b}, ", ", [&](const Length& side) {

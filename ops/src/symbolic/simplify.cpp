@@ -58,7 +58,8 @@ class Simplifier {
   bool improve() {
     for (const Factor& atom : atoms_of(best_)) {
       for (const Length& substitute : substitutes(atom)) {
-        if (attempt([&] { return replaced(best_, *atom, substitute); }, true)) return true;
+        const auto make = [&] { return replaced(best_, *atom, substitute); };
+        if (attempt(make, atom->kind != Kind::name)) return true;
       }
     }
     return attempt([&] { return absorbed(best_); }, false);

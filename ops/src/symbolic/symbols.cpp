@@ -98,7 +98,8 @@ Inference Symbols::publish(const Sketch& sketch) const {
   show_all(result.shape);
   if (auto& values = result.values) {
     show_all(*values);
-    if (!values->empty() && std::ranges::all_of(*values, &Length::is_unknown)) values.reset();
+    const bool say_nothing = !values->empty() && std::ranges::all_of(*values, &Length::is_unknown);
+    if (say_nothing && !result.number) values.reset();
   }
   if (const std::optional<shardex::Spec> spec = result.concrete()) result.layout = spec->layout();
   return result;
