@@ -1,6 +1,8 @@
 #include "mesh/src/split.h"
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <numeric>
 
 #include "mesh/src/geometry.h"
@@ -8,9 +10,9 @@
 namespace shardex::detail {
 namespace {
 
-int stride_of(const Mesh& mesh, int dim) {
+int stride_of(const std::vector<Mesh::Dim>& grid, int dim) {
   int stride = 1;
-  for (const Mesh::Dim& later : std::span(mesh.dims()).subspan(dim + 1)) stride *= later.size;
+  for (std::size_t later = dim + 1; later < grid.size(); ++later) stride *= grid[later].size;
   return stride;
 }
 
@@ -45,19 +47,19 @@ Shape Split::sizes() const {
   return result;
 }
 
-Split Split::sliced(std::int64_t start, std::int64_t step, std::int64_t count) const {
-  Split result{count, dims, cuts, backward};
-  if (cuts.empty()) return result;
-  for (std::int64_t& cut : result.cuts) {
+void Split::slice(std::int64_t start, std::int64_t step, std::int64_t count) {
+  length = count;
+  if (cuts.empty()) return;
+  const std::int64_t stride = std::abs(step);
+  for (std::int64_t& cut : cuts) {
     // How many of the elements come before the progression crosses this edge.
     const std::int64_t distance = step > 0 ? cut - start : start - cut + 1;
-    cut = distance <= 0 ? 0 : std::min(count, ceil_div(distance, std::abs(step)));
+    cut = distance <= 0 ? 0 : std::min(count, stride == 1 ? distance : ceil_div(distance, stride));
   }
   if (step < 0) {
-    std::reverse(result.cuts.begin(), result.cuts.end());
-    result.backward = !backward;
+    std::reverse(cuts.begin(), cuts.end());
+    backward = !backward;
   }
-  return result;
 }
 
 Split Split::refined(const Mesh& mesh, const std::vector<int>& inner) const {
@@ -81,21 +83,39 @@ Split Split::refined(const Mesh& mesh, const std::vector<int>& inner) const {
 }
 
 Layout LayoutData::assemble(Mesh mesh, std::vector<Split> splits, Placements others) {
-  Shape shape(splits.size());
+  return finish(std::make_shared<LayoutData>(
+      LayoutData{std::move(mesh), {}, std::move(splits), std::move(others)}));
+}
+
+std::shared_ptr<LayoutData> LayoutData::spare(const Mesh& mesh) {
+  thread_local std::array<std::shared_ptr<LayoutData>, 8> recent;
+  thread_local std::size_t oldest = 0;
+  for (const std::shared_ptr<LayoutData>& data : recent) {
+    if (data.use_count() != 1) continue;
+    // Another thread may have been the last to read it.
+    std::atomic_thread_fence(std::memory_order_acquire);
+    data->mesh = mesh;
+    return data;
+  }
+  return recent[oldest++ % recent.size()] = std::make_shared<LayoutData>(LayoutData{mesh});
+}
+
+Layout LayoutData::finish(std::shared_ptr<LayoutData> data) {
+  auto& [mesh, shape, splits, placements] = *data;
+  shape.resize(splits.size());
   std::uint64_t cutting = 0;
   for (int axis = 0; axis < splits.size(); ++axis) {
     shape[axis] = splits[axis].length;
     for (const int dim : splits[axis].dims) {
-      others[dim].emplace<Shard>(axis);
+      placements[dim].emplace<Shard>(axis);
       cutting |= std::uint64_t{1} << dim;
     }
   }
-  for (std::size_t dim = 0; dim < others.size(); ++dim) {
-    const bool idle = (cutting >> dim & 1) == 0 && std::holds_alternative<Shard>(others[dim]);
-    if (idle) others[dim] = Replicate{};
+  for (std::size_t dim = 0; dim < placements.size(); ++dim) {
+    const bool idle = (cutting >> dim & 1) == 0 && std::holds_alternative<Shard>(placements[dim]);
+    if (idle) placements[dim] = Replicate{};
   }
-  return Layout(std::make_shared<LayoutData>(
-      LayoutData{std::move(mesh), std::move(shape), std::move(splits), std::move(others)}));
+  return Layout(std::move(data));
 }
 
 Layout settled(const Layout& layout) {
@@ -128,10 +148,10 @@ int span_of(const Mesh& mesh, const std::vector<int>& dims) {
 }
 
 int coordinate_on(const Mesh& mesh, const std::vector<int>& dims, int position) {
+  const std::vector<Mesh::Dim>& grid = mesh.dims();
   int coordinate = 0;
   for (const int dim : dims) {
-    const int size = mesh.dims()[dim].size;
-    coordinate = coordinate * size + position / stride_of(mesh, dim) % size;
+    coordinate = coordinate * grid[dim].size + position / stride_of(grid, dim) % grid[dim].size;
   }
   return coordinate;
 }
@@ -140,7 +160,7 @@ int offset_of(const Mesh& mesh, const std::vector<int>& dims, int coordinate) {
   int offset = 0;
   for (auto dim = dims.rbegin(); dim != dims.rend(); ++dim) {
     const int size = mesh.dims()[*dim].size;
-    offset += coordinate % size * stride_of(mesh, *dim);
+    offset += coordinate % size * stride_of(mesh.dims(), *dim);
     coordinate /= size;
   }
   return offset;

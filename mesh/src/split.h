@@ -51,8 +51,8 @@ struct Split {
   /// In coordinate order.
   [[nodiscard]] Shape sizes() const;
 
-  /// The same owners for the `count` elements `start`, `start + step` and so on.
-  [[nodiscard]] Split sliced(std::int64_t start, std::int64_t step, std::int64_t count) const;
+  /// Keeps the `count` elements `start`, `start + step` and so on, with the same owners.
+  void slice(std::int64_t start, std::int64_t step, std::int64_t count);
   /// Each interval cut evenly over further dimensions, all of them later than `dims`.
   [[nodiscard]] Split refined(const Mesh& mesh, const std::vector<int>& inner) const;
 
@@ -68,6 +68,12 @@ struct LayoutData {
   static const LayoutData& of(const Layout& layout) { return *layout.data_; }
   /// Dimensions that cut no axis are placed as in `others`, where a Shard stands for Replicate.
   static Layout assemble(Mesh mesh, std::vector<Split> splits, Placements others);
+
+  /// Unshared data on `mesh`, whose other fields are left over. It is that of a recent layout which
+  /// is gone, where there is one, so that making and dropping views does not allocate for them.
+  static std::shared_ptr<LayoutData> spare(const Mesh& mesh);
+  /// As `assemble`, from the splits and placements of `data`.
+  static Layout finish(std::shared_ptr<LayoutData> data);
 };
 
 [[nodiscard]] inline const std::vector<Split>& splits_of(const Layout& layout) {

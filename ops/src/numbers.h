@@ -70,8 +70,17 @@ struct Numbers {
   static Operand flag_selector(const Operand& flag);
 
   static Split whole(Length length) { return Split{length}; }
-  static Split sliced(const Mesh& /*mesh*/, const Split& split, const BasicView::Axis& axis) {
-    return split.sliced(axis.start, axis.step, axis.length);
+  static void slice(const Mesh& /*mesh*/, Split& split, const BasicView::Axis& axis) {
+    split.slice(axis.start, axis.step, axis.length);
+  }
+  /// A layout on the mesh of `like`, for which `fill` sets every split and may change the kinds.
+  template <class Fill>
+  static Layout derive(const Layout& like, std::size_t axes, Fill fill) {
+    std::shared_ptr<LayoutData> data = LayoutData::spare(like.mesh());
+    data->splits.resize(axes);
+    data->placements = kinds_of(like);
+    fill(data->splits, data->placements);
+    return LayoutData::finish(std::move(data));
   }
 };
 

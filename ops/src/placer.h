@@ -29,16 +29,18 @@ class Placer {
 
   [[nodiscard]] Layout view_of(const Layout& layout, const ViewOf<Length>& view) const {
     const Splits& source = splits_of(layout);
-    Splits splits;
-    splits.reserve(view.axes.size());
-    for (const auto& axis : view.axes) {
-      splits.push_back(axis.source == view.inserted
-                           ? D::whole(axis.length)
-                           : d_.sliced(layout.mesh(), source[axis.source], axis));
-    }
-    auto others = kinds_of(layout);
-    for (const auto& pick : view.picks) pin(others, layout.mesh(), source[pick.source], pick.at);
-    return assemble(layout.mesh(), std::move(splits), std::move(others));
+    return D::derive(layout, view.axes.size(), [&](Splits& splits, auto& others) {
+      for (std::size_t at = 0; at < splits.size(); ++at) {
+        const auto& axis = view.axes[at];
+        if (axis.source == view.inserted) {
+          splits[at] = D::whole(axis.length);
+        } else {
+          splits[at] = source[axis.source];
+          d_.slice(layout.mesh(), splits[at], axis);
+        }
+      }
+      for (const auto& pick : view.picks) pin(others, layout.mesh(), source[pick.source], pick.at);
+    });
   }
 
   [[nodiscard]] Layout broadcast_layout(const Layout& layout, const Shape& shape) const {

@@ -20,6 +20,12 @@ void add_views(const std::string& name, const Data& x) {
   benchmark::RegisterBenchmark((name + "/last").c_str(), [x](benchmark::State& state) {
     for (auto _ : state) benchmark::DoNotOptimize(x[{sx::all, -1}]);
   });
+  // With many views alive, a new one cannot take over the memory of the last one's layout.
+  benchmark::RegisterBenchmark((name + "/shift_kept").c_str(), [x](benchmark::State& state) {
+    std::vector<Data> kept(64, x);
+    std::size_t next = 0;
+    for (auto _ : state) kept[next++ % kept.size()] = x[{sx::all, sx::Slice{.start = 1}}];
+  });
 }
 
 }  // namespace

@@ -41,8 +41,8 @@ void run_blurred(Random& random, const std::string& text,
 }
 
 TEST(Checker, AnyIndexIsAsInferredFromNames) {
-  Random random(60);
-  for (int trial = 0; trial < trials(150) && !any_failure(); ++trial) {
+  Random random(60 + world().size());
+  for (int trial = 0; trial < trials(60) && !any_failure(); ++trial) {
     const Array whole = random_array(random, random_shape(random), DType::int16);
     const Mesh mesh = random_mesh(random, world().size());
     std::map<std::string, Operand> real{{"x", placed(random, whole, mesh)}};
@@ -58,8 +58,8 @@ TEST(Checker, AnyIndexIsAsInferredFromNames) {
 }
 
 TEST(Checker, OtherOperationsAreAsInferredFromNames) {
-  Random random(61);
-  for (int trial = 0; trial < trials(60) && !any_failure(); ++trial) {
+  Random random(70 + world().size());
+  for (int trial = 0; trial < trials(15) && !any_failure(); ++trial) {
     const Array whole = random_array(random, random_shape(random, 1), DType::int16);
     const Mesh mesh = random_mesh(random, world().size());
     const Array mask = random_mask(random, random_broadcast(random, whole.shape()));

@@ -4,6 +4,8 @@
 #include "ops/src/symbolic/prover.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "ops/src/symbolic/linear.h"
 #include "ops/src/symbolic/polynomial.h"
@@ -191,6 +193,27 @@ Constraints linked(const Constraints& known, std::uint64_t bits) {
   return result;
 }
 
+bool holds_at_a_sample(const Constraints& known, const Constraints& more) {
+  // Early points keep to the first few values, so that names often coincide or are 0 or 1.
+  static constexpr std::array<std::int64_t, 12> values{1,  2,    0,  3, 5,  8,
+                                                       17, 5003, -1, 4, -3, -5000};
+  constexpr std::uint64_t points = 8 * values.size();
+  for (std::uint64_t point = 0; point < points; ++point) {
+    const auto lookup = [point](const Atom& name) {
+      std::uint64_t mixed = (point * 64 + std::countr_zero(name.name_bits)) * 0x9E3779B97F4A7C15;
+      mixed = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9;
+      return values[(mixed >> 32) % std::min(2 + point / 6, values.size())];
+    };
+    const auto holds = [&](const Length& constraint) { return value_of(constraint, lookup) >= 0; };
+    try {
+      if (std::ranges::all_of(more, holds) && std::ranges::all_of(known, holds)) return true;
+    } catch (const Error&) {
+      // It overflows here, or divides by 0.
+    }
+  }
+  return false;
+}
+
 bool may_hold(const Constraints& known, const Constraints& more) {
   std::uint64_t bits = 0;
   for (const Length& constraint : more) {
@@ -199,6 +222,7 @@ bool may_hold(const Constraints& known, const Constraints& more) {
   }
   if (bits == 0) return true;
   Constraints all = linked(known, bits);
+  if (holds_at_a_sample(all, more)) return true;
   all.insert(all.end(), more.begin(), more.end());
   try {
     int cases_left = most_cases;

@@ -15,6 +15,8 @@ using Constraints = std::vector<Length>;
 /// Those of `known` that are linked to these names, directly or through each other.
 [[nodiscard]] Constraints linked(const Constraints& known, std::uint64_t name_bits);
 
+/// Whether one of a few fixed points satisfies both, which is much quicker to find than a proof.
+[[nodiscard]] bool holds_at_a_sample(const Constraints& known, const Constraints& more);
 /// False only if no integers satisfy both `known`, which is consistent, and `more`.
 [[nodiscard]] bool may_hold(const Constraints& known, const Constraints& more);
 /// True only if `claim` is 0 or more wherever `known` holds.

@@ -2,7 +2,6 @@
 // result if it is provably the same. A few sample points spare most of the proofs.
 
 #include <algorithm>
-#include <array>
 
 #include "ops/src/symbolic/polynomial.h"
 #include "ops/src/symbolic/prover.h"
@@ -34,19 +33,6 @@ Length absorbed(const Length& length) {
     if (size_of(inside) < size_of(best)) best = inside;
   }
   return best;
-}
-
-std::optional<std::int64_t> sample(const Length& length, std::uint64_t point) {
-  static constexpr std::array<std::int64_t, 13> values{0,  1,  2,    3,  4,  5,    7,
-                                                       10, 17, 5003, -1, -3, -5000};
-  try {
-    return value_of(length, [&](const Atom& atom) {
-      const std::uint64_t hash = std::hash<std::string>()(atom.name) % 1000;
-      return values[(point * (1 + hash % 12) + point / values.size() * hash) % values.size()];
-    });
-  } catch (const Error&) {
-    return std::nullopt;
-  }
 }
 
 class Simplifier {
@@ -99,13 +85,24 @@ class Simplifier {
 
   bool equals(const Length& candidate) {
     const Length difference = candidate - best_;
-    for (std::uint64_t point = 0; point < 39; ++point) {
-      const auto holds = [&](const Length& constraint) { return sample(constraint, point) >= 0; };
-      if (sample(difference, point).value_or(0) != 0 && std::ranges::all_of(known_, holds)) {
-        return false;
-      }
+    if (holds_at_a_sample(known_, {difference - 1}) ||
+        holds_at_a_sample(known_, {-difference - 1})) {
+      return false;
     }
-    return --proofs_left_ >= 0 && follows(known_, difference) && follows(known_, -difference);
+    return --proofs_left_ >= 0 && follows(known_, difference) && follows(known_, -difference) &&
+           !may_divide_by_zero(candidate);
+  }
+
+  // k * (S // max(k, 1)) must keep its max, although the quotient does not matter where k is 0.
+  [[nodiscard]] bool may_divide_by_zero(const Length& candidate) const {
+    const Factors old = atoms_of(best_);
+    return std::ranges::any_of(atoms_of(candidate), [&](const Factor& atom) {
+      const auto divides_alike = [&](const Factor& other) {
+        return other->kind == Kind::quotient && other->b == atom->b;
+      };
+      return atom->kind == Kind::quotient && std::ranges::none_of(old, divides_alike) &&
+             may_hold(known_, {atom->b, -atom->b});
+    });
   }
 
   Constraints known_;

@@ -225,16 +225,19 @@ Sketch Symbols::flag_selector(const Sketch& flag) {
   return mask;
 }
 
-SymbolicSplit Symbols::sliced(const Mesh& mesh, const SymbolicSplit& split, const Axis& axis) {
-  if (!split.sharded()) return whole(axis.length);
+void Symbols::slice(const Mesh& mesh, SymbolicSplit& split, const Axis& axis) {
   const auto numbers = numbers_of({axis.start, axis.step, axis.length});
-  if (const auto exact = numbers ? split.exact(mesh) : std::nullopt) {
-    return Split::of(exact->sliced((*numbers)[0], (*numbers)[1], (*numbers)[2]), mesh);
+  if (auto exact = numbers ? split.exact(mesh) : std::nullopt) {
+    exact->slice((*numbers)[0], (*numbers)[1], (*numbers)[2]);
+    split = Split::of(*exact, mesh);
+    return;
   }
-  Split result{axis.length, split.dims, split.backward != decide(axis.step < 0), std::nullopt};
-  // If no element is left out, each coordinate keeps as many as it had.
-  if (proves(equal(axis.length, split.length))) result.sizes = split.sizes;
-  return result;
+  if (split.sharded()) {
+    if (decide(axis.step < 0)) split.backward = !split.backward;
+    // If no element is left out, each coordinate keeps as many as it had.
+    if (!proves(equal(axis.length, split.length))) split.sizes.reset();
+  }
+  split.length = axis.length;
 }
 
 SymbolicIndex known_index(const SketchIndex& index) {

@@ -79,7 +79,14 @@ class Symbols {
   static Sketch flag_selector(const Sketch& flag);
 
   static Split whole(const Length& length) { return Split{length}; }
-  [[nodiscard]] Split sliced(const Mesh& mesh, const Split& split, const Axis& axis);
+  void slice(const Mesh& mesh, Split& split, const Axis& axis);
+  template <class Fill>
+  static Layout derive(const Layout& like, std::size_t axes, Fill fill) {
+    std::vector<Split> splits(axes);
+    SymbolicPlacements kinds = like.kinds;
+    fill(splits, kinds);
+    return assemble(like.grid, std::move(splits), std::move(kinds));
+  }
 
  private:
   struct Branch {
