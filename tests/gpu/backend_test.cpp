@@ -8,6 +8,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "shardex/dlpack.h"
 #include "tests/support/support.h"
 
 namespace shardex::testing {
@@ -37,6 +38,33 @@ TEST(CudaBackend, SaysWhyThereIsNoGpu) {
 TEST(CudaBackend, TellsGpusApart) {
   EXPECT_EQ(detail::cuda_device_id(0).size(), 16);
   EXPECT_NE(detail::cuda_device_id(0), detail::cuda_device_id(1));
+}
+
+// Emulated work runs only when something waits for it, so a missing wait reads stale memory.
+TEST(CudaBackend, OrdersStreamsAcrossDLPack) {
+  const Device producer = Device::cuda();
+  const Device consumer = Device::cuda();
+  const auto hand_over = [&] {
+    return from_dlpack(to_dlpack(Array::arange({3}, DType::int64, producer), consumer.stream()),
+                       consumer);
+  };
+  EXPECT_EQ(hand_over().to_vector<int>(), (std::vector{0, 1, 2}));
+
+  // The producer frees the memory while a copy of it is still queued.
+  const Array copy = hand_over().copy();
+  producer.synchronize();
+  EXPECT_EQ(copy.to_vector<int>(), (std::vector{0, 1, 2}));
+
+  // Each side waits on its own account, for a partner that does not.
+  bool done = false;
+  const Array kept = Array::zeros({1}, DType::int8, producer);
+  for (const bool exporter_waits : {true, false}) {
+    Array taken = exporter_waits ? from_dlpack(to_dlpack(kept, consumer.stream()), producer)
+                                 : from_dlpack(to_dlpack(kept), consumer);
+    fake::enqueue(stream_of(consumer), [&] { done = true; });
+    taken = Array();
+    EXPECT_TRUE(std::exchange(done, false));
+  }
 }
 
 TEST(CudaBackend, LeavesTheCallersDeviceCurrent) {

@@ -1,5 +1,6 @@
 shardex_test_objects(ops_tests
   array_test.cpp
+  dlpack_test.cpp
   elementwise_test.cpp
   grad_test.cpp
   index_test.cpp
