@@ -25,9 +25,11 @@ target_compile_options(nanobind-static PRIVATE -O1)
 # Objects, so that the tests can also link them against stand-ins for the GPU libraries.
 add_library(shardex_bindings OBJECT
   src/arrays.cpp
+  src/files.cpp
   src/functions.cpp
   src/indexing.cpp
-  src/module.cpp)
+  src/module.cpp
+  src/transfers.cpp)
 shardex_configure(shardex_bindings)
 nanobind_set_visibility(shardex_bindings)
 target_compile_definitions(shardex_bindings PRIVATE SHARDEX_VERSION="${PROJECT_VERSION}")

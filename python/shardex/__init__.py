@@ -11,6 +11,18 @@ Run it under mpirun, or alone as one rank. MPI starts with the first World, not 
 
 from shardex import _core
 from shardex._arrays import Array
+from shardex._files import (
+    CheckpointInfo,
+    TensorInfo,
+    inspect_checkpoint,
+    load,
+    load_checkpoint,
+    merge_checkpoint,
+    save,
+    save_checkpoint,
+    split_checkpoint,
+    verify_checkpoint,
+)
 from shardex._functions import (
     arange,
     collect,
@@ -26,6 +38,7 @@ from shardex._functions import (
 )
 from shardex._layouts import Mesh, Only, Partial, Placement, Replicate, Shard
 from shardex._tensor import Tensor
+from shardex._transfers import Transfer, read_box
 from shardex._world import BytesSent, World, set_world, world
 from shardex._world import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
 
@@ -33,6 +46,7 @@ __version__ = _core.version
 __all__ = [
     "Array",
     "BytesSent",
+    "CheckpointInfo",
     "Mesh",
     "Only",
     "Partial",
@@ -40,6 +54,8 @@ __all__ = [
     "Replicate",
     "Shard",
     "Tensor",
+    "TensorInfo",
+    "Transfer",
     "World",
     "arange",
     "collect",
@@ -47,11 +63,20 @@ __all__ = [
     "from_local",
     "full",
     "gather_nd",
+    "inspect_checkpoint",
     "isnan",
+    "load",
+    "load_checkpoint",
     "local_map",
     "masked_select",
+    "merge_checkpoint",
     "nonzero",
+    "read_box",
+    "save",
+    "save_checkpoint",
     "set_world",
+    "split_checkpoint",
+    "verify_checkpoint",
     "world",
     "zeros",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import sys
 from typing import Any
 
@@ -22,9 +23,7 @@ _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}
 @functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        importlib.import_module("ml_dtypes")  # Which teaches NumPy the name.
     return np.dtype(name)
 
 
@@ -159,7 +158,7 @@ def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: A
     With `shared`, later writes must reach it, so such memory is refused. `dtype` is for what has
     no usable one of its own, such as a list.
     """
-    if isinstance(source, Array):
+    if isinstance(source, Array) and source._device() == "cpu":
         return source
     if not isinstance(source, np.ndarray | np.generic) and hasattr(source, "__dlpack__"):
         return _from_dlpack(source, world, shared)

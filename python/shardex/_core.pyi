@@ -7,6 +7,7 @@ import shardex as sx
 
 _Operand: TypeAlias = Tensor | Array | Spec | complex
 _Index: TypeAlias = tuple[Any, ...]
+_Fields: TypeAlias = tuple[Any, ...]
 
 version: str
 
@@ -76,6 +77,15 @@ class Tensor:
     def _astype(self, dtype: str, /) -> sx.Tensor: ...
     def _reshard(self, mesh: Mesh | None, placements: Placements, /) -> sx.Tensor: ...
 
+class CheckpointOptions:
+    memory: int
+    verify: bool
+    sync: bool
+    dry_run: bool
+
+class Transfer:
+    def run(self) -> None: ...
+
 def set_public_classes(array: type, mesh: type, tensor: type, world: type, /) -> None: ...
 def end_job(status: int, /) -> None: ...
 def from_capsule(capsule: Any, world: World | None, writable: bool, /) -> sx.Array: ...
@@ -94,3 +104,47 @@ def get_grad(x: _Operand, index: _Index, grad: _Operand, /) -> sx.Tensor: ...
 def write_grad(
     x: _Operand, index: _Index, value: _Operand, grad: _Operand, accumulate: bool, /
 ) -> list[sx.Tensor]: ...
+def load(
+    world: World,
+    path: bytes,
+    mesh: Mesh,
+    placements: Placements,
+    dtype: str | None,
+    tensor: str | None,
+    index: _Index | None,
+    /,
+) -> sx.Tensor: ...
+def save(x: Tensor, path: bytes, tensor: str, /) -> None: ...
+def inspect_checkpoint(path: bytes, /) -> _Fields: ...
+def verify_checkpoint(world: World, path: bytes, /) -> _Fields: ...
+def split_checkpoint(
+    world: World,
+    source: bytes,
+    folder: bytes,
+    pieces: int,
+    rules: bytes,
+    config: bytes,
+    options: CheckpointOptions,
+    /,
+) -> _Fields: ...
+def merge_checkpoint(
+    world: World, source: bytes, path: bytes, file_bytes: int | None, options: CheckpointOptions, /
+) -> _Fields: ...
+def save_checkpoint(
+    world: World,
+    tensors: dict[str, sx.Tensor],
+    metadata: dict[str, str],
+    stored_as: dict[str, str],
+    path: bytes,
+    options: CheckpointOptions,
+    /,
+) -> None: ...
+def load_checkpoint(
+    world: World, path: bytes, layouts: dict[str, Layout], options: CheckpointOptions, /
+) -> dict[str, sx.Tensor]: ...
+def prepare_copies(pairs: list[tuple[_Operand, sx.Tensor]], /) -> Transfer: ...
+def prepare_box(
+    x: Tensor, offset: list[int], shape: list[int], to: Array, edges: list[Any], /
+) -> Transfer: ...
+def prepare_halo(x: Tensor, widths: list[int], padded: Array, edges: list[Any], /) -> Transfer: ...
+def read_box(x: Tensor, offset: list[int], shape: list[int], edges: list[Any], /) -> sx.Array: ...

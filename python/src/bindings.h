@@ -87,6 +87,9 @@ void raise_current_exception() noexcept;
 void bind_arrays(nb::module_& module);
 void bind_indexing(nb::module_& module);
 void bind_functions(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_transfers(nb::module_& module);
+void bind_explain(nb::module_& module);
 
 }  // namespace shardex::python
 

@@ -202,4 +202,6 @@ NB_MODULE(_core, module) {
   bind_arrays(module);
   bind_indexing(module);
   bind_functions(module);
+  bind_files(module);
+  bind_transfers(module);
 }

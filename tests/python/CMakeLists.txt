@@ -18,3 +18,9 @@ python_test(ranks_1 ranks)
 python_test(ranks_3 RANKS 3 ranks)
 python_test(ranks_4 RANKS 4 ranks)
 python_test(jobs test_jobs.py)
+
+# The same bindings, linked against the stand-ins for the GPU libraries.
+if(TARGET shardex_bindings)
+  shardex_python_package(emulated_python ${CMAKE_CURRENT_BINARY_DIR}/emulated emulated_gpu)
+endif()
+python_test(emulated test_gpu.py ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/emulated)

@@ -42,11 +42,14 @@ def mesh(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Any]:
 
 def spread(array: np.ndarray, mesh: Any, placements: list[Any]) -> Any:
     whole = dt.DTensor.from_local(torch.tensor(array), mesh, [dt.Replicate()] * 2)
-    return whole.redistribute(mesh, placements).detach()
+    if not placements[0].is_partial():
+        return whole.redistribute(mesh, placements).detach()
+    term = whole.redistribute(mesh, [dt.Replicate(), placements[1]]).to_local() / GRID[0]
+    return dt.DTensor.from_local(term, mesh, placements, shape=whole.shape, stride=whole.stride())
 
 
 def leaf(*shape: int) -> Any:
-    """Even numbers, which stay exact as the terms of a pending sum."""
+    """Multiples of 12, which stay exact as the terms of a pending sum."""
     return torch.tensor(12 * numbers(*shape, dtype=np.float64), requires_grad=True)
 
 

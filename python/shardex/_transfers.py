@@ -1,0 +1,111 @@
+"""Copies that are planned once and run many times, and boxes of a tensor. All are collective."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from shardex import _core
+from shardex._arrays import as_array, natural
+from shardex._functions import require_tensor
+from shardex._layouts import ShapeLike, as_integer, as_shape
+from shardex._operands import as_operand
+from shardex._tensor import Tensor
+from shardex._world import Arguments
+
+Edge: TypeAlias = complex | Literal["periodic", "keep"]
+Edges: TypeAlias = Edge | Sequence[Edge] | None
+
+
+def _edge(edge: Any) -> Any:
+    if isinstance(edge, np.generic):
+        edge = edge.item()
+    if isinstance(edge, numbers.Complex):
+        return as_operand(edge, None)
+    if edge not in ("periodic", "keep"):
+        raise ValueError(f"got the edge {edge!r:.40}; expected a number, 'periodic' or 'keep'")
+    return None if edge == "keep" else edge
+
+
+def _edges(edges: Edges) -> list[Any]:
+    if edges is None:
+        return []
+    several = isinstance(edges, Sequence) and not isinstance(edges, str)
+    return [_edge(edge) for edge in edges] if several else [_edge(edges)]  # type: ignore[union-attr]
+
+
+def _box(box: Any, shape: tuple[int, ...]) -> tuple[list[int], list[int]]:
+    items = list(box) if isinstance(box, tuple | list) else [box]
+    if len(items) > len(shape) or not all(
+        isinstance(item, slice) and item.step in (None, 1) for item in items
+    ):
+        raise ValueError(f"got the box {box!r}; expected up to {len(shape)} slices without a step")
+    items += [slice(None)] * (len(shape) - len(items))
+    starts = [as_integer(item.start or 0) for item in items]
+    stops = [n if item.stop is None else item.stop for item, n in zip(items, shape, strict=True)]
+    return starts, as_shape(stop - start for start, stop in zip(starts, stops, strict=True))
+
+
+class Transfer:
+    """Copies into existing memory that are planned once, and then `run` many times.
+
+    `Transfer((source, target), ...)` stands for `target[...] = source` for each pair, of one shape
+    and dtype, in one exchange. Either may be a view. Sources are read as they are before a run.
+    It keeps all that memory alive.
+    """
+
+    __slots__ = ("_prepared",)
+
+    def __init__(self, *copies: tuple[Any, Tensor]) -> None:
+        if not copies or not all(isinstance(c, tuple | list) and len(c) == 2 for c in copies):
+            raise TypeError("[transfer] expected one or more pairs of a source and a target")
+        with Arguments("transfer", require_tensor("transfer", copies[0][1]).world) as world:
+            pairs = [(as_operand(a, world), require_tensor("transfer", b)) for a, b in copies]
+        self._prepared = _core.prepare_copies(pairs)
+
+    @classmethod
+    def _of(cls, prepared: _core.Transfer) -> Transfer:
+        transfer = cls.__new__(cls)
+        transfer._prepared = prepared
+        return transfer
+
+    @classmethod
+    def box(cls, x: Tensor, box: Any, out: Any, edges: Edges = None) -> Transfer:
+        """`read_box` into `out`, which is this rank's own array of the box's shape."""
+        with Arguments("transfer", require_tensor("transfer", x).world) as world:
+            arguments = *_box(box, x.shape), as_array(out, world, shared=True), _edges(edges)
+        return cls._of(_core.prepare_box(x, *arguments))
+
+    @classmethod
+    def halo(cls, x: Tensor, widths: ShapeLike, padded: Any, edges: Edges) -> Transfer:
+        """Fills `padded` with this rank's piece and `widths` more on both sides of each axis.
+
+        Corners are included. If the piece is the middle of `padded`, only the halo is written.
+        One width stands for all axes. `edges` are as in `read_box`.
+        """
+        with Arguments("halo", require_tensor("halo", x).world) as world:
+            each = as_shape(widths) * (x.ndim if np.ndim(widths) == 0 else 1)  # type: ignore[arg-type]
+            memory = as_array(() if padded is None else padded, world, shared=True)
+            arguments = each, memory, _edges(edges)
+        return cls._of(_core.prepare_halo(x, *arguments))
+
+    def run(self) -> None:
+        """Do the copies. On a GPU this only queues them on the World's stream."""
+        self._prepared.run()
+
+
+def read_box(x: Tensor, box: Any, edges: Edges = None) -> Any:
+    """A box of `x` that each rank chooses for itself, in new memory of the kind of `x.local`.
+
+    Args:
+        box: Slices without a step, in global coordinates: -1 is before the first entry, and not
+            the last one. The boxes of ranks may overlap.
+        edges: What lies outside `x`, for all axes or for each: a number, `"periodic"`, or `"keep"`
+            for what the memory held before, which here is zero. Without it, a box must lie inside.
+    """
+    with Arguments("read_box", require_tensor("read_box", x).world):
+        arguments = *_box(box, x.shape), _edges(edges)
+    return natural(_core.read_box(x, *arguments))

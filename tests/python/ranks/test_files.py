@@ -1,0 +1,92 @@
+"""Files and checkpoints, against NumPy's and safetensors' own readers."""
+
+import os
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import COMM, LINE, MESHES, RANK, SIZE, assert_same, moves, numbers
+from safetensors.numpy import load_file
+
+import shardex as sx
+
+MODEL = {"h.0.w": numbers(5, 6, dtype=np.float32), "h.0.b": numbers(6), "step": np.array(7)}
+
+
+def model():
+    layouts = {"h.0.w": "S1", "h.0.b": "S0", "step": "R"}
+    return {name: sx.distribute(MODEL[name], LINE, layouts[name]) for name in MODEL}
+
+
+def assert_is_model(arrays):
+    assert arrays.keys() == MODEL.keys()
+    assert all(np.array_equal(arrays[name], MODEL[name]) for name in MODEL)
+
+
+def test_one_tensor(folder):
+    whole, path = numbers(5, 6), folder / os.fsdecode(b"caf\xe9.npy")
+    x = sx.distribute(whole, LINE, "S1")
+    sx.save(path, x[::-1])
+    assert np.array_equal(np.load(path), whole[::-1])
+    with moves(0):
+        part = sx.load(path, MESHES[1], "S0,S1", index=np.s_[1:, ::2])
+    assert_same(part, whole[::-1][1:, ::2])
+
+    sx.save(f"{folder}/piece.{{rank}}.npy", x)
+    assert np.array_equal(np.load(folder / f"piece.{RANK}.npy"), x.local)
+
+    half = whole.astype(ml_dtypes.bfloat16)
+    sx.save(folder / "x.safetensors", x.astype("bfloat16"), tensor="wte")
+    assert_same(sx.load(folder / "x.safetensors", LINE, "S0", tensor="wte"), half)
+    np.save(folder / f"half.{RANK}.npy", half)
+    assert_same(sx.load(folder / "half.{rank}.npy", LINE, "R", dtype="bfloat16"), half)
+
+
+def test_a_checkpoint_loads_under_other_layouts(folder):
+    sx.save_checkpoint(folder / "out", model(), metadata={"run": "a"}, sync=False)
+    info = sx.verify_checkpoint(folder / "out")
+    assert info == sx.inspect_checkpoint(folder / "out")
+    assert (info.kind, info.metadata, len(info.files)) == ("split", {"run": "a"}, SIZE)
+    assert info.tensors["h.0.w"] == sx.TensorInfo("h.0.w", "float32", (5, 6), 120)
+
+    loaded = sx.load_checkpoint(folder / "out", MESHES[1], {"*.w": "S0,S1", "h.*": None})
+    assert {name: x.layout for name, x in loaded.items()} == {"h.0.w": "S0,S1", "step": "R,R"}
+    assert_same(loaded["h.0.w"], MODEL["h.0.w"])
+    loaded = sx.load_checkpoint(folder / "out", LINE, lambda t: "S-1" if t.shape else "R")
+    assert_is_model({name: x.numpy() for name, x in loaded.items()})
+
+
+def test_split_and_merge(folder):
+    source, merged = folder / "in.safetensors", folder / "merged.safetensors"
+    sx.save_checkpoint(source, model(), sync=False)
+    assert_is_model(load_file(source))
+    rules = [{"match": "*.w", "axis": 1}]
+    planned = sx.split_checkpoint(source, folder / "tp2", 2, rules, dry_run=True)
+    assert not (folder / "tp2").exists()
+    COMM.Barrier()
+    assert sx.split_checkpoint(source, folder / "tp2", 2, rules, sync=False) == planned
+    assert np.array_equal(
+        load_file(folder / "tp2/rank-1.safetensors")["h.0.w"], MODEL["h.0.w"][:, 3:]
+    )
+    sx.merge_checkpoint(folder / "tp2", merged, sync=False)
+    assert_is_model(load_file(merged))
+    assert len(sx.merge_checkpoint(merged, folder / "hf", file_bytes=100, sync=False).files) > 1
+
+
+def test_refusals(folder):
+    path, tensors = folder / "x.safetensors", model()
+    with pytest.raises(OSError, match=r"x\.safetensors"):
+        sx.load(path, LINE, "R")
+    with pytest.raises(ValueError, match="null character"):
+        sx.save("x\0.npy", tensors["step"])
+    with pytest.raises(TypeError, match="for metadata; expected a string"):
+        sx.save_checkpoint(path, tensors, metadata={"step": 7 if RANK == 0 else "7"})
+    with pytest.raises(TypeError, match=r"expected a shardex\.Tensor"):
+        sx.save_checkpoint(path, MODEL)
+    assert not list(folder.iterdir())
+    COMM.Barrier()
+    sx.save_checkpoint(path, tensors, sync=False)
+    with pytest.raises(ValueError, match=r"'\*\.weight' matches no tensor"):
+        sx.load_checkpoint(path, LINE, {"*.weight": "S0"})
+    with pytest.raises(ValueError, match="for the tensor 'step'"):
+        sx.load_checkpoint(path, LINE, {"*": "S0"})
