@@ -197,8 +197,12 @@ bool holds_at_a_sample(const Constraints& known, const Constraints& more) {
   // Early points keep to the first few values, so that names often coincide or are 0 or 1.
   static constexpr std::array<std::int64_t, 12> values{1,  2,    0,  3, 5,  8,
                                                        17, 5003, -1, 4, -3, -5000};
-  constexpr std::uint64_t points = 8 * values.size();
-  for (std::uint64_t point = 0; point < points; ++point) {
+  // A true claim pays for every point, and with few names its proof is cheap.
+  std::uint64_t names = 0;
+  for (const Length& constraint : more) names |= name_bits(constraint);
+  for (const Length& constraint : known) names |= name_bits(constraint);
+  const std::uint64_t stride = std::popcount(names) > 2 ? 1 : 12;
+  for (std::uint64_t point = 0; point < 8 * values.size(); point += stride) {
     const auto lookup = [point](const Atom& name) {
       std::uint64_t mixed = (point * 64 + std::countr_zero(name.name_bits)) * 0x9E3779B97F4A7C15;
       mixed = (mixed ^ mixed >> 29) * 0xBF58476D1CE4E5B9;
