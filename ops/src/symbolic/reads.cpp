@@ -142,7 +142,7 @@ Sketch Reads::get(const Sketch& x, const SketchIndex& index) const {
   }
   if (const std::optional<Mesh> mesh = first_mesh(x, index)) {
     place(symbols_, "get", result, [&](Symbols& path) {
-      const SymbolicLayout view = Placer(path).view_of(layout_on(path, *mesh, x), resolved.view);
+      SymbolicLayout view = Placer(path).view_of(layout_on(path, *mesh, x), resolved.view);
       if (resolved.selectors.empty()) return view;
       return selected(path, view, resolved, lengths, result.traffic);
     });

@@ -33,7 +33,7 @@ Length Symbols::count_of(const Sketch& x) {
   if (const auto values = x.known.values ? numbers_of(*x.known.values) : std::nullopt) {
     return std::ssize(*values) - std::ranges::count(*values, 0);
   }
-  const Length most = tidy(product(x.shape()));
+  Length most = tidy(product(x.shape()));
   if (most == 0) return most;
   std::set<std::string> taken = reserved_;
   std::erase_if(taken, [&](const std::string& name) { return !facts_.names_.insert(name).second; });
