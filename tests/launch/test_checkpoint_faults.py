@@ -173,17 +173,31 @@ def test_a_full_disk_leaves_everything_as_it_was() -> None:
     assert snapshot() == before
 
 
-def test_a_killed_rank_leaves_the_old_folder_and_the_next_job_cleans_up() -> None:
-    write_zeros(1024)
-    before = old_output()
+def kill_a_rank(line: str, once_there_is: str) -> None:
     note_id = ["sh", "-c", 'echo $$ > "pid.$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh"]
-    line = ["checkpoint", "split", "w.safetensors", "out", "--ranks", "2", "--rules", "[]"]
-    command = [*mpirun(2), *note_id, PROGRAM, *line]
+    command = [*mpirun(2), *note_id, PROGRAM, *line.split()]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
-        while job.poll() is None and not Path("out/.shardex-partial/rank-1.safetensors").exists():
+        while job.poll() is None and not any(Path().glob(once_there_is)):
             time.sleep(0.001)
         os.kill(int(Path("pid.1").read_text()), signal.SIGKILL)
     assert job.returncode != 0
+
+
+def test_a_killed_merge_leaves_the_old_file_and_nothing_that_opens() -> None:
+    write_zeros(1024)
+    Path("old.safetensors").write_text("old")
+    kill_a_rank("checkpoint merge w.safetensors old.safetensors", ".shardex-*.tmp")
+    assert Path("old.safetensors").read_text() == "old"
+    (left,) = Path().glob(".shardex-*.tmp")
+    assert shardex("info", str(left.rename("left.safetensors"))).returncode == 1
+    os.remove("left.safetensors")
+
+
+def test_a_killed_split_leaves_the_old_folder_and_the_next_job_cleans_up() -> None:
+    write_zeros(1024)
+    before = old_output()
+    line = "checkpoint split w.safetensors out --ranks 2 --rules []"
+    kill_a_rank(line, "out/.shardex-partial/rank-1.safetensors")
     assert {path: Path(path).read_bytes() for path in before} == before
     requests = [info("out", verify=True), info("out/.shardex-partial"), split("out", "out", 3)]
     replies = run(requests)

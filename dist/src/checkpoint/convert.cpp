@@ -16,8 +16,8 @@ namespace {
 // What a process takes before it holds any data: its code, MPI, and the buffers of the file layer.
 constexpr std::int64_t base_bytes = std::int64_t{30} << 20;
 // Upper bounds on the tables, for each segment and for each of its pieces.
-constexpr std::int64_t segment_bytes = 4 << 10;
-constexpr std::int64_t place_bytes = 256;
+constexpr std::int64_t segment_bytes = 2 << 10;
+constexpr std::int64_t place_bytes = 96;
 // A task has one buffer to read into and one to assemble a share in. Reading may take two more.
 constexpr std::int64_t buffers = 4;
 constexpr std::int64_t least_task_bytes = 64 << 10;

@@ -12,7 +12,8 @@ enum class Access { read, write };
 
 /// What to hand to a system call for `path`; throws if it may not be used. Every path that the
 /// library opens, lists, makes, renames or removes passes through here, those from indexes and
-/// manifests too. So this is the one place in which to restrict file access.
+/// manifests too. So this is the one place in which to restrict file access. What it returns may
+/// be passed through it again.
 [[nodiscard]] std::string admitted(const std::string& path, Access access);
 
 [[noreturn]] void cannot(Access access, const std::string& path, std::string_view reason);
