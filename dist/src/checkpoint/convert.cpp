@@ -70,7 +70,7 @@ class Copier {
 
  private:
   [[nodiscard]] Array assembled(const Share& share, const Array& data, const Box& box) const {
-    const Array joined = carve(output_, 0, share.hull.shape, data.dtype());
+    Array joined = carve(output_, 0, share.hull.shape, data.dtype());
     for (const Share::Block& block : share.blocks) {
       Array part = window(data, relative_to(block.in_tensor, box));
       if (share.blocks.size() == 1 && part.is_contiguous()) return part;
