@@ -127,36 +127,40 @@ std::string describe(const std::string& source, const std::string& target,
 }  // namespace
 }  // namespace detail
 
-using namespace detail;
-
-CheckpointInfo inspect_checkpoint(const std::string& path) { return info_of(open_catalog(path)); }
+CheckpointInfo inspect_checkpoint(const std::string& path) {
+  return detail::info_of(detail::open_catalog(path));
+}
 
 CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
                                  const CheckpointOptions& options) {
-  return Runtime::of(world).collective("verify", fmt::format("'{}'", path), [&] {
-    CatalogReader reader(open_catalog(path));
-    agree_on(world, reader.catalog());
-    verify_all(world, reader, options);
-    return info_of(reader.catalog());
+  return detail::Runtime::of(world).collective("verify", fmt::format("'{}'", path), [&] {
+    detail::CatalogReader reader(detail::open_catalog(path));
+    detail::agree_on(world, reader.catalog());
+    detail::verify_all(world, reader, options);
+    return detail::info_of(reader.catalog());
   });
 }
 
 CheckpointInfo split_checkpoint(const World& world, const std::string& source,
                                 const std::string& folder, const SplitOptions& split,
                                 const CheckpointOptions& options) {
-  return Runtime::of(world).collective("split", describe(source, folder, options), [&] {
-    CatalogReader reader(open_catalog(source));
-    return convert(world, "split", reader, plan_split(reader.catalog(), folder, split), options);
-  });
+  return detail::Runtime::of(world).collective(
+      "split", detail::describe(source, folder, options), [&] {
+        detail::CatalogReader reader(detail::open_catalog(source));
+        return detail::convert(world, "split", reader,
+                               detail::plan_split(reader.catalog(), folder, split), options);
+      });
 }
 
 CheckpointInfo merge_checkpoint(const World& world, const std::string& source,
                                 const std::string& path, const MergeOptions& merge,
                                 const CheckpointOptions& options) {
-  return Runtime::of(world).collective("merge", describe(source, path, options), [&] {
-    CatalogReader reader(open_catalog(source));
-    return convert(world, "merge", reader, plan_merge(reader.catalog(), path, merge), options);
-  });
+  return detail::Runtime::of(world).collective(
+      "merge", detail::describe(source, path, options), [&] {
+        detail::CatalogReader reader(detail::open_catalog(source));
+        return detail::convert(world, "merge", reader,
+                               detail::plan_merge(reader.catalog(), path, merge), options);
+      });
 }
 
 }  // namespace shardex

@@ -57,21 +57,19 @@ Catalog catalog_for(const World& world, const TensorSet& set, const std::string&
 }  // namespace
 }  // namespace detail
 
-using namespace detail;
-
 void save_checkpoint(const World& world, const TensorSet& set, const std::string& path,
                      const CheckpointOptions& options) {
-  Runtime& runtime = Runtime::of(world);
+  detail::Runtime& runtime = detail::Runtime::of(world);
   runtime.collective("save", fmt::format("{} tensors to '{}'", set.tensors.size(), path), [&] {
-    Catalog catalog = catalog_for(world, set, path);
-    CatalogWriter writer(world, catalog, options.sync);
+    detail::Catalog catalog = detail::catalog_for(world, set, path);
+    detail::CatalogWriter writer(world, catalog, options.sync);
     std::size_t number = 0;
     for (const auto& [name, x] : set.tensors) {
       // Ranks that differ here would leave holes in a shared file.
       runtime.agreement().note("tensor", to_string(x.spec()));
-      if (catalog.kind == Catalog::Kind::safetensors) {
-        write_whole(&writer.file(0), *catalog.tensors[number].piece(0), x);
-      } else if (const Tensor value = settled(x); value.box()) {
+      if (catalog.kind == detail::Catalog::Kind::safetensors) {
+        detail::write_whole(&writer.file(0), *catalog.tensors[number].piece(0), x);
+      } else if (const Tensor value = detail::settled(x); value.box()) {
         writer.write(number, world.rank(), {Shape(x.ndim(), 0), value.box()->shape}, value.local());
       }
       ++number;
@@ -83,32 +81,34 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
 TensorSet load_checkpoint(const World& world, const std::string& path,
                           const std::function<std::optional<Layout>(const TensorInfo&)>& layout_of,
                           const CheckpointOptions& options) {
-  Runtime& runtime = Runtime::of(world);
+  detail::Runtime& runtime = detail::Runtime::of(world);
   return runtime.collective("load", fmt::format("'{}'", path), [&] {
-    CatalogReader reader(open_catalog(path));
-    const Catalog& catalog = reader.catalog();
-    agree_on(world, catalog);
-    std::vector<const StoredTensor*> wanted;
+    detail::CatalogReader reader(detail::open_catalog(path));
+    const detail::Catalog& catalog = reader.catalog();
+    detail::agree_on(world, catalog);
+    std::vector<const detail::StoredTensor*> wanted;
     std::vector<Layout> layouts;
-    for (const StoredTensor& tensor : catalog.tensors) {
-      const std::optional<Layout> layout = layout_of(info_of(catalog, tensor));
+    for (const detail::StoredTensor& tensor : catalog.tensors) {
+      const std::optional<Layout> layout = layout_of(detail::info_of(catalog, tensor));
       if (!layout) continue;
-      check_loadable(catalog, tensor);
+      detail::check_loadable(catalog, tensor);
       if (layout->shape() != tensor.shape) {
-        fail(ErrorKind::value, "load", "got the layout {} for tensor {} of '{}'; expected shape {}",
-             to_string(*layout), shown(tensor.name), path, to_string(tensor.shape));
+        detail::fail(ErrorKind::value, "load",
+                     "got the layout {} for tensor {} of '{}'; expected shape {}",
+                     to_string(*layout), detail::shown(tensor.name), path, to_string(tensor.shape));
       }
       runtime.agreement().note(tensor.name, to_string(*layout));
       wanted.push_back(&tensor);
       layouts.push_back(*layout);
     }
-    if (options.verify) verify_tensors(world, reader, wanted, options);
+    if (options.verify) detail::verify_tensors(world, reader, wanted, options);
 
     TensorSet set{.metadata = catalog.metadata};
     for (std::size_t at = 0; at < wanted.size(); ++at) {
-      const StoredTensor& tensor = *wanted[at];
-      set.tensors.emplace(tensor.name,
-                          read_tensor(world, reader, {"load", tensor, std::nullopt}, layouts[at]));
+      const detail::StoredTensor& tensor = *wanted[at];
+      set.tensors.emplace(
+          tensor.name,
+          detail::read_tensor(world, reader, {"load", tensor, std::nullopt}, layouts[at]));
       if (tensor.type_name() != to_string(tensor.dtype)) set.stored_as[tensor.name] = tensor.format;
     }
     return set;
