@@ -6,7 +6,8 @@ set(loops
   loops/plain_math.cpp
   loops/simd_mask.cpp
   loops/simd_math.cpp
-  loops/simd_move.cpp)
+  loops/simd_move.cpp
+  loops/simd_positions.cpp)
 target_sources(shardex_ops PRIVATE
   ../kernels/walk.cpp
   backend.cpp

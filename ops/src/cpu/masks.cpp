@@ -90,6 +90,18 @@ void compress_words(const Flat& from, const CountedMask& counted, const Flat& to
   });
 }
 
+// Both sides are dense.
+void expand_words(const Flat& from, const CountedMask& counted, const Flat& to) {
+  const PackedMask mask(counted);
+  const ExpandLoop loop = expand_loop(static_cast<int>(to.unit()));
+  parallel(parts_for(mask.size * to.unit()), [&](Part part) {
+    const Range range = part.of(mask.size, word_bits);
+    if (range.size() == 0) return;
+    loop(from.dense(mask.before(range.begin), 0), mask.bits + range.begin / word_bits,
+         words_for(range.size()), to.dense(range.begin, 0));
+  });
+}
+
 // Whether vectors beat lists of positions on these rows.
 bool suits_vectors(const RowMover& mover, const Flat& covered) {
   return mover.rows_are_words() && covered.step() == covered.unit() && covered.line_length() >= 16;
@@ -167,7 +179,13 @@ void CpuBackend::compact(const Array& from, const CountedMask& mask, const Array
 
 void CpuBackend::expand(const Array& from, const CountedMask& mask, const Array& to) {
   if (from.size() == 0) return;
-  move_selected(RowMover(from, 1, to, mask.mask.ndim(), mask.count), mask, false);
+  const RowMover mover(from, 1, to, mask.mask.ndim(), mask.count);
+  const auto is_dense = [](const Flat& flat) { return flat.dense(0, flat.size()) != nullptr; };
+  if (mover.rows_are_words() && is_dense(mover.from()) && is_dense(mover.to())) {
+    expand_words(mover.from(), mask, mover.to());
+  } else {
+    move_selected(mover, mask, false);
+  }
 }
 
 void CpuBackend::fill_where(const Array& row, const Array& mask, const Array& to) {

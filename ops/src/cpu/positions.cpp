@@ -73,6 +73,7 @@ std::optional<std::int64_t> CpuBackend::find_outside(const Array& index, std::in
     for_each_index_block(
         flat, index.dtype(), part.of(flat.size()),
         [&](std::int64_t first, const std::int64_t* indices, std::int64_t count) {
+          if (all_within(indices, count, has_sign ? -length : 0, length - 1)) return;
           const std::int64_t* bad = std::find_if(indices, indices + count, [=](std::int64_t at) {
             return has_sign ? is_outside(at, length) : is_outside<std::uint64_t>(at, length);
           });
@@ -88,17 +89,9 @@ void CpuBackend::locate(const Array& index, std::int64_t first, const Array& edg
   const Flat flat(index);
   const auto locate_block = [&](std::int64_t number, const std::int64_t* indices,
                                 std::int64_t count) {
-    const std::int64_t* cuts = numbers_of(edges);
-    const std::int64_t intervals = edges.shape()[0] - 1;
-    std::int64_t* position = numbers_of(positions) + (number - first);
-    std::int64_t* cell = cells != nullptr ? numbers_of(*cells) + (number - first) : nullptr;
-    for (std::int64_t j = 0; j < count; ++j) {
-      const Location old =
-          leading ? Location{} : Location{position[j], cell != nullptr ? cell[j] : 0};
-      const Location now = locate_one(old, indices[j], cuts, intervals);
-      position[j] = now.position;
-      if (cell != nullptr) cell[j] = now.cell;
-    }
+    locate_all(indices, count, numbers_of(edges), edges.shape()[0] - 1, leading,
+               numbers_of(positions) + (number - first),
+               cells != nullptr ? numbers_of(*cells) + (number - first) : nullptr);
   };
   parallel(parts_for(2 * positions.nbytes()), [&](Part part) {
     const Range range = part.of(positions.size());

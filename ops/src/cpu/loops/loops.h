@@ -93,10 +93,24 @@ using CompressLoop = std::int64_t (*)(const std::byte* from, const std::uint64_t
                                       std::int64_t count, std::byte* to, std::int64_t room);
 [[nodiscard]] CompressLoop compress_loop(int word);
 
+/// The reverse: takes dense units from `from` for those of `to` whose bit is set.
+using ExpandLoop = void (*)(const std::byte* from, const std::uint64_t* bits, std::int64_t words,
+                            std::byte* to);
+[[nodiscard]] ExpandLoop expand_loop(int word);
+
 /// Stores `value` in those of `count` dense units whose byte of `mask` is not zero.
 using BlendLoop = void (*)(const std::byte* value, const std::byte* mask, std::byte* to,
                            std::int64_t count);
 [[nodiscard]] BlendLoop blend_loop(int word);
+
+// Positions.
+
+/// True only if every index is from `low` to `high`, and then always unless those are 2^63 apart.
+[[nodiscard]] bool all_within(const std::int64_t* indices, std::int64_t count, std::int64_t low,
+                              std::int64_t high);
+/// `Backend::locate` for a block that stays in the cache.
+void locate_all(const std::int64_t* indices, std::int64_t count, const std::int64_t* edges,
+                std::int64_t intervals, bool leading, std::int64_t* positions, std::int64_t* cells);
 
 // Arithmetic, on dense elements.
 

@@ -122,6 +122,20 @@ HWY_INLINE void compress_group(const std::byte* from, std::uint64_t choice, std:
   }
 }
 
+// With so few bits clear, a word's runs are long enough to copy whole.
+HWY_INLINE bool is_nearly_full(std::uint64_t word) { return __builtin_popcountll(~word) <= 3; }
+
+// Calls `body(first, count)` for each run of set bits.
+template <class Body>
+HWY_INLINE void for_each_run(std::uint64_t word, const Body& body) {
+  while (word != 0) {
+    const std::uint64_t carried = word + (word & -word);
+    const std::int64_t first = __builtin_ctzll(word);
+    body(first, (carried != 0 ? __builtin_ctzll(carried) : 64) - first);
+    word &= carried;
+  }
+}
+
 template <int size>
 std::int64_t compress(const std::byte* from, const std::uint64_t* bits, std::int64_t count,
                       std::byte* to, std::int64_t room) {
@@ -136,6 +150,13 @@ std::int64_t compress(const std::byte* from, const std::uint64_t* bits, std::int
       }
       continue;
     }
+    if (size >= 8 && is_nearly_full(word)) {
+      for_each_run(word, [&](std::int64_t first, std::int64_t length) {
+        std::memcpy(to + kept * size, from + first * size, length * size);
+        kept += length;
+      });
+      continue;
+    }
 #pragma GCC unroll 8
     for (std::int64_t k = 0; k < 64; k += units, word >>= units) {
       const std::uint64_t choice = word & ((1U << units) - 1);
@@ -146,18 +167,55 @@ std::int64_t compress(const std::byte* from, const std::uint64_t* bits, std::int
   return kept;
 }
 
+template <int size>
+void expand(const std::byte* from, const std::uint64_t* bits, std::int64_t words, std::byte* to) {
+  for (; words > 0; --words, to += std::int64_t{64} * size) {
+    std::uint64_t word = *bits++;
+    if (is_nearly_full(word)) {
+      for_each_run(word, [&](std::int64_t first, std::int64_t length) {
+        std::memcpy(to + first * size, from, length * size);
+        from += length * size;
+      });
+      continue;
+    }
+    for (; word != 0; word &= word - 1, from += size) {
+      store(load<Word<size>>(from), to, __builtin_ctzll(word));
+    }
+  }
+}
+
 // The choice is made with bits because the compiler would turn `?:` into a masked store, which is
 // slow on some processors.
 template <int size>
-void blend(const std::byte* value, const std::byte* mask, std::byte* to, std::int64_t count) {
+HWY_INLINE void blend_all(Word<size> word, const std::byte* mask, std::byte* to,
+                          std::int64_t count) {
   using T = Word<size>;
-  const T word = load<T>(value);
   SHARDEX_INDEPENDENT
   for (std::int64_t j = 0; j < count; ++j) {
     const T old = load<T>(to, j);
     const auto chosen = static_cast<T>(-static_cast<T>(mask[j] != std::byte{0}));
     store<T>(old ^ ((old ^ word) & chosen), to, j);
   }
+}
+
+// Wide units are worth a look at the mask first, which leaves most of them untouched if it is
+// sparse.
+template <int size>
+void blend(const std::byte* value, const std::byte* mask, std::byte* to, std::int64_t count) {
+  const auto word = load<Word<size>>(value);
+  for (; size >= 4 && count >= 64; count -= 64, mask += 64, to += std::int64_t{64} * size) {
+    std::uint64_t bits = pack_word(mask);
+    if (size < 16 && __builtin_popcountll(bits) > size) {
+      blend_all<size>(word, mask, to, 64);
+    } else {
+      for (; bits != 0; bits &= bits - 1) store(word, to, __builtin_ctzll(bits));
+    }
+  }
+  blend_all<size>(word, mask, to, count);
+}
+
+ExpandLoop choose_expand(int word) {
+  return dispatch_size(word, [](auto size) -> ExpandLoop { return expand<size>; });
 }
 
 CompressLoop choose_compress(int word) {
@@ -178,6 +236,7 @@ HWY_EXPORT(pack);
 HWY_EXPORT(count_set);
 HWY_EXPORT(list_set);
 HWY_EXPORT(choose_compress);
+HWY_EXPORT(choose_expand);
 HWY_EXPORT(choose_blend);
 
 std::int64_t pack_mask(const std::byte* mask, std::int64_t count, std::uint64_t* bits) {
@@ -194,6 +253,8 @@ std::int64_t list_bits(const std::uint64_t* bits, std::int64_t words, std::int64
 }
 
 CompressLoop compress_loop(int word) { return HWY_DYNAMIC_DISPATCH(choose_compress)(word); }
+
+ExpandLoop expand_loop(int word) { return HWY_DYNAMIC_DISPATCH(choose_expand)(word); }
 
 BlendLoop blend_loop(int word) { return HWY_DYNAMIC_DISPATCH(choose_blend)(word); }
 

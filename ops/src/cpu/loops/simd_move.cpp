@@ -100,6 +100,10 @@ MoveLoop stepped_loop(std::int64_t from_step, Stores stores) {
   if (from_step == -unit) return copy_stepped<T, -1>;
   if (from_step == 2 * unit) return copy_stepped<T, 2>;
   if (from_step == -2 * unit) return copy_stepped<T, -2>;
+  if constexpr (unit <= 4) {
+    if (from_step == 3 * unit) return copy_stepped<T, 3>;
+    if (from_step == 4 * unit) return copy_stepped<T, 4>;
+  }
   return copy_loop(unit);
 }
 
