@@ -29,12 +29,14 @@ Tensor empty_result(const Tensor& data, const Resolved& index, std::vector<Split
 Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& rule) {
   const PlacedMask mask = place_mask(data, index.selected_axes, index.selectors[0].array);
   const Array& piece = data.local();
-  if (rule.traffic == Traffic::counts) {
-    Tensor result = empty_result(data, index, {mask.counts});
+  const Split split = rule.traffic == Traffic::counts
+                          ? mask.counts
+                          : Split::even(mask.counts.length, data.mesh(), rule.owner_dims);
+  if (rule.traffic == Traffic::counts || split.parts() == 1) {
+    Tensor result = empty_result(data, index, {split});
     if (mask.own) Backend::of(piece).compact(piece, *mask.own, result.local());
     return result;
   }
-  const Split split = Split::even(mask.counts.length, data.mesh(), rule.owner_dims);
   const MaskRoutes routes(runtime_of(data), mask, split);
   Tensor result = empty_result(data, index, {split});
   Array selected = result.local();
@@ -58,7 +60,7 @@ Tensor read_positions(std::string_view operation, const Tensor& data, const Reso
   }
   Tensor result = empty_result(data, index, std::move(splits));
   const PlacedIndex placed(operation, data, selectors, result.layout());
-  if (rule.owner_dims.empty()) {
+  if (span_of(data.mesh(), rule.owner_dims) == 1) {
     if (data.box()) take(data.local(), placed.own(), result.local());
     return result;
   }

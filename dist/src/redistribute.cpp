@@ -27,6 +27,25 @@ void execute(Runtime& runtime, const Plan& plan, const Piece& from, const Piece&
     Backend::of(to.array).fill(identity.data(), to.at(box));
 }
 
+// Whether the layouts alone show that every rank has what it needs, which saves making a plan.
+bool stays_in_place(const Layout& from, const Layout& to) {
+  if (from.ndim() != to.ndim() || !from.mesh().same_grid(to.mesh())) return false;
+  for (int axis = 0; axis < from.ndim(); ++axis) {
+    const Split& have = splits_of(from)[axis];
+    const Split& need = splits_of(to)[axis];
+    const bool whole = !have.sharded() && (have.length == need.length || have.length == 1);
+    if (!whole && have != need) return false;
+  }
+  for (int dim = 0; dim < from.mesh().ndim(); ++dim) {
+    const Placement& have = kinds_of(from)[dim];
+    const Placement& need = kinds_of(to)[dim];
+    const bool has_all =
+        std::holds_alternative<Replicate>(have) && !std::holds_alternative<Partial>(need);
+    if (!has_all && have != need) return false;
+  }
+  return true;
+}
+
 // For arrays of one shape and dtype.
 bool same_elements(const Array& a, const Array& b) {
   for (int axis = 0; axis < a.ndim(); ++axis) {
@@ -95,6 +114,10 @@ void add_step(Exchange& exchange, const Plan& plan, const Plan::Step& step, cons
 
 void transfer(const Tensor& from, const Tensor& to) {
   Runtime& runtime = runtime_of(to);
+  if (from.layout() == to.layout()) {
+    runtime.agree();
+    return Backend::of(to.local()).copy(from.local(), to.local());
+  }
   execute(runtime, plan_for(runtime, from.layout(), to.layout()), {from.local(), from.box()},
           {to.local(), to.box()});
 }
@@ -111,17 +134,20 @@ Tensor settled(const Tensor& x) {
 
 Array fetch(const Tensor& x, const Layout& layout) {
   Runtime& runtime = runtime_of(x);
-  const Tensor value = padded(x, layout.ndim());
-  const Piece from{value.local(), value.box()};
-  Plan plan = plan_for(runtime, value.layout(), layout);
+  if (x.ndim() != layout.ndim()) return fetch(padded(x, layout.ndim()), layout);
+  const Piece from{x.local(), x.box()};
   const std::optional<Box> box = layout.box(runtime.rank());
-  Piece to{no_piece(layout.ndim(), x.dtype(), runtime.device())};
-  if (box) {
-    to.box = source_box(*box, value.shape());
-    to.array = destination(plan, from, *to.box, runtime.device());
+  Piece to;
+  if (box) to.box = source_box(*box, x.shape());
+  if (stays_in_place(x.layout(), layout)) {
+    if (box) to.array = from.at({to.box->offset, to.box->shape});
+  } else {
+    Plan plan = plan_for(runtime, x.layout(), layout);
+    if (box) to.array = destination(plan, from, *to.box, runtime.device());
+    execute(runtime, plan, from, to);
   }
-  execute(runtime, plan, from, to);
-  return box ? broadcast(converted(to.array, x.dtype(), runtime.device()), box->shape) : to.array;
+  return box ? broadcast(converted(to.array, x.dtype(), runtime.device()), box->shape)
+             : no_piece(layout.ndim(), x.dtype(), runtime.device());
 }
 
 Array fetch_index(const World& world, const Operand& index, const Layout& layout) {

@@ -97,7 +97,8 @@ class Writer {
     }
     const PlacedMask mask = place_mask(target_, axes, given);
     arrange(masked_shape(index_, mask.counts.length));
-    const bool order_matters = value_.shape()[0] > 1 && !selects_in_place(target_.layout(), axes);
+    const bool order_matters = value_.shape()[0] > 1 && mask.counts.parts() > 1 &&
+                               !selects_in_place(target_.layout(), axes);
     const Array rows = order_matters ? interleaved_rows(mask) : value_in(selection({mask.counts}));
     return holds_ ? prepare_masked(piece_, *mask.own, rows, mode_.accumulate) : nullptr;
   }
@@ -157,7 +158,7 @@ class Writer {
                               at_hand ? std::vector<int>() : free_dims());
     const PlacedIndex placed(mode_.operation, target_, selectors, selection(splits));
     const Array value = value_in(selection(at_hand ? uncut(shape) : splits));
-    if (dims.empty()) {
+    if (span_of(mesh, dims) == 1) {
       return holds_ ? prepare_put(piece_, placed.own(), value, mode_.accumulate) : nullptr;
     }
     if (all_known) {
