@@ -57,8 +57,8 @@ bool RoundMaker::next(std::int64_t chunk, Round& round) {
   staged_ = round.slot * (channel_.staging.size() / Transport::slots);
   chunk_ = chunk;
 
-  for (Stream& stream : sends_) add_segment(stream, Direction::out, round);
-  for (Stream& stream : receives_) add_segment(stream, Direction::in, round);
+  for (Stream& stream : sends_) add_segment(stream, Flow::out, round);
+  for (Stream& stream : receives_) add_segment(stream, Flow::in, round);
   for (const Reduction& reduction : messages_.reductions) {
     const Chunks chunks = chunks_of({reduction.to});
     if (made_ < chunks.count()) add_fold(reduction, chunks[made_], round);
@@ -93,16 +93,16 @@ std::int64_t RoundMaker::take_parts(Stream& stream) {
   return bytes;
 }
 
-void RoundMaker::add_segment(Stream& stream, Direction direction, Round& round) {
+void RoundMaker::add_segment(Stream& stream, Flow flow, Round& round) {
   if (stream.messages.empty()) return;
   const int peer = stream.messages.front().peer;
   const std::int64_t bytes = take_parts(stream);
-  std::byte* place = channel_.transport->lane(peer, round.slot, direction);
+  std::byte* place = channel_.transport->lane(peer, round.slot, flow);
   const bool in_place = place == nullptr && parts_.size() == 1 && in_one_stretch(parts_[0]);
   if (place == nullptr) {
     place = in_place ? static_cast<std::byte*>(parts_[0].array.data()) : stage(bytes);
   }
-  const bool out = direction == Direction::out;
+  const bool out = flow == Flow::out;
   (out ? round.sends : round.receives).push_back({peer, place, static_cast<std::size_t>(bytes)});
   if (in_place) return;
   for (Rows& part : parts_) {
@@ -128,7 +128,7 @@ void RoundMaker::add_fold(const Reduction& reduction, const Box& box, Round& rou
       round.terms.push_back({{window(reduction.own, box)}, {row}});
       continue;
     }
-    std::byte* lane = channel_.transport->lane(peer, round.slot, Direction::in);
+    std::byte* lane = channel_.transport->lane(peer, round.slot, Flow::in);
     if (lane != nullptr) round.terms.push_back({{array_at(lane, box.shape, dtype)}, {row}});
     round.receives.push_back(
         {peer, lane != nullptr ? lane : row.data(), static_cast<std::size_t>(to.nbytes())});

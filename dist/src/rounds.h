@@ -72,7 +72,7 @@ class RoundMaker {
   static std::vector<Stream> streams_of(std::span<const Message> messages);
   [[nodiscard]] Chunks chunks_of(const Rows& rows) const;
   std::int64_t take_parts(Stream& stream);
-  void add_segment(Stream& stream, Direction direction, Round& round);
+  void add_segment(Stream& stream, Flow flow, Round& round);
   void add_fold(const Reduction& reduction, const Box& box, Round& round);
   std::byte* stage(std::int64_t bytes);
   [[nodiscard]] Array array_at(void* data, Shape shape, DType dtype) const;

@@ -97,11 +97,11 @@ class NodeTransport final : public Transport {
     return file_ ? lane_bytes_ : mpi_->largest_segment();
   }
 
-  [[nodiscard]] std::byte* lane(int peer, int slot, Direction direction) const override {
+  [[nodiscard]] std::byte* lane(int peer, int slot, Flow flow) const override {
     if (!is_near(peer)) return nullptr;
     int sender = seats_[communicator_.rank()];
     int receiver = seats_[peer];
-    if (direction == Direction::in) std::swap(sender, receiver);
+    if (flow == Flow::in) std::swap(sender, receiver);
     const std::int64_t pair =
         std::int64_t{sender} * (members_ - 1) + receiver - (receiver > sender ? 1 : 0);
     return file_->data() + (pair * slots + slot) * stride() + sizeof(Flag);

@@ -19,7 +19,7 @@ struct Segment {
   std::size_t bytes;
 };
 
-enum class Direction { out, in };
+enum class Flow { out, in };
 
 /// Carries the memory of one device between ranks, a round at a time.
 ///
@@ -41,7 +41,7 @@ class Transport {
   /// The size past which segments do not fit, or are no faster.
   [[nodiscard]] virtual std::int64_t largest_segment() const { return 1 << 30; }
   /// Memory that the peer sees too, if there is any. Then its segments must be there.
-  [[nodiscard]] virtual std::byte* lane(int /*peer*/, int /*slot*/, Direction /*direction*/) const {
+  [[nodiscard]] virtual std::byte* lane(int /*peer*/, int /*slot*/, Flow /*flow*/) const {
     return nullptr;
   }
   /// Whether its rounds can be recorded in a graph of the device.
