@@ -6,6 +6,7 @@ add_library(shardex_program OBJECT
   src/checkpoints.cpp
   src/command.cpp
   src/executor.cpp
+  src/explain.cpp
   src/lines.cpp
   src/main.cpp
   src/options.cpp

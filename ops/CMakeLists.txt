@@ -20,5 +20,6 @@ target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 
 add_subdirectory(src/cpu)
 add_subdirectory(src/cuda)
+add_subdirectory(src/explain)
 add_subdirectory(src/expression)
 add_subdirectory(src/symbolic)

@@ -1,7 +1,7 @@
 find_package(Protobuf REQUIRED)
 
-set(schemas shardex/v1/layout.proto shardex/v1/manifest.proto shardex/v1/paddle.proto
-            shardex/v1/request.proto)
+set(schemas shardex/v1/explain.proto shardex/v1/layout.proto shardex/v1/manifest.proto
+            shardex/v1/paddle.proto shardex/v1/request.proto)
 set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)
 list(TRANSFORM schemas REPLACE "(.*)\\.proto" "${generated_dir}/\\1.pb.cc" OUTPUT_VARIABLE sources)
 list(TRANSFORM sources REPLACE "\\.cc$" ".h" OUTPUT_VARIABLE headers)

@@ -10,6 +10,7 @@
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
+#include "ops/src/explain/report.h"
 #include "shardex/proto.h"
 
 namespace shardex::detail {

@@ -1,7 +1,6 @@
 #include "launch/src/command.h"
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
 
 #include "launch/src/executor.h"
@@ -11,24 +10,11 @@
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/scanner.h"
+#include "ops/src/explain/report.h"
 #include "ops/src/expression/tree.h"
 
 namespace shardex::detail {
 namespace {
-
-struct Binding {
-  std::string name;
-  std::string value;
-};
-
-Binding split_binding(const std::string& text, std::string_view form) {
-  const std::size_t sign = text.find('=');
-  const std::string_view name = trimmed(std::string_view(text).substr(0, sign));
-  if (sign == std::string::npos || !is_identifier(name)) {
-    fail(ErrorKind::value, "input", "got '{}'; expected {}", text, form);
-  }
-  return {std::string(name), text.substr(sign + 1)};
-}
 
 bool is_layout(std::string_view text) {
   try {
@@ -75,14 +61,13 @@ std::string summary(const v1::Reply& reply, const std::string& output) {
 
 }  // namespace
 
-std::string readable_bytes(std::int64_t bytes) {
-  constexpr std::array<std::string_view, 4> units{"KiB", "MiB", "GiB", "TiB"};
-  std::string text = fmt::format("{} bytes", bytes);
-  if (bytes < 1024) return text;
-  double scaled = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; scaled >= 1024 && unit + 1 < units.size(); ++unit) scaled /= 1024;
-  return fmt::format("{} ({:.1f} {})", text, scaled, units.at(unit));
+Binding split_binding(const std::string& text, std::string_view form) {
+  const std::size_t sign = text.find('=');
+  const std::string_view name = trimmed(std::string_view(text).substr(0, sign));
+  if (sign == std::string::npos || !is_identifier(name)) {
+    fail(ErrorKind::value, "input", "got '{}'; expected {}", text, form);
+  }
+  return {std::string(name), text.substr(sign + 1)};
 }
 
 void report(const v1::Reply& failure, bool json) {

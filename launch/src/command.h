@@ -8,7 +8,13 @@
 
 namespace shardex::detail {
 
-[[nodiscard]] std::string readable_bytes(std::int64_t bytes);
+struct Binding {
+  std::string name;
+  std::string value;
+};
+
+/// Reads NAME=VALUE. `form` is what an error says was expected.
+[[nodiscard]] Binding split_binding(const std::string& text, std::string_view form);
 /// Prints the error of a reply: as JSON, or else to standard error.
 void report(const v1::Reply& failure, bool json);
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <optional>
 
+#include "launch/src/explain.h"
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
@@ -20,7 +21,8 @@ std::string_view verb_of(const v1::Request& request) {
   const auto* field = v1::Request::descriptor()->FindFieldByNumber(request.verb_case());
   if (field == nullptr) {
     fail(ErrorKind::value, "request",
-         "got no verb; expected load, get, set, describe, save, drop, split, merge or info");
+         "got no verb; expected load, get, set, explain, describe, save, drop, split, merge or "
+         "info");
   }
   return field->name();
 }
@@ -105,6 +107,7 @@ v1::Reply Executor::run(const v1::Request& request) {
 }
 
 v1::Reply Executor::attempt(const v1::Request& request) {
+  if (request.has_explain()) return explain(request.explain());
   const BytesSent before = world_.bytes_sent();
   const Clock::time_point start = Clock::now();
   if (is_checkpoint_request(request)) {
@@ -126,6 +129,13 @@ v1::Reply Executor::attempt(const v1::Request& request) {
   // Names change only now, when the request is known to have succeeded on every rank.
   if (request.has_load() || request.has_get()) workspace_.assign(subject->name, subject->value);
   if (request.has_drop()) workspace_.erase(subject->name);
+  return reply;
+}
+
+v1::Reply Executor::explain(const v1::Request::Explain& request) const {
+  v1::Reply reply;
+  world_.together("explain",
+                  [&] { reply = explain_request(request, workspace_.specs(), all_ranks(world_)); });
   return reply;
 }
 

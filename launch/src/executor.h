@@ -29,6 +29,7 @@ class Executor {
   };
 
   [[nodiscard]] v1::Reply attempt(const v1::Request& request);
+  [[nodiscard]] v1::Reply explain(const v1::Request::Explain& request) const;
   [[nodiscard]] Subject perform(const v1::Request& request) const;
   [[nodiscard]] Subject load(const v1::Request::Load& request) const;
   [[nodiscard]] Subject get(const v1::Request::Get& request) const;

@@ -9,6 +9,7 @@
 
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
+#include "launch/src/explain.h"
 #include "launch/src/options.h"
 #include "launch/src/ranks.h"
 #include "launch/src/script.h"
@@ -56,6 +57,9 @@ int execute(Options options, std::vector<std::string> arguments) {
   if (options.verb == info || options.verb == split || options.verb == merge ||
       options.verb == rules) {
     return execute_on_files(options, std::move(arguments));
+  }
+  if (options.verb == Options::Verb::explain) {
+    return launcher_rank().value_or(0) != 0 || show_explanation(options) ? 0 : 1;
   }
   std::optional<Command> command;
   if (options.verb != Options::Verb::run) command.emplace(options);

@@ -5,6 +5,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <climits>
 #include <iostream>
 
 namespace shardex::detail {
@@ -15,6 +16,7 @@ constexpr int usage_status = 2;
 constexpr const char* overview = R"(Examples:
   shardex get 'x[:, 1:][m]' x=act.npy:S0,S1 m=mask.npy --mesh 2x2 -o out.npy
   shardex set 'x[:, 0] = 0' x=act.npy:S0 --mesh 4 -o out.npy
+  shardex explain 'x[:, 1:]' x=float32[8,4096,1024]:S0,S1 --mesh 2x4 --to S0,S1
   shardex info act.npy
   shardex checkpoint split gpt2 tp4 --ranks 4 --rules gpt2
   mpirun -n 4 shardex run requests.jsonl
@@ -38,6 +40,14 @@ constexpr const char* set_examples = R"(Examples:
   shardex set 'x[ids] += g' x=table.npy:S0 ids=ids.npy g=grad.npy:S0 --mesh 4 -o table.npy
 
 += is numpy.add.at: a position that is repeated is added to each time.
+)";
+
+constexpr const char* explain_examples = R"(Examples:
+  shardex explain 'x[:, 1:]' x=float32[8,4096,1024]:S0,S1 --mesh 2x4 --to S0,S1 --svg shift.svg
+  shardex explain x x=bfloat16[65536,65536]:S0 --mesh 4096 --to S1 --ranks-per-node 8
+  shardex explain 'x[:, 2:][m]' x=float32[B,S,1024]:S0,S1 m=bool[B] --mesh 2x4 --fact 'S >= 3'
+
+It needs no ranks and no data. A length is a number, a name, or -1 for unknown.
 )";
 
 constexpr const char* checkpoint_examples = R"(Examples:
@@ -68,6 +78,7 @@ class CommandLine {
     app_.get_formatter()->column_width(28);
     add_get();
     add_set();
+    add_explain();
     add_info();
     add_checkpoint();
     add_run();
@@ -144,6 +155,29 @@ class CommandLine {
         ->type_name("FILE")
         ->required();
     add_input_options(set);
+  }
+
+  void add_explain() {
+    CLI::App& explain =
+        add_verb(Options::Verb::explain, "explain", "Show what an expression gives and costs");
+    explain.footer(std::string(explain_examples) + text_forms);
+    explain.add_option("expression", options_.expression, "In NumPy's syntax, in quotes")
+        ->type_name("")
+        ->required();
+    explain.add_option("inputs", options_.inputs, "NAME=DTYPE[SHAPE]:LAYOUT, or as for get")
+        ->type_name("");
+    explain.add_option("--mesh", options_.mesh, "The mesh of the inputs")->type_name("MESH");
+    explain.add_option("--to", options_.to_layout, "Reshard the result")->type_name("LAYOUT");
+    explain.add_option("--to-mesh", options_.to_mesh, "Move the result")->type_name("MESH");
+    explain.add_option("--fact", options_.facts, "What is known of named lengths: 'S >= 3'")
+        ->allow_extra_args(false)
+        ->type_name("FACT");
+    explain.add_option("--ranks-per-node", options_.ranks_per_node, "Separate traffic by nodes")
+        ->check(CLI::Range(1, INT_MAX).description(""))
+        ->type_name("N");
+    explain.add_option("--svg", options_.svg, "Also draw it; - prints the picture alone")
+        ->type_name("FILE");
+    explain.add_flag("--json", options_.json, "Print the reply as JSON");
   }
 
   void add_info() {

@@ -11,7 +11,7 @@ namespace shardex::detail {
 
 /// The command line, as typed.
 struct Options {
-  enum class Verb { get, set, info, run, split, merge, rules };
+  enum class Verb { get, set, explain, info, run, split, merge, rules };
 
   /// Of `checkpoint` and `info`.
   struct Checkpoint {
@@ -40,6 +40,9 @@ struct Options {
   std::string to_mesh;
   std::string output;
   std::string script;
+  std::vector<std::string> facts;
+  std::string svg;
+  int ranks_per_node = 0;
   std::optional<int> ranks;
   DeviceKind device = DeviceKind::cpu;
   bool json = false;

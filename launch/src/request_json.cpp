@@ -81,6 +81,16 @@ int count_of(const pb::Value& value, const std::string& key) {
   return count;
 }
 
+// A map from names to text.
+void fill_map(pb::Message& message, const pb::FieldDescriptor& field, const pb::Struct& object) {
+  for (const auto& [name, value] : object.fields()) {
+    pb::Message& entry = *message.GetReflection()->AddMessage(&message, &field);
+    const pb::Descriptor& type = *entry.GetDescriptor();
+    entry.GetReflection()->SetString(&entry, type.map_key(), std::string(trimmed(name)));
+    entry.GetReflection()->SetString(&entry, type.map_value(), text_of(value, name));
+  }
+}
+
 // Protobuf's own mapping would keep only the last of a repeated key, or of a list given as text.
 void fill(pb::Message& message, const pb::Struct& object) {
   const pb::Reflection& reflection = *message.GetReflection();
@@ -91,7 +101,11 @@ void fill(pb::Message& message, const pb::Struct& object) {
     if (value.has_null_value()) continue;
     if (field.type() == pb::FieldDescriptor::TYPE_MESSAGE) {
       if (!value.has_struct_value()) refuse("expected an object in braces after \"{}\"", key);
-      fill(*reflection.MutableMessage(&message, &field), value.struct_value());
+      if (field.is_map()) {
+        fill_map(message, field, value.struct_value());
+      } else {
+        fill(*reflection.MutableMessage(&message, &field), value.struct_value());
+      }
     } else if (field.type() == pb::FieldDescriptor::TYPE_INT32) {
       reflection.SetInt32(&message, &field, count_of(value, key));
     } else if (field.type() == pb::FieldDescriptor::TYPE_BOOL) {

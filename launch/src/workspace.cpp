@@ -12,6 +12,12 @@ const Operand& Workspace::at(std::string_view operation, const std::string& name
   return found->second;
 }
 
+SymbolicInputs Workspace::specs() const {
+  SymbolicInputs specs;
+  for (const auto& [name, value] : values_) specs.emplace(name, SymbolicSpec::of(value));
+  return specs;
+}
+
 std::optional<Operand> Workspace::find(const std::string& name) const {
   const auto found = values_.find(name);
   return found == values_.end() ? std::nullopt : std::optional(found->second);

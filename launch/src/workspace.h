@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "dist/src/tensor_operations.h"
+#include "shardex/infer.h"
 
 namespace shardex::detail {
 
@@ -15,6 +16,8 @@ class Workspace final : public TensorOperations {
   [[nodiscard]] const Operand& at(std::string_view operation, const std::string& name) const;
   void assign(const std::string& name, const Operand& x) { values_.insert_or_assign(name, x); }
   void erase(const std::string& name) { values_.erase(name); }
+  /// What inference may know of each name.
+  [[nodiscard]] SymbolicInputs specs() const;
 
   [[nodiscard]] std::optional<Operand> find(const std::string& name) const override;
   [[nodiscard]] std::string known_names() const override;

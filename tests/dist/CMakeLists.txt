@@ -3,6 +3,7 @@ shardex_test_objects(dist_tests
   checker_test.cpp
   create_test.cpp
   elementwise_test.cpp
+  explain_test.cpp
   failure_test.cpp
   grad_test.cpp
   placed.cpp

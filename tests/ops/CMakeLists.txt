@@ -2,6 +2,7 @@ shardex_test_objects(ops_tests
   array_test.cpp
   dlpack_test.cpp
   elementwise_test.cpp
+  explain_test.cpp
   grad_test.cpp
   index_test.cpp
   infer_test.cpp)

@@ -5,6 +5,7 @@
 #include "shardex/checker.h"
 #include "shardex/checkpoint.h"
 #include "shardex/error.h"
+#include "shardex/explain.h"
 #include "shardex/files.h"
 #include "shardex/grad.h"
 #include "shardex/infer.h"

@@ -1,0 +1,194 @@
+#include "launch/src/explain.h"
+
+#include <filesystem>
+#include <map>
+
+#include "dist/src/files/file.h"
+#include "launch/src/command.h"
+#include "launch/src/lines.h"
+#include "launch/src/request_json.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/text.h"
+#include "ops/src/expression/tree.h"
+#include "proto/src/utf8.h"
+#include "shardex/explain.h"
+#include "shardex/files.h"
+#include "shardex/proto.h"
+
+namespace shardex::detail {
+namespace {
+
+using Message = v1::Explanation;
+
+void fill(Message::Amount& message, const Amount& amount) {
+  const bool says_nothing = amount.bytes == 0 && amount.precision == Amount::Precision::at_least;
+  if (amount.bytes.is_unknown() || says_nothing) return;
+  message.set_precision(amount.precision == Amount::Precision::exact ? Message::Amount::EXACT
+                        : amount.precision == Amount::Precision::at_most
+                            ? Message::Amount::AT_MOST
+                            : Message::Amount::AT_LEAST);
+  if (const std::optional<std::int64_t> number = amount.bytes.number()) {
+    message.set_bytes(*number);
+  } else {
+    message.set_formula(to_string(amount.bytes));
+  }
+}
+
+void fill(Message::Transfers::Busiest& message, const Transfers::Busiest& busiest) {
+  message.set_number(busiest.number);
+  message.set_bytes(busiest.bytes);
+}
+
+void fill(Message::Transfers& message, const Transfers& transfers) {
+  message.set_count(transfers.count);
+  if (transfers.count == 0) return;
+  for (const auto& [from, to, bytes, box] : transfers.messages) {
+    Message::Transfers::Message& entry = *message.add_messages();
+    entry.set_sender(from);
+    entry.set_receiver(to);
+    entry.set_bytes(bytes);
+    if (box) entry.set_box(to_string(*box));
+  }
+  fill(*message.mutable_busiest_sender(), transfers.sender);
+  fill(*message.mutable_busiest_receiver(), transfers.receiver);
+  message.set_group_size(transfers.group_size);
+  for (const std::vector<std::int64_t>& row : transfers.matrix) {
+    message.add_matrix()->mutable_bytes()->Add(row.begin(), row.end());
+  }
+  if (!transfers.nodes) return;
+  Message::Transfers::Nodes& nodes = *message.mutable_nodes();
+  nodes.set_bytes_inside(transfers.nodes->bytes_inside);
+  nodes.set_bytes_between(transfers.nodes->bytes_between);
+  fill(*nodes.mutable_busiest_sender(), transfers.nodes->sender);
+}
+
+v1::Reply reply_for(const Explanation& explanation) {
+  const SymbolicSpec& result = explanation.result;
+  v1::Reply reply;
+  Message& message = *reply.mutable_explanation();
+  for (const Length& length : result.shape) {
+    reply.add_shape(length.number().value_or(-1));
+    message.add_shape(to_string(length));
+  }
+  reply.set_dtype(to_string(result.dtype));
+  if (result.mesh) {
+    reply.set_layout(to_string(result.placements));
+    reply.set_mesh(to_string(*result.mesh));
+  }
+  reply.set_bytes_moved(explanation.moved.number().value_or(0));
+  reply.set_control_bytes(explanation.control.number().value_or(0));
+  for (const Fact& fact : explanation.facts.list()) message.add_facts(to_string(fact));
+  message.set_is_view(explanation.is_view);
+  fill(*message.mutable_moved(), explanation.moved);
+  fill(*message.mutable_control(), explanation.control);
+  fill(*message.mutable_gathered(), explanation.gathered);
+  fill(*message.mutable_peak_memory(), explanation.peak_memory);
+  if (explanation.transfers) fill(*message.mutable_transfers(), *explanation.transfers);
+  return reply;
+}
+
+SymbolicSpec input_spec(const std::string& name, const std::string& text,
+                        const std::optional<Mesh>& mesh) {
+  if (!is_free_name(name)) {
+    fail(ErrorKind::value, "explain",
+         "got an input called '{:.80}'; expected a name that an expression can use", name);
+  }
+  try {
+    return parse_spec(text, mesh);
+  } catch (const Error& error) {
+    fail(error.kind(), error.operation(), "input {}: {}", name, error.message());
+  }
+}
+
+// What follows NAME= on the command line. A file, as `get` takes it, gives its dtype and shape.
+std::string spec_text(const std::string& source) {
+  std::error_code unreadable;
+  const bool all_path = std::filesystem::exists(source, unreadable);
+  const std::string path = all_path ? source : source.substr(0, source.rfind(':'));
+  if (!path.ends_with(".npy") && !std::filesystem::is_regular_file(path, unreadable)) return source;
+  return to_string(inspect(path)) + source.substr(path.size());
+}
+
+v1::Request::Explain request_for(const Options& options) {
+  v1::Request::Explain request;
+  request.set_expr(options.expression);
+  for (const std::string& input : options.inputs) {
+    const Binding binding =
+        split_binding(input, "NAME=DTYPE[SHAPE]:LAYOUT, such as x=float32[8,4096]:S0,S1");
+    if (request.inputs().count(binding.name) > 0) {
+      fail(ErrorKind::value, "input", "got '{}' twice; expected distinct names", binding.name);
+    }
+    (*request.mutable_inputs())[binding.name] = spec_text(binding.value);
+  }
+  request.set_mesh(options.mesh);
+  request.set_layout(options.to_layout);
+  request.set_to_mesh(options.to_mesh);
+  request.set_facts(join(options.facts, ", ", [](const std::string& fact) { return fact; }));
+  request.set_ranks_per_node(options.ranks_per_node);
+  request.set_text(!options.json);
+  request.set_svg(!options.svg.empty());
+  return request;
+}
+
+void write_text(const std::string& path, const std::string& text) {
+  Output output(path, Output::new_token(), Role::owner);
+  output.file().write(0, text.data(), std::ssize(text));
+  output.close();
+  output.commit();
+}
+
+}  // namespace
+
+v1::Reply explain_request(const v1::Request::Explain& request, SymbolicInputs loaded,
+                          const std::optional<Mesh>& everyone) {
+  const auto given = [](const std::string& text) { return !trimmed(text).empty(); };
+  if (!given(request.expr())) fail(ErrorKind::value, "explain", "\"expr\" is missing or empty");
+  const std::optional<Mesh> mesh =
+      given(request.mesh()) ? std::optional(parse_mesh(request.mesh())) : std::nullopt;
+  // In order of name, so that every rank finds the same mistake first.
+  const std::map<std::string, std::string> inputs(request.inputs().begin(), request.inputs().end());
+  for (const auto& [name, text] : inputs) {
+    loaded.insert_or_assign(name, input_spec(name, text, mesh ? mesh : everyone));
+  }
+  ExplainOptions options;
+  if (given(request.facts())) options.facts = parse_facts(request.facts());
+  if (request.ranks_per_node() != 0) options.ranks_per_node = request.ranks_per_node();
+  if (given(request.layout())) options.to = parse_placements(request.layout());
+  if (given(request.to_mesh())) {
+    options.to_mesh = parse_mesh(request.to_mesh());
+  } else if (options.to || request.inputs().empty()) {
+    options.to_mesh = mesh;
+  }
+  if (options.to && !options.to_mesh) {
+    Facts facts = options.facts;
+    if (!infer(request.expr(), loaded, facts).mesh) options.to_mesh = everyone;
+  }
+
+  const Explanation explanation = explain(request.expr(), loaded, options);
+  v1::Reply reply = reply_for(explanation);
+  if (request.text()) reply.mutable_explanation()->set_text(valid_utf8(to_string(explanation)));
+  if (request.svg()) reply.mutable_explanation()->set_svg(valid_utf8(to_svg(explanation)));
+  return reply;
+}
+
+bool show_explanation(const Options& options) {
+  v1::Reply reply;
+  try {
+    reply = explain_request(request_for(options), {}, std::nullopt);
+    if (options.svg == "-") {
+      print_line(trimmed(reply.explanation().svg()));
+      return true;
+    }
+    if (!options.svg.empty()) write_text(options.svg, reply.explanation().svg());
+  } catch (const Error& error) {
+    reply.Clear();
+    *reply.mutable_error() = to_proto(error);
+    report(reply, options.json);
+    return false;
+  }
+  reply.mutable_explanation()->clear_svg();
+  print_line(options.json ? to_json(reply) : std::string(trimmed(reply.explanation().text())));
+  return true;
+}
+
+}  // namespace shardex::detail

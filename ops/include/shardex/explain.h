@@ -1,0 +1,108 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shardex/infer.h"
+
+/// What an expression will cost, from shapes and layouts alone. Needs no data and no MPI.
+namespace shardex {
+
+/// A number of bytes, as far as shapes decide it.
+struct Amount {
+  enum class Precision { exact, at_most, at_least };
+
+  Length bytes = 0;
+  Precision precision = Precision::exact;
+
+  /// The number, if it is exact and has no names.
+  [[nodiscard]] std::optional<std::int64_t> number() const {
+    return precision == Precision::exact ? bytes.number() : std::nullopt;
+  }
+};
+
+/// Who sends data to whom.
+struct Transfers {
+  struct Message {
+    int from;
+    int to;
+    std::int64_t bytes;
+    /// What is sent, in the coordinates of the array that is moved. Absent for selected elements.
+    std::optional<Box> box;
+  };
+  /// The rank or node with the most bytes; the first of them, in a tie.
+  struct Busiest {
+    int number = 0;
+    std::int64_t bytes = 0;
+  };
+  struct Nodes {
+    int ranks_per_node;
+    std::int64_t bytes_inside = 0;
+    std::int64_t bytes_between = 0;
+    Busiest sender = {};  ///< The node that sends most to others.
+  };
+
+  static constexpr int max_listed = 256;
+  static constexpr int max_groups = 32;
+
+  std::int64_t count = 0;
+  /// The first `max_listed` of them.
+  std::vector<Message> messages;
+  Busiest sender;
+  Busiest receiver;
+  /// Ranks 0 to `ranks - 1` stand in at most `max_groups` groups of `group_size`, and
+  /// `matrix[a][b]` is the bytes from group `a` to group `b`.
+  int ranks = 1;
+  int group_size = 1;
+  std::vector<std::vector<std::int64_t>> matrix;
+  std::optional<Nodes> nodes;
+};
+
+struct Explanation {
+  std::string expression;
+  /// The first operand of the expression, which the result is read from.
+  std::string source_name;
+  SymbolicSpec source;
+  SymbolicSpec result;
+  bool is_view = false;
+  /// Those given, and the bound of each mask's count.
+  Facts facts = {};
+
+  /// Over all ranks: of data, and of masks, positions and counts.
+  Amount moved = {};
+  Amount control = {};
+  /// For comparison: what gathering the indexed axes first would move.
+  Amount gathered = {};
+  /// The most that one rank holds of the inputs, the result and what lies between them.
+  Amount peak_memory = {};
+  /// Absent if `moved` is not an exact number, or there are too many messages to walk.
+  std::optional<Transfers> transfers = {};
+};
+
+struct ExplainOptions {
+  /// With either, the result is resharded. Placements alone keep its mesh, and a mesh alone keeps
+  /// the kinds of placement.
+  std::optional<Placements> to = {};
+  std::optional<Mesh> to_mesh = {};
+  /// Rank `r` is on node `r / ranks_per_node`. By default there is one node.
+  std::optional<int> ranks_per_node = {};
+  Facts facts = {};
+};
+
+/// Throws what `infer` and the reshard would.
+[[nodiscard]] Explanation explain(std::string_view expression, const SymbolicInputs& inputs,
+                                  const ExplainOptions& options = {});
+
+/// Lines of text, with grids of who holds what.
+[[nodiscard]] std::string to_string(const Explanation& explanation);
+/// An SVG picture of before, after and the traffic.
+[[nodiscard]] std::string to_svg(const Explanation& explanation);
+
+/// Who holds what of one tensor, as lines of text and as an SVG picture.
+[[nodiscard]] std::string to_grid(const SymbolicSpec& spec);
+[[nodiscard]] std::string to_svg(const SymbolicSpec& spec);
+
+}  // namespace shardex

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "shardex/explain.h"
+
+/// The words that the text and the picture of an explanation share.
+namespace shardex::detail {
+
+/// "512 B", "1.5 KiB".
+[[nodiscard]] std::string short_bytes(std::int64_t bytes);
+/// "512 bytes", "1536 bytes (1.5 KiB)".
+[[nodiscard]] std::string readable_bytes(std::int64_t bytes);
+
+/// A spec in which long lists of sizes or ranks are cut short.
+[[nodiscard]] std::string brief(const SymbolicSpec& spec);
+/// The ranks of one row of the matrix: "3", or "128-255".
+[[nodiscard]] std::string group_label(const Transfers& transfers, int group);
+
+struct Figure {
+  std::string label;
+  std::string text;
+};
+
+[[nodiscard]] std::vector<Figure> figures_of(const Explanation& explanation);
+
+}  // namespace shardex::detail
