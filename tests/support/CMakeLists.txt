@@ -4,6 +4,6 @@ target_link_libraries(test_support PUBLIC shardex_ops)
 shardex_test_objects(test_mpi mpi_main.cpp mpi_support.cpp)
 target_link_libraries(test_mpi PUBLIC shardex_dist)
 
-add_library(test_reference STATIC generate.cpp reference.cpp)
+add_library(test_reference STATIC generate.cpp paddle_cases.cpp reference.cpp)
 shardex_configure(test_reference)
 target_link_libraries(test_reference PUBLIC shardex_ops GTest::gtest)

@@ -9,6 +9,7 @@
 #include "shardex/files.h"
 #include "shardex/grad.h"
 #include "shardex/infer.h"
+#include "shardex/paddle.h"
 #include "shardex/plan.h"
 #include "shardex/select.h"
 #include "shardex/tensor.h"

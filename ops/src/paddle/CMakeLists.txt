@@ -1,0 +1,1 @@
+target_sources(shardex_ops PRIVATE inference.cpp operators.cpp window.cpp)
