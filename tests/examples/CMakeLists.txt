@@ -25,3 +25,10 @@ target_link_libraries(example_readme PRIVATE shardex::dist)
 shardex_test(example.readme
   COMMAND bash -o pipefail -c "\"$@\" | diff readme.txt -" --
           ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n 4 $<TARGET_FILE:example_readme>)
+
+extract_from_readme(python readme.py)
+extract_from_readme(console readme_python.txt)
+shardex_test(example.readme_python
+  COMMAND bash -o pipefail -c "\"$@\" | diff readme_python.txt -" --
+          ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n 4 ${SHARDEX_PYTHON} -B readme.py
+  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
