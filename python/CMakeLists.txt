@@ -25,6 +25,7 @@ target_compile_options(nanobind-static PRIVATE -O1)
 # Objects, so that the tests can also link them against stand-ins for the GPU libraries.
 add_library(shardex_bindings OBJECT
   src/arrays.cpp
+  src/explain.cpp
   src/files.cpp
   src/functions.cpp
   src/indexing.cpp

@@ -11,6 +11,7 @@ Run it under mpirun, or alone as one rank. MPI starts with the first World, not 
 
 from shardex import _core
 from shardex._arrays import Array
+from shardex._explain import Amount, Explanation, explain
 from shardex._files import (
     CheckpointInfo,
     TensorInfo,
@@ -44,9 +45,11 @@ from shardex._world import end_job_on_uncaught_exception as _end_job_on_uncaught
 
 __version__ = _core.version
 __all__ = [
+    "Amount",
     "Array",
     "BytesSent",
     "CheckpointInfo",
+    "Explanation",
     "Mesh",
     "Only",
     "Partial",
@@ -60,6 +63,7 @@ __all__ = [
     "arange",
     "collect",
     "distribute",
+    "explain",
     "from_local",
     "full",
     "gather_nd",

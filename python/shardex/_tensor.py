@@ -271,3 +271,7 @@ class Tensor(_core.Tensor):
         held = "nothing" if box is None else ", ".join(f"{s.start}:{s.stop}" for s in box) or "()"
         holds = held if box is None else f"[{held}]"
         return f"<shardex.Tensor: {self}; rank {world.rank} holds {holds} on {world.device}>"
+
+    def _repr_svg_(self) -> str:
+        """What a notebook shows: who holds what."""
+        return _core.to_svg(self)

@@ -204,4 +204,5 @@ NB_MODULE(_core, module) {
   bind_functions(module);
   bind_files(module);
   bind_transfers(module);
+  bind_explain(module);
 }

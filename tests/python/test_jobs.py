@@ -24,7 +24,7 @@ def test_importing_starts_nothing() -> None:
         "import sys, mpi4py; mpi4py.rc.initialize = False\n"
         "import shardex as sx\n"
         "from mpi4py import MPI\n"
-        "sx.Mesh('2x2'), sx.Shard(0)\n"
+        "sx.explain('x[1:]', x='int8[S]:S0', mesh=sx.Mesh(4), to=sx.Shard(0))\n"
         "print(MPI.Is_initialized(), {'torch', 'grpc', 'ml_dtypes'} & set(sys.modules))\n"
         "x = sx.arange(3, 1, 'S0')\n"
         "print(MPI.Is_initialized())\n"

@@ -4,6 +4,7 @@
 
 #include "shardex/checker.h"
 #include "shardex/checkpoint.h"
+#include "shardex/dlpack.h"
 #include "shardex/error.h"
 #include "shardex/explain.h"
 #include "shardex/files.h"

@@ -1,0 +1,102 @@
+"""What an expression will cost, from shapes and layouts alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from shardex import _core
+from shardex._arrays import numpy_dtype
+from shardex._layouts import LayoutLike, Mesh, MeshLike, as_integer, as_mesh, as_placements
+from shardex._operands import as_operand
+
+_PRECISIONS: tuple[Any, ...] = ("exact", "at_most", "at_least")
+
+
+class Amount(NamedTuple):
+    """A number of bytes, as far as shapes decide it."""
+
+    bytes: int | str | None
+    """A number, a formula over the names of lengths, or None for unknown."""
+    precision: Literal["exact", "at_most", "at_least"]
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """The result of an expression and its cost. It prints as text, and is drawn in a notebook."""
+
+    shape: tuple[int | str | None, ...]
+    """Each length as a number, a formula, or None for unknown."""
+    dtype: np.dtype[Any]
+    mesh: Mesh | None
+    """None, like the layout, if every input is local."""
+    layout: str | None
+    is_view: bool
+    facts: tuple[str, ...]
+    """Those that were assumed, and those that the expression needs or implies."""
+    moved: Amount
+    """Data that crosses ranks, over all ranks."""
+    control: Amount
+    """The same for masks, positions and counts."""
+    gathered: Amount
+    """For comparison: what gathering the indexed axes first would move."""
+    peak_memory: Amount
+    """The most that one rank holds."""
+    text: str
+    svg: str
+
+    def __repr__(self) -> str:
+        return self.text.rstrip()
+
+    def _repr_svg_(self) -> str:
+        return self.svg
+
+
+def explain(
+    expression: str,
+    inputs: Mapping[str, Any] | None = None,
+    /,
+    *,
+    mesh: MeshLike | None = None,
+    to: LayoutLike | None = None,
+    to_mesh: MeshLike | None = None,
+    assume: str | Iterable[str] = (),
+    ranks_per_node: int | None = None,
+    **named: Any,
+) -> Explanation:
+    """The shape, layout and traffic of an expression. Local, and needs no data and no MPI.
+
+        explain("x[:, 1:]", x="float32[B, S, 1024]:S0,S1", mesh="2x4", assume="S >= 2")
+
+    Args:
+        inputs: The expression's names, which may also be given as keywords. Each is text as above,
+            in which lengths may have names, or a Tensor, a host array or a number.
+        mesh: That of the inputs that are text.
+        to: A layout that the result is resharded to.
+        to_mesh: A mesh that the result is moved to.
+        assume: Facts about the names of lengths.
+        ranks_per_node: Tells traffic inside nodes from that between them.
+    """
+    given = {
+        name: value if isinstance(value, str) else as_operand(value, None)
+        for name, value in {**(inputs or {}), **named}.items()
+    }
+    if to_mesh is None and to is not None:
+        to_mesh = mesh
+    fields = _core.explain(
+        expression,
+        given,
+        None if mesh is None else as_mesh(mesh),
+        None if to is None else as_placements(to),
+        None if to_mesh is None else as_mesh(to_mesh),
+        assume if isinstance(assume, str) else ", ".join(assume),
+        None if ranks_per_node is None else as_integer(ranks_per_node, bits=32),
+    )
+    fields["dtype"] = numpy_dtype(fields["dtype"])
+    for name in ("moved", "control", "gathered", "peak_memory"):
+        size, precision = fields[name]
+        fields[name] = Amount(size, _PRECISIONS[precision])
+    return Explanation(**fields)
