@@ -124,7 +124,7 @@ def _converted(operand: Any, world: sx.World) -> Any:
 
 def _save_index(ctx: Any, index: Any, world: sx.World) -> None:
     """Autograd keeps the tensors of an index, and notices if they change. The rest is copied."""
-    items = index_items(index)
+    items = index_items(index) if any(ctx.needs_input_grad) else ()
     ctx.world = world
     ctx.items = [
         _SAVED if isinstance(item, torch.Tensor) else copy.deepcopy(item) for item in items

@@ -14,8 +14,10 @@ settings.register_profile(
     deadline=None,
     phases=[Phase.generate],
     suppress_health_check=list(HealthCheck),
-    max_examples=100,
+    max_examples=50,
 )
+# For `pytest --hypothesis-profile=thorough`.
+settings.register_profile("thorough", settings.get_profile("ranks"), max_examples=1000)
 settings.load_profile("ranks")
 
 
