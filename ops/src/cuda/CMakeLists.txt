@@ -27,3 +27,5 @@ set_target_properties(shardex_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 target_sources(shardex_ops PRIVATE $<TARGET_OBJECTS:shardex_cuda>)
 target_link_libraries(shardex_ops PRIVATE CUDA::cudart_static)
+# Otherwise CMake reports that same refusal to whoever uses its file API, as pip and editors do.
+set_target_properties(shardex_ops PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF)
