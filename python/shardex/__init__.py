@@ -85,5 +85,9 @@ __all__ = [
     "zeros",
 ]
 
+# Pickles name a class by its module, so that has to be the public one.
+for _value in (Mesh, Only, Partial, Replicate, Shard):
+    _value.__module__ = __name__
+
 _core.set_public_classes(Array, Mesh, Tensor, World)
 _end_job_on_uncaught_exception()

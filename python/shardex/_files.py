@@ -137,6 +137,8 @@ def save_checkpoint(
         stored_as: For uint8 tensors that hold 8-bit floats, the type's name, such as `F8_E4M3`.
         sync: Whether the output is flushed to disk before it appears.
     """
+    if not isinstance(tensors, Mapping):
+        raise TypeError(f"[save_checkpoint] got {type(tensors).__name__}; expected tensors by name")
     worlds = (x.world for x in tensors.values() if isinstance(x, Tensor))
     with Arguments("save_checkpoint", next(worlds, None)) as world:
         arguments = (

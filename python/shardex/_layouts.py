@@ -46,6 +46,8 @@ class Mesh(_core.Mesh):
         if isinstance(dims, str):
             text = dims
         elif isinstance(dims, Mapping):
+            if not all(isinstance(name, str) and name.isidentifier() for name in dims):
+                raise ValueError(f"[mesh] got the names {list(dims)}; expected identifiers")
             text = ",".join(f"{name}={operator.index(size)}" for name, size in dims.items())
         else:
             text = _joined(dims, "x")
@@ -76,7 +78,7 @@ class Mesh(_core.Mesh):
 
     def coordinates(self, rank: int) -> tuple[int, ...] | None:
         """Where `rank` stands, if it is in the mesh."""
-        found = self._coordinates(rank)
+        found = self._coordinates(as_integer(rank, bits=32))
         return None if found is None else tuple(found)
 
     def __eq__(self, other: object) -> bool:

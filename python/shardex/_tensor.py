@@ -17,6 +17,7 @@ from shardex._layouts import (
     MeshLike,
     Placement,
     ShapeLike,
+    as_integer,
     as_mesh,
     as_placements,
     as_shape,
@@ -97,7 +98,7 @@ class Tensor(_core.Tensor):
 
     def box(self, rank: int | None = None) -> tuple[slice, ...] | None:
         """The slices of the whole that a rank holds, by default this one; None if it holds none."""
-        found = self._box(self._world().rank if rank is None else rank)
+        found = self._box(self._world().rank if rank is None else as_integer(rank, bits=32))
         if found is None:
             return None
         return tuple(slice(start, start + length) for start, length in zip(*found, strict=True))
@@ -186,6 +187,9 @@ class Tensor(_core.Tensor):
     def __iter__(self) -> Iterator[Tensor]:
         return (self[at] for at in range(len(self)))
 
+    def __reversed__(self) -> Iterator[Tensor]:
+        return (self[at] for at in reversed(range(len(self))))
+
     def __contains__(self, value: Any) -> bool:
         found = self == value
         return isinstance(found, Tensor) and found[found].size > 0
@@ -259,6 +263,12 @@ class Tensor(_core.Tensor):
         )
 
     __array__ = __dlpack__ = __dlpack_device__ = __reduce__ = _refuse_to_gather
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # Some functions, such as array_equal, would swallow the error of __array__.
+        if function in (np.shape, np.ndim, np.size) and len(args) + len(kwargs) == 1:
+            return getattr(self, function.__name__)
+        return self._refuse_to_gather()
 
     def __copy__(self) -> Tensor:
         return self.copy()

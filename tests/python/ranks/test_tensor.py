@@ -20,9 +20,16 @@ def test_meshes_in_every_spelling() -> None:
     assert mesh == sx.Mesh("dp=2,tp=2@4,5,7,6") == pickle.loads(pickle.dumps(mesh))
     assert (mesh.shape, mesh.names, mesh.ranks) == ((2, 2), ("dp", "tp"), (4, 5, 7, 6))
     assert (mesh.ndim, mesh.size, mesh.coordinates(7), mesh.coordinates(0)) == (2, 4, (1, 0), None)
+    assert b"_layouts" not in pickle.dumps([mesh, sx.Shard(0, [1, 2])])
     assert len({sx.Mesh("2x3"), sx.Mesh((2, 3)), sx.Mesh(6), sx.Mesh(np.int64(6))}) == 2
     assert (repr(sx.Mesh([2, 3])), sx.Mesh(2).names) == ("Mesh('2x3')", None)
-    for bad, error in [("2y2", ValueError), (0, ValueError), (2.0, TypeError), (None, TypeError)]:
+    for bad, error in [
+        ("2y2", ValueError),
+        (0, ValueError),
+        ({"a=2,b": 2}, ValueError),
+        (2.0, TypeError),
+        (None, TypeError),
+    ]:
         with pytest.raises(error):
             sx.Mesh(bad)
 
@@ -50,6 +57,8 @@ def test_properties_are_local() -> None:
         rows = slice(2 * RANK, 2 * RANK + 2)
         assert (x.ndim, x.size, len(x), x.dtype) == (2, 6 * SIZE, 2 * SIZE, np.float32)
         assert (x.box(), x.box(SIZE), x.world) == ((rows, slice(0, 3)), None, sx.world())
+        assert np.shape(x) == x.shape
+        assert next(reversed(x)).box() == (slice(0, 3),)
         assert [row.shape for row in x.T] == [(2 * SIZE,)] * 3
         assert x[np.array(1) :, : 2**70].shape == (2 * SIZE - 1, 3)
         assert repr(x) == (
@@ -127,7 +136,9 @@ def test_masks_and_selections() -> None:
     assert (int(x[2, 0]), float(x[1, 1]), complex(x[1, 1]), bool(x[1, 0])) == (3, 2, 2, False)
 
 
-@pytest.mark.parametrize("convert", [np.asarray, np.from_dlpack, np.nonzero, pickle.dumps])
+@pytest.mark.parametrize(
+    "convert", [np.asarray, np.from_dlpack, np.sum, pickle.dumps, lambda x: np.array_equal(x, 0)]
+)
 def test_nothing_gathers_implicitly(convert: Any) -> None:
     x = sx.arange(4, LINE, "S0")
     with moves(0), pytest.raises(TypeError, match=r"call numpy\(\)"):
