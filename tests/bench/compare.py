@@ -35,14 +35,19 @@ def drawn(case, length, rng):
     return (spread[case["draw"]] * length).astype(np.int64)
 
 
+def index_of(case, rng):
+    index = eval(f"np.s_[{case['index']},]") if case["index"] else ()
+    if case["draw"] != "none":
+        index = (*index, drawn(case, case["shape"][len(index)], rng))
+    return index
+
+
 def numpy_step(case):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 250, case["shape"], np.uint8).astype(case["dtype"])
     if case["transposed"]:
         x = np.asfortranarray(x)
-    index = eval(f"np.s_[{case['index']},]") if case["index"] else ()
-    if case["draw"] != "none":
-        index = (*index, drawn(case, x.shape[len(index)], rng))
+    index = index_of(case, rng)
     if len(index) == 1:
         (index,) = index  # NumPy's fast paths.
     value = np.ones(x[index].shape, x.dtype)
