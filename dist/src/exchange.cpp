@@ -116,6 +116,10 @@ void Exchange::carry_out(Next next) const {
   } catch (...) {
     // The peers are in mid-transfer, and would not hear of the failure.
     runtime_.communicator().mark_broken("a transfer failed");
+    // Rounds that are queued on the device must end before their memory is freed there.
+    for (int slot = 0; transport.capturable() && slot < Transport::slots; ++slot) {
+      transport.finish(slot);
+    }
     throw;
   }
   runtime_.tally(transport.bytes_sent() - before);

@@ -51,10 +51,13 @@ void Prepared::run() const {
   const Device& device = world_.device();
   Backend& backend = Backend::of(device);
   runtime_.begin("transfer", description_, [&] {
-    if (runtime_.size() > 1 && backend.capturing() &&
-        !runtime_.channel(device).transport->capturable()) {
-      fail(ErrorKind::device, "transfer",
-           "the stream is being captured, but GPU data travels through host memory; expected NCCL");
+    if (runtime_.size() > 1 && backend.capturing()) {
+      if (!runtime_.channel(device).transport->capturable()) {
+        fail(ErrorKind::device, "transfer",
+             "the stream is being captured, but GPU data travels through host memory; "
+             "expected NCCL");
+      }
+      runtime_.agreement().note("into", "a CUDA graph");  // All ranks capture, or none.
     }
     backend.copy_all(snapshots_, 0);
   });

@@ -8,7 +8,10 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "ops/src/cuda/steps.h"
 #include "shardex/dlpack.h"
+#include "shardex/index.h"
+#include "tests/gpu/graph.h"
 #include "tests/support/support.h"
 
 namespace shardex::testing {
@@ -112,6 +115,65 @@ TEST(CudaBackend, HostMemoryMayBeReusedAfterAnUpload) {
     }
     EXPECT_TRUE(same(all, Array::arange({8 * length}, DType::int32)));
   }
+}
+
+TEST(CudaBackend, OneLaunchMakesUpTo32CopiesAndCanBeCaptured) {
+  const Device device = Device::cuda();
+  const Array picks = Array::from(std::vector<std::int64_t>{4, 0, 39, 4});
+  for (const auto& [count, launches] : {std::pair{1, 1}, {32, 1}, {33, 2}, {70, 3}}) {
+    std::vector<detail::RowCopy> copies;
+    std::vector<Array> expected;
+    for (int k = 0; k < count; ++k) {
+      const DType dtype = std::array{DType::uint8, DType::int16, DType::float64}[k % 3];
+      const Array whole = Array::arange({40, 48 + k}, DType::int32).astype(dtype);
+      const Index index = parse_index(std::array{"...", "::-1, 16:", ":, ::2", "3:"}[k % 4]);
+      detail::Rows from{whole.to(device)[index]};
+      if (k % 4 == 0) from.positions = picks.to(device);
+      expected.push_back(k % 4 == 0 ? whole[picks] : whole[index]);
+      copies.push_back({from, {Array::empty(expected.back().shape(), dtype, device)}});
+    }
+    const int before = fake::launches;
+    const Graph graph(device, [&] { Backend::of(device).copy_all(copies, 0); });
+    EXPECT_EQ(fake::launches - before, launches);
+    for (const bool descending : {true, false}) {
+      fake::descending = descending;
+      for (const detail::RowCopy& copy : copies) copy.to.array.set({}, 0);
+      graph.launch();
+      for (int k = 0; k < count; ++k) EXPECT_TRUE(same(copies[k].to.array, expected[k])) << k;
+    }
+  }
+}
+
+TEST(CudaBackend, AnUploadIsRefusedDuringACapture) {
+  const Device device = Device::cuda();
+  const Array x = Array::zeros({1}, DType::uint8, device);
+  const Graph graph(device, [&] {
+    EXPECT_TRUE(refuses([&] { Backend::of(device).upload("a", x.data(), 1); }, ErrorKind::device,
+                        {"upload", "being captured"}));
+  });
+}
+
+TEST(Steps, DivisionIsExactUpTo31Bits) {
+  constexpr std::int64_t top = detail::cuda::compact_words - 1;
+  Random random(3);
+  for (int trial = 0; trial < 20000; ++trial) {
+    const std::int64_t bound = std::int64_t{1} << trial % 32;
+    const std::int64_t value = random.pick({bound, bound / 2 + 1, random.between(1, bound)});
+    const auto divisor = detail::cuda::Divisor::of(value);
+    const std::int64_t multiple = top / value * value;
+    for (const std::int64_t number : {top, multiple, std::max(multiple, value) - 1, value - 1}) {
+      ASSERT_EQ(divisor.quotient(number), number / value) << number << " / " << value;
+    }
+  }
+}
+
+TEST(Steps, StridesMustFit32BitsInWords) {
+  using detail::cuda::Steps;
+  constexpr std::int64_t far = std::int64_t{1} << 34;
+  EXPECT_EQ(Steps::of({}, {{far, -far}}, 16).value().between_rows.to, -(1 << 30));
+  EXPECT_FALSE(Steps::of({}, {{far, 8}}, 8));
+  const detail::WalkAxis<2> axis{2, {{8, far}}};
+  EXPECT_FALSE(Steps::of({&axis, 1}, {{8, 8}}, 8));
 }
 
 TEST(CudaBackend, WorksOnAfterRunningOutOfMemory) {

@@ -7,7 +7,8 @@
 
 #include "dist/src/transport/transport.h"
 #include "ops/src/backend.h"
-#include "shardex/tensor.h"
+#include "shardex/transfer.h"
+#include "tests/gpu/graph.h"
 #include "tests/support/support.h"
 
 namespace shardex::testing {
@@ -31,6 +32,8 @@ class Ring : public ::testing::Test {
     return Array::full({count}, value, DType::uint8, device_);
   }
 
+  [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_.stream()); }
+
   const int rank_ = my_rank();
   const int next_ = (rank_ + 1) % 3;
   const int previous_ = (rank_ + 2) % 3;
@@ -52,7 +55,6 @@ class StandInNccl : public Ring {
   }
   ~StandInNccl() override { ncclCommAbort(comm_); }
 
-  [[nodiscard]] cudaStream_t stream() const { return static_cast<cudaStream_t>(device_.stream()); }
   ncclResult_t send(const Array& a) {
     return ncclSend(a.data(), a.size(), ncclUint8, next_, comm_, stream());
   }
@@ -102,16 +104,48 @@ class NcclTransport : public Ring {
     EXPECT_EQ(detail::load_nccl(), "");
     transport_ = detail::make_nccl_transport(*communicator_, device_, shared_gpu);
   }
+  ~NcclTransport() override { fake::ignores_waits = nullptr; }
+
+  /// Takes away the waits of the World's stream, or those of the transport's.
+  void ignore_waits(bool of_world) const {
+    static cudaStream_t world;
+    static bool which;
+    world = stream();
+    which = of_world;
+    fake::ignores_waits = [](cudaStream_t stream) { return (stream == world) == which; };
+  }
+  /// What work that follows a round sees, if it runs as early as it may.
+  Array seen_after_a_round() {
+    const Array in = numbers(99);
+    device_.synchronize();
+    const Array out = numbers(rank_);
+    round(0, {out}, {in});
+    Array seen = in.copy();
+    fake::advance(stream());
+    transport_.reset();  // Waits for the round.
+    return seen;
+  }
+  /// Frees what a round sends as early as may be, and waits for the round.
+  void send_and_free(const Array& in) {
+    round(0, {numbers(rank_)}, {in});
+    fake::advance(stream());
+    for (int slot : {1, 0}) round(slot, {in}, {spare_});
+    device_.synchronize();
+  }
   void round(int slot, const std::vector<Array>& out, const std::vector<Array>& in) {
+    start(slot, out, in);
+    transport_->finish(slot);
+  }
+  void start(int slot, const std::vector<Array>& out, const std::vector<Array>& in) {
     const auto segments = [](const std::vector<Array>& arrays, int peer) {
       std::vector<Segment> result;
       for (const Array& a : arrays) result.push_back({peer, a.data(), std::size_t(a.size())});
       return result;
     };
     transport_->start(slot, segments(out, next_), segments(in, previous_));
-    transport_->finish(slot);
   }
 
+  const Array spare_ = numbers(99);
   std::unique_ptr<detail::Communicator> communicator_ =
       std::make_unique<detail::Communicator>(MPI_COMM_WORLD, 60);
   std::unique_ptr<detail::Transport> transport_;
@@ -130,6 +164,58 @@ TEST_F(NcclTransport, RoundsAndTheirPartsArriveInOrder) {
   int current = -1;
   cudaGetDevice(&current);
   EXPECT_EQ(current, 0);
+}
+
+TEST_F(NcclTransport, TheWorldsStreamRunsOnDuringARound) {
+  connect();
+  const Array out = numbers(rank_);
+  start(0, {out}, {spare_});
+  const Array packed = out.copy();
+  const Array early = spare_.copy();
+  EXPECT_TRUE(fake::advance(stream()));
+  transport_->finish(0);
+  EXPECT_TRUE(same(spare_.copy(), numbers(previous_)));
+  EXPECT_TRUE(same(early, numbers(99)));
+}
+
+TEST_F(NcclTransport, ARoundFollowsEarlierWorkAndPrecedesLaterWork) {
+  connect();
+  EXPECT_TRUE(same(seen_after_a_round(), numbers(previous_)));
+
+  connect();
+  ignore_waits(true);
+  EXPECT_TRUE(same(seen_after_a_round(), numbers(99)));
+}
+
+TEST_F(NcclTransport, WithoutTheForkARoundOvertakesThePacking) {
+  connect();
+  ignore_waits(false);
+  const Array out = numbers(50);
+  device_.synchronize();
+  out.set({}, rank_);
+  start(0, {out}, {spare_});
+  transport_.reset();
+  EXPECT_TRUE(same(spare_, numbers(50)));
+}
+
+TEST_F(NcclTransport, MemoryFreedAfterARoundOutlivesIt) {
+  connect();
+  const Array in = numbers(99);
+  send_and_free(in);
+  EXPECT_TRUE(same(in, numbers(previous_)));
+
+  ignore_waits(true);
+  EXPECT_TRUE(refuses([&] { send_and_free(in); }, ErrorKind::device, {"was freed"}));
+}
+
+TEST_F(NcclTransport, AGraphThatAPeerNeverLaunchesEndsInATimeOut) {
+  communicator_ = std::make_unique<detail::Communicator>(MPI_COMM_WORLD, 1);
+  connect();
+  const Graph graph(device_, [&] { round(0, {}, {spare_}); });
+  graph.launch();
+  EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"waited"}));
+  transport_.reset();
+  device_.synchronize();  // The abort has freed the stream, although the graph lives.
 }
 
 TEST_F(NcclTransport, RanksOnOneGpuMustPoseAsHosts) {
@@ -169,6 +255,31 @@ TEST_F(NcclTransport, APeerThatNeverSendsEndsInATimeOut) {
   EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"[reshard]"}));
   transport_.reset();
   device_.synchronize();  // The abort has freed the stream.
+}
+
+class RowsToColumns : public ::testing::Test {
+ protected:
+  ~RowsToColumns() override { MPI_Barrier(MPI_COMM_WORLD); }
+
+  const World world_{MPI_COMM_WORLD, {.device = DeviceKind::cuda}};
+  const Mesh mesh_{{"x", 3}};
+  const Array whole_ = Array::arange({9, 12}, DType::int32);
+  const Tensor to_ = zeros(world_, Layout(mesh_, whole_.shape(), {Shard(1)}), whole_.dtype());
+  const Transfer transfer_{distribute(world_, whole_, mesh_, {Shard(0)}), to_};
+};
+
+TEST_F(RowsToColumns, OneLaunchPacksForAllPeers) {
+  const int before = fake::launches;
+  transfer_.run();
+  EXPECT_EQ(fake::launches - before, 2);  // The other is this rank's own part.
+  EXPECT_TRUE(same(collect(to_), whole_));
+}
+
+TEST_F(RowsToColumns, AFailureDuringARoundStillJoinsIt) {
+  fake::failing_launch = fake::launches + 2;
+  const Graph graph(world_.device(), [&] {  // A capture ends well only if all of it is joined.
+    EXPECT_TRUE(refuses([&] { transfer_.run(); }, ErrorKind::device, {"a kernel launch"}));
+  });
 }
 
 TEST(World, UsesNcclUnlessRanksShareAGpu) {

@@ -153,6 +153,41 @@ TEST_F(StandIn, PinnedMemoryIsReadLateAndPageableAtOnce) {
   cudaFreeHost(pinned);
 }
 
+TEST_F(StandIn, ACaptureThatBreaksARuleGivesNoGraph) {
+  cudaStream_t other = nullptr;
+  cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
+  cudaEvent_t event = nullptr;
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  const auto capture = [&](const std::function<void()>& work) {
+    cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal);
+    work();
+    cudaGraph_t graph = nullptr;
+    const cudaError_t error = cudaStreamEndCapture(stream_, &graph);
+    EXPECT_EQ(cudaGraphDestroy(graph) == cudaSuccess, error == cudaSuccess);
+    cudaGetLastError();
+    return error;
+  };
+  const auto link = [&](cudaStream_t first, cudaStream_t second) {
+    cudaEventRecord(event, first);
+    cudaStreamWaitEvent(second, event, 0);
+  };
+  const auto fork = [&] {
+    link(stream_, other);
+    cudaMemsetAsync(data_, 0, 4, other);
+  };
+  constexpr cudaError_t spoilt = cudaErrorStreamCaptureInvalidated;
+  EXPECT_EQ(capture([&] { cudaEventQuery(event); }), spoilt);
+  EXPECT_EQ(capture([&] { cudaStreamQuery(stream_); }), spoilt);
+  EXPECT_EQ(capture([&] { cudaStreamSynchronize(stream_); }), spoilt);
+  EXPECT_EQ(capture([&] { link(other, stream_); }), spoilt);
+  EXPECT_EQ(capture(fork), cudaErrorStreamCaptureUnjoined);
+  EXPECT_EQ(capture([&] { fork(), link(other, stream_); }), cudaSuccess);
+  EXPECT_DEATH(capture([&] { allocate(); }), "in a capture");
+  EXPECT_EQ(cudaEventQuery(event), cudaErrorCapturedEvent);
+  cudaGetLastError();
+  cudaEventDestroy(event);
+}
+
 TEST_F(StandIn, BlockingBehindATransferIsCaught) {
   static bool arrived;
   arrived = false;

@@ -137,6 +137,38 @@ TEST(CopyRows, GathersAndScatters) {
   }
 }
 
+TEST(CopyAll, MakesEveryCopyWithPositionsOrWithout) {
+  for_cases(40, 16, [&](Random& random, std::int64_t elements) {
+    std::vector<detail::RowCopy> copies;
+    std::vector<RowSide> targets;
+    const int count = elements < 300 ? random.pick({1, 2, 7, 70}) : 3;
+    for (int number = 0; number < count; ++number) {
+      const DType dtype = random.pick(sized_dtypes);
+      const RowCase rows(random, 1 + elements / random.pick({3, 10, 1000}));
+      const int kind = random.pick({0, 0, 1, 2, 3});  // A bit for each side with positions.
+      RowSide from(random, rows, dtype, Strides::input,
+                   (kind & 1) != 0 ? Positions::repeating : Positions::consecutive);
+      RowSide to(random, rows, dtype, Strides::output,
+                 (kind & 2) != 0 ? Positions::distinct : Positions::consecutive);
+      if (kind == 0) {
+        from.data = Modelled(random, to.data.array().shape(), dtype, Strides::input);
+        from.side = {from.data.array()};
+        to.side = {to.data.array()};
+        to.data.assign(0, from.data, 0, to.data.size());
+      }
+      for (std::int64_t j = 0; kind != 0 && j < rows.count; ++j) {
+        to.data.assign(to.numbers[j] * rows.width, from.data, from.numbers[j] * rows.width,
+                       rows.width);
+      }
+      if (rows.count * rows.width == 0) continue;
+      copies.push_back({from.side, to.side});
+      targets.push_back(std::move(to));
+    }
+    backend().copy_all(copies, 0);
+    for (RowSide& to : targets) EXPECT_TRUE(to.data.matches()) << "of " << count << " copies";
+  });
+}
+
 void check_scatter(Random& random, std::int64_t elements, DType dtype, bool add) {
   const RowCase rows(random, elements);
   RowSide from(random, rows, dtype, Strides::input,

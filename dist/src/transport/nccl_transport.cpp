@@ -1,11 +1,17 @@
 // GPU memory over NCCL. Its operations have no time-out and a failed one never ends, so the
 // communicator is non-blocking and every wait polls: for the deadline, and for NCCL's errors.
+//
+// Rounds run on a stream of their own, beside the packing and unpacking on the World's. `post`
+// forks from the World's stream and `finish` joins it again, so memory that is freed on that stream
+// after `finish` outlives the round, and a capture of that stream takes in the rounds.
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <future>
+#include <thread>
 
 #include "dist/src/transport/nccl_library.h"
 #include "dist/src/transport/transport.h"
@@ -41,9 +47,10 @@ class NcclTransport final : public Transport {
     try {
       const cuda::CurrentDevice current(device_.ordinal());
       close();
-      for (cudaEvent_t event : round_ends_) {
+      for_each_event([](cudaEvent_t event) {
         if (event != nullptr) cudaEventDestroy(event);
-      }
+      });
+      if (stream_ != nullptr) cudaStreamDestroy(stream_);
     } catch (const Error&) {
       // The CUDA runtime has shut down, and has taken all of this with it.
     }
@@ -56,9 +63,15 @@ class NcclTransport final : public Transport {
     id = communicator_.all_gather(id).front();
 
     agree([&] {
-      for (cudaEvent_t& event : round_ends_) {
+      // At a lower priority a round would wait for every block of a copy that was launched first.
+      int lowest = 0;
+      int highest = 0;
+      cuda::check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "a query of priorities");
+      cuda::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest),
+                  "cudaStreamCreate");
+      for_each_event([](cudaEvent_t& event) {
         cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-      }
+      });
       ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
       config.blocking = 0;
       return nccl().comm_init_rank_config(&comm_, communicator_.size(), id, communicator_.rank(),
@@ -68,34 +81,74 @@ class NcclTransport final : public Transport {
     watching_ = true;
   }
 
-  /// Nothing to wait for: a round is on the stream that all other work is on.
-  void finish(int /*slot*/) override {}
+  [[nodiscard]] bool capturable() const override { return true; }
+
+  /// Only queues, and does nothing for a slot with no round.
+  void finish(int slot) override {
+    cudaEvent_t end = std::exchange(unjoined_[slot], nullptr);
+    if (end == nullptr) return;
+    abort_on_error([&] {
+      const cuda::CurrentDevice current(device_.ordinal());
+      cuda::check(cudaStreamWaitEvent(world_stream(), end, 0), "cudaStreamWaitEvent");
+    });
+  }
 
  private:
   void post(int slot, std::span<const Segment> sends, std::span<const Segment> receives) override {
     if (sends.empty() && receives.empty()) return;
-    abort_on_error([&] {
-      communicator_.check_usable();
-      const cuda::CurrentDevice current(device_.ordinal());
-      // A host that ran far ahead would fill the GPU's queue, and then block in a launch.
-      wait_for(round_ends_[slot]);
+    const cuda::CurrentDevice current(device_.ordinal());
+    try {
+      abort_on_error([&] {
+        communicator_.check_usable();
+        const bool capturing = Backend::of(device_).capturing();
+        in_graphs_ = in_graphs_ || capturing;
+        // A host that ran far ahead would fill the GPU's queue, and then block in a launch.
+        if (!capturing) wait_for(round_ends_[slot]);
 
-      auto* stream = static_cast<cudaStream_t>(device_.stream());
-      check(nccl().group_start());
-      ncclResult_t result = ncclSuccess;
-      for (const Segment& part : sends) {
-        if (failed(result)) break;
-        result = nccl().send(part.data, part.bytes, ncclUint8, part.peer, comm_, stream);
-      }
-      for (const Segment& part : receives) {
-        if (failed(result)) break;
-        result = nccl().recv(part.data, part.bytes, ncclUint8, part.peer, comm_, stream);
-      }
-      const ncclResult_t ended = nccl().group_end();
-      check(failed(result) ? result : ended);
-      settle();  // Until then the round is not on the stream, and later work could overtake it.
-      cuda::check(cudaEventRecord(round_ends_[slot], stream), "cudaEventRecord");
-    });
+        cuda::check(link(world_stream(), stream_), "a fork of the stream");
+        queue(sends, receives);
+        cudaEvent_t end = (capturing ? captured_ends_ : round_ends_)[slot];
+        cuda::check(cudaEventRecord(end, stream_), "cudaEventRecord");
+        unjoined_[slot] = end;
+      });
+    } catch (const Error&) {
+      // What is left of the round must end before its memory is freed.
+      if (link(stream_, world_stream()) != cudaSuccess) cudaGetLastError();
+      throw;
+    }
+  }
+
+  void queue(std::span<const Segment> sends, std::span<const Segment> receives) {
+    check(nccl().group_start());
+    ncclResult_t result = ncclSuccess;
+    for (const Segment& part : sends) {
+      if (failed(result)) break;
+      result = nccl().send(part.data, part.bytes, ncclUint8, part.peer, comm_, stream_);
+    }
+    for (const Segment& part : receives) {
+      if (failed(result)) break;
+      result = nccl().recv(part.data, part.bytes, ncclUint8, part.peer, comm_, stream_);
+    }
+    const ncclResult_t ended = nccl().group_end();
+    check(failed(result) ? result : ended);
+    settle();  // Until then the round is not on the stream, and later work could overtake it.
+  }
+
+  [[nodiscard]] cudaStream_t world_stream() const {
+    return static_cast<cudaStream_t>(device_.stream());
+  }
+
+  /// Later work on `second` follows what is on `first` now.
+  cudaError_t link(cudaStream_t first, cudaStream_t second) {
+    const cudaError_t error = cudaEventRecord(link_, first);
+    return error != cudaSuccess ? error : cudaStreamWaitEvent(second, link_, 0);
+  }
+
+  template <class Visit>
+  void for_each_event(Visit visit) {
+    visit(link_);
+    for (cudaEvent_t& event : round_ends_) visit(event);
+    for (cudaEvent_t& event : captured_ends_) visit(event);
   }
 
   /// Takes one step of starting up, and waits until it has worked on all ranks or failed on one.
@@ -173,10 +226,12 @@ class NcclTransport final : public Transport {
   }
 
   /// The backend's watchdog. With no round under way, a wait may take as long as it likes.
+  /// Launches of a graph are not seen here, so after a capture every wait may be for a round.
   void watch(double waited) {
     if (comm_ == nullptr) communicator_.check_usable();  // What an abort left must not be read.
     abort_on_error([&] {
       for (cudaEvent_t event : round_ends_) has_ended(event, waited);
+      if (in_graphs_) communicator_.keep_waiting(waited);
     });
   }
 
@@ -193,7 +248,17 @@ class NcclTransport final : public Transport {
 
   /// Ends NCCL's kernels, which lets the stream move again.
   void abort() {
-    if (comm_ != nullptr) nccl().comm_abort(std::exchange(comm_, nullptr));
+    ncclComm_t comm = std::exchange(comm_, nullptr);
+    if (comm == nullptr) return;
+    if (in_graphs_) {
+      // The call returns only once the caller has destroyed every graph that holds a round.
+      std::packaged_task<ncclResult_t(ncclComm_t)> task(nccl().comm_abort);
+      const std::future<ncclResult_t> ended = task.get_future();
+      std::thread(std::move(task), comm).detach();
+      ended.wait_for(std::chrono::seconds(5));
+    } else {
+      nccl().comm_abort(comm);
+    }
   }
 
   /// Lets what was sent arrive, if the other ranks can still be waited for.
@@ -216,7 +281,14 @@ class NcclTransport final : public Transport {
   Communicator& communicator_;
   Device device_;
   ncclComm_t comm_ = nullptr;
+  cudaStream_t stream_ = nullptr;
+  cudaEvent_t link_ = nullptr;
   std::array<cudaEvent_t, slots> round_ends_{};
+  /// Apart from `round_ends_`, since an event that was captured cannot be queried.
+  std::array<cudaEvent_t, slots> captured_ends_{};
+  /// One of those for each round that is started and not finished.
+  std::array<cudaEvent_t, slots> unjoined_{};
+  bool in_graphs_ = false;
   bool watching_ = false;
 };
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int tile_side = 32;
 
+/// For what does not fit a job.
 template <class Word>
 __global__ void __launch_bounds__(block_threads)
     copy_kernel(const char* from, char* to, const __grid_constant__ Walk<2> walk) {
@@ -95,15 +96,29 @@ Walk<2> outside_tiles(const Walk<2>& walk, int other) {
 
 }  // namespace
 
-void CudaBackend::copy(const Array& from, const Array& to) {
-  if (to.size() == 0) return;
+std::optional<Job> CudaBackend::job_or_copy(const Array& from, const Array& to, bool in_company) {
   Walk<2> walk = walk_of(from, to);
   order_by(walk, 1);
-  if (walk.dense(0) && walk.dense(1)) {
-    return queue_copy(from.data(), to.data(), to.nbytes(), cudaMemcpyDeviceToDevice);
-  }
+  const bool dense = walk.dense(0) && walk.dense(1);
   const int width = Words(from, to).cut(walk);
+  // The runtime's copy is fast at any alignment, which for a long stretch is worth a launch.
+  const bool long_and_narrow = width < sizeof(uint4) && to.nbytes() >= 1 << 20;
+  if (dense && (!in_company || long_and_narrow || walk.size >= compact_words)) {
+    queue_copy(from.data(), to.data(), to.nbytes(), cudaMemcpyDeviceToDevice);
+    return std::nullopt;
+  }
   const int read = axis_to_read(walk);
+  if (read == 0 && walk.size < compact_words) {
+    const std::span row(walk.axes, walk.ndim - 1);
+    if (const std::optional<Steps> steps = Steps::of(row, walk.axes[row.size()].strides, width)) {
+      return Job{data_of<char>(from),
+                 data_of<char>(to),
+                 nullptr,
+                 nullptr,
+                 static_cast<std::uint32_t>(walk.size),
+                 *steps};
+    }
+  }
   dispatch_word(width, [&]<class Word>(Word) {
     if (read == 0) {
       launch(copy_kernel<Word>, batched_blocks_for(walk.size), data_of<char>(from),
@@ -113,6 +128,12 @@ void CudaBackend::copy(const Array& from, const Array& to) {
              data_of<char>(to), walk.axes[read], walk.axes[0], outside_tiles(walk, read));
     }
   });
+  return std::nullopt;
+}
+
+void CudaBackend::copy(const Array& from, const Array& to) {
+  if (to.size() == 0) return;
+  if (const std::optional<Job> job = job_or_copy(from, to, false)) run(*job);
 }
 
 void CudaBackend::fill(const void* element, const Array& to) {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <mutex>
+#include <vector>
 
 #include "ops/src/backend.h"
 #include "ops/src/cuda/runtime.h"
+#include "ops/src/cuda/steps.h"
 
 namespace shardex::detail::cuda {
 
@@ -12,6 +14,8 @@ namespace shardex::detail::cuda {
 inline constexpr int block_threads = 256;
 /// Items that a thread loads before it stores the first, to keep enough reads in flight.
 inline constexpr int batch = 4;
+/// What a block moves in one batch.
+inline constexpr unsigned batch_words = batch * block_threads;
 
 template <class T>
 [[nodiscard]] T* data_of(const Array& array) {
@@ -38,6 +42,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void upload(const void* host, void* device, std::size_t bytes) override;
   void download(const void* device, void* host, std::size_t bytes) override;
   void synchronize() override;
+  [[nodiscard]] bool capturing() const override;
 
   void copy(const Array& from, const Array& to) override;
   void fill(const void* element, const Array& to) override;
@@ -67,7 +72,10 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void count_below(const Array& sorted, const Array& to) override;
 
  private:
-  /// Queues a kernel. Give it each pointer as a parameter of its own, where tests can check it.
+  class JobList;
+
+  /// Queues a kernel. Tests check each pointer that is a parameter of its own, or that a
+  /// parameter's `visit_pointers` gives.
   template <class... Parameters, class... Arguments>
   void launch(void (*kernel)(Parameters...), dim3 grid, const Arguments&... arguments) {
     cudaLaunchConfig_t config{};
@@ -83,15 +91,25 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     return static_cast<unsigned>(std::min(divide_up(items, per_block), max_blocks_));
   }
   [[nodiscard]] unsigned batched_blocks_for(std::int64_t items) const {
-    return blocks_for(items, std::int64_t{batch} * block_threads);
+    return blocks_for(items, batch_words);
   }
 
   void destroy() noexcept;
+  /// Throws during a capture, and otherwise frees what was dropped during one.
+  void require_no_capture(const char* action);
+  void drop(void* memory);
   void queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   void copy_and_wait(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   void set_bytes(void* to, int value, std::size_t bytes);
   /// A part of the relay that no queued copy uses. Needs `relay_mutex_`.
   [[nodiscard]] char* take_relay(std::size_t bytes);
+
+  /// These give the copy as a job, or else queue it in a way that suits it better. `in_company`
+  /// says that the job would share its launch.
+  [[nodiscard]] std::optional<Job> job_or_copy(const Array& from, const Array& to, bool in_company);
+  [[nodiscard]] std::optional<Job> job_or_move_rows(const Rows& from, const Rows& to,
+                                                    std::int64_t count);
+  void run(const Job& job);
 
   /// The true elements in each `length` of the flattened mask.
   void count_stretches(const Array& mask, std::int64_t length, const Array& to);
@@ -118,6 +136,10 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void* relay_ = nullptr;
   std::size_t relay_used_ = 0;
   std::mutex relay_mutex_;
+
+  /// A free cannot be part of a graph, so memory dropped during a capture waits here.
+  std::vector<void*> dropped_;
+  std::mutex dropped_mutex_;
 };
 
 }  // namespace shardex::detail::cuda

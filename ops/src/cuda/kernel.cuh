@@ -7,7 +7,8 @@
 #include "ops/src/kernels/element.h"
 #include "ops/src/kernels/walk.h"
 
-/// What kernels share. They stride over their items, so any grid is right, and count in 64 bits.
+/// What kernels share. Those that take a `Walk` stride over their items, so any grid is right, and
+/// count in 64 bits.
 namespace shardex::detail::cuda {
 
 /// Unsigned, because that divides faster. The GPU takes a short cut when both numbers fit 32 bits.
@@ -81,6 +82,58 @@ __device__ __forceinline__ void move_words(Count first, Count end, Count step, M
     for (int k = 0; k < batch; ++k) {
       if (targets[k] != nullptr) *reinterpret_cast<Word*>(targets[k]) = words[k];
     }
+  }
+}
+
+/// Moves word `first` and those that follow at distances of a block, a batch in all, as far as they
+/// are before `end`. `first` is. A side with positions has its row `j` at `positions[j]`.
+///
+/// Each stage is done for the whole batch and without a branch between words, so that all look-ups
+/// are in flight together, and then all loads. To that end, a word past the end loads the last one.
+template <class Word, class Position>
+__device__ __forceinline__ void move_batch(const Word* from, const Position* from_positions,
+                                           Word* to, const Position* to_positions,
+                                           const Steps& steps, unsigned first, unsigned end) {
+  unsigned rows[batch];
+  std::int64_t sources[batch] = {};
+  std::int64_t targets[batch] = {};
+#pragma unroll
+  for (int k = 0; k < batch; ++k) {
+    const unsigned number = first + k * block_threads;
+    rows[k] = number < end ? number : end - 1;
+  }
+  SHARDEX_KEEP_LOOP
+  for (int at = 0; at < steps.ndim; ++at) {
+    const Steps::Axis axis = steps.axes[at];
+#pragma unroll
+    for (int k = 0; k < batch; ++k) {
+      const unsigned outer = axis.length.quotient(rows[k]);
+      const auto place = static_cast<std::int32_t>(rows[k] - outer * axis.length.value);
+      sources[k] += std::int64_t{place} * axis.stride.from;
+      targets[k] += std::int64_t{place} * axis.stride.to;
+      rows[k] = outer;
+    }
+  }
+  const auto add_rows = [&](std::int64_t* offsets, const Position* positions, std::int32_t stride) {
+    if (positions != nullptr) {
+#pragma unroll
+      for (int k = 0; k < batch; ++k) offsets[k] += std::int64_t{positions[rows[k]]} * stride;
+    } else {
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        offsets[k] += std::int64_t{static_cast<std::int32_t>(rows[k])} * stride;
+      }
+    }
+  };
+  add_rows(sources, from_positions, steps.between_rows.from);
+  add_rows(targets, to_positions, steps.between_rows.to);
+
+  Word words[batch];
+#pragma unroll
+  for (int k = 0; k < batch; ++k) words[k] = from[sources[k]];
+#pragma unroll
+  for (int k = 0; k < batch; ++k) {
+    if (first + k * block_threads < end) to[targets[k]] = words[k];
   }
 }
 

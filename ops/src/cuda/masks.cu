@@ -11,6 +11,7 @@ namespace {
 
 constexpr int thread_flags = 16;
 constexpr int tile_flags = thread_flags * block_threads;
+constexpr int few_tiles = 16;
 
 using Scan = cub::BlockScan<int, block_threads>;
 
@@ -20,10 +21,14 @@ __device__ __forceinline__ unsigned flags_of(unsigned bytes) {
   return (tops * 0x00204081U) >> 28;
 }
 
+SHARDEX_HOST_DEVICE bool loads_at_once(const char* mask, const Walk<1>& walk) {
+  return walk.ndim == 1 && walk.axes[0].strides[0] == 1 &&
+         reinterpret_cast<std::uintptr_t>(mask) % sizeof(uint4) == 0;
+}
+
 /// A bit for each of the 16 elements from number `first` on, as far as there are any.
 __device__ __forceinline__ unsigned load_flags(const char* mask, const Walk<1>& walk, Count first) {
-  if (walk.ndim == 1 && walk.axes[0].strides[0] == 1 && first + thread_flags <= walk.size &&
-      reinterpret_cast<std::uintptr_t>(mask) % sizeof(uint4) == 0) {
+  if (loads_at_once(mask, walk) && first + thread_flags <= walk.size) {
     const uint4 bytes = *reinterpret_cast<const uint4*>(mask + first);
     return flags_of(bytes.x) | flags_of(bytes.y) << 4 | flags_of(bytes.z) << 8 |
            flags_of(bytes.w) << 12;
@@ -62,28 +67,78 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// The block lists the selected rows of a tile, and then moves their words in order, which keeps
-/// neighbouring threads on neighbouring addresses. Blocks that differ in y share a tile's words.
+/// Each block counts all tiles before its own. For a few tiles that is cheaper than the four
+/// launches of a count and a scan, which the host would wait for.
+__global__ void __launch_bounds__(block_threads)
+    count_before_kernel(const char* mask, const __grid_constant__ Walk<1> walk,
+                        std::int64_t* tile_starts) {
+  __shared__ Scan::TempStorage storage;
+  int own = 0;
+  SHARDEX_KEEP_LOOP
+  for (Count tile = 0; tile < blockIdx.x; ++tile) {
+    own += __popc(load_flags(mask, walk, tile * tile_flags + Count{threadIdx.x} * thread_flags));
+  }
+  int before = 0;
+  int total = 0;
+  Scan(storage).ExclusiveSum(own, before, total);
+  if (threadIdx.x == 0) tile_starts[blockIdx.x] = total;
+}
+
+/// The block lists the selected rows of a tile, and returns their number. The barrier in the next
+/// scan keeps the list until every thread is done with it.
+__device__ __forceinline__ int list_selected(const char* mask, const Walk<1>& walk, Count tile,
+                                             Scan::TempStorage& storage, std::uint16_t* selected) {
+  const unsigned first = threadIdx.x * thread_flags;
+  unsigned flags = load_flags(mask, walk, tile * tile_flags + first);
+  int slot = 0;
+  int total = 0;
+  Scan(storage).ExclusiveSum(__popc(flags), slot, total);
+  for (; flags != 0; flags &= flags - 1) {
+    selected[slot++] = static_cast<std::uint16_t>(first + __ffs(static_cast<int>(flags)) - 1);
+  }
+  __syncthreads();
+  return total;
+}
+
+/// Moves the words of the selected rows in order, which keeps neighbouring threads on neighbouring
+/// addresses. Blocks that differ in y share a tile's words.
 template <class Word>
 __global__ void __launch_bounds__(block_threads)
     select_kernel(const char* mask, const __grid_constant__ Walk<1> mask_walk,
-                  const std::int64_t* tile_starts, char* sparse,
-                  const __grid_constant__ Walk<1> sparse_rows, char* dense,
-                  std::int64_t dense_stride, const __grid_constant__ Walk<2> row, bool to_dense) {
+                  const std::int64_t* tile_starts, const Word* from, Word* to,
+                  const __grid_constant__ Steps steps, unsigned row_words, bool to_dense) {
   __shared__ Scan::TempStorage storage;
   __shared__ std::uint16_t selected[tile_flags];
   for (Count tile = blockIdx.x; tile * tile_flags < mask_walk.size; tile += gridDim.x) {
-    const unsigned first = threadIdx.x * thread_flags;
-    unsigned flags = load_flags(mask, mask_walk, tile * tile_flags + first);
-    int slot = 0;
-    int total = 0;
-    Scan(storage).ExclusiveSum(__popc(flags), slot, total);
-    for (; flags != 0; flags &= flags - 1) {
-      selected[slot++] = static_cast<std::uint16_t>(first + __ffs(static_cast<int>(flags)) - 1);
+    const std::int64_t dense_row = tile_starts != nullptr ? tile_starts[tile] : 0;
+    const auto sparse_row = static_cast<std::int64_t>(tile * tile_flags);
+    const unsigned end = list_selected(mask, mask_walk, tile, storage, selected) * row_words;
+    const Word* source = from + (to_dense ? sparse_row : dense_row) * steps.between_rows.from;
+    Word* target = to + (to_dense ? dense_row : sparse_row) * steps.between_rows.to;
+    SHARDEX_KEEP_LOOP
+    for (unsigned first = blockIdx.y * batch_words + threadIdx.x; first < end;
+         first += gridDim.y * batch_words) {
+      if (to_dense) {
+        move_batch<Word, std::uint16_t>(source, selected, target, nullptr, steps, first, end);
+      } else {
+        move_batch<Word, std::uint16_t>(source, nullptr, target, selected, steps, first, end);
+      }
     }
-    __syncthreads();
+  }
+}
 
-    // The barrier in the next scan keeps the list until every thread is done with it.
+/// The same for what does not fit `Steps`.
+template <class Word>
+__global__ void __launch_bounds__(block_threads)
+    select_any_kernel(const char* mask, const __grid_constant__ Walk<1> mask_walk,
+                      const std::int64_t* tile_starts, char* sparse,
+                      const __grid_constant__ Walk<1> sparse_rows, char* dense,
+                      std::int64_t dense_stride, const __grid_constant__ Walk<2> row,
+                      bool to_dense) {
+  __shared__ Scan::TempStorage storage;
+  __shared__ std::uint16_t selected[tile_flags];
+  for (Count tile = blockIdx.x; tile * tile_flags < mask_walk.size; tile += gridDim.x) {
+    const int total = list_selected(mask, mask_walk, tile, storage, selected);
     const std::int64_t start = tile_starts != nullptr ? tile_starts[tile] : 0;
     const auto move_of = [&](Count i) {
       const InRow item = in_row(i, row.size);
@@ -95,6 +150,17 @@ __global__ void __launch_bounds__(block_threads)
     move_words<Word>(Count{blockIdx.y} * block_threads + threadIdx.x, total * row.size,
                      Count{gridDim.y} * block_threads, move_of);
   }
+}
+
+/// The steps of a selection, from a row and strides that have the sparse side first.
+std::optional<Steps> selection_steps(Walk<2> row, Offsets<2> strides, int width, bool to_dense) {
+  if (!to_dense) {
+    std::swap(strides[0], strides[1]);
+    for (WalkAxis<2>& axis : std::span(row.axes, row.ndim)) {
+      std::swap(axis.strides[0], axis.strides[1]);
+    }
+  }
+  return Steps::of(std::span(row.axes, row.ndim), strides, width);
 }
 
 }  // namespace
@@ -110,8 +176,14 @@ void CudaBackend::count_stretches(const Array& mask, std::int64_t length, const 
 CountedMask CudaBackend::count(const Array& mask) {
   const std::int64_t tiles = divide_up(mask.size(), tile_flags);
   CountedMask counted{mask, 0, Array::empty({tiles + 1}, DType::int64, mask.device())};
-  count_stretches(mask, tile_flags, counted.tiles);
-  exclusive_sum(counted.tiles);
+  if (const Walk<1> walk = walk_of(mask);
+      tiles > 0 && tiles <= few_tiles && loads_at_once(data_of<char>(mask), walk)) {
+    launch(count_before_kernel, static_cast<unsigned>(tiles + 1), data_of<char>(mask), walk,
+           data_of<std::int64_t>(counted.tiles));
+  } else {
+    count_stretches(mask, tile_flags, counted.tiles);
+    exclusive_sum(counted.tiles);
+  }
   download(data_of<std::int64_t>(counted.tiles) + tiles, &counted.count, sizeof counted.count);
   return counted;
 }
@@ -133,10 +205,21 @@ void CudaBackend::move_selected(const Array& sparse, const Array& mask, const Ar
   // A short mask over long rows has too few tiles to fill the GPU.
   const unsigned across = blocks_for(mask.size(), tile_flags);
   const dim3 grid(across, blocks_for(mask.size() * row.size, tile_flags) / across);
+  const std::int64_t* starts = tiles != nullptr ? data_of<std::int64_t>(*tiles) : nullptr;
+  const std::int64_t tile_rows = std::min<std::int64_t>(mask.size(), tile_flags);
+  const std::optional<Steps> steps =
+      sparse_rows.ndim == 1 && tile_rows * row.size < compact_words
+          ? selection_steps(row, {{sparse_rows.axes[0].strides[0], dense_stride}}, width, to_dense)
+          : std::nullopt;
   dispatch_word(width, [&]<class Word>(Word) {
-    launch(select_kernel<Word>, grid, data_of<char>(mask), walk_of(mask),
-           tiles != nullptr ? data_of<std::int64_t>(*tiles) : nullptr, data_of<char>(sparse),
-           sparse_rows, data_of<char>(dense), dense_stride, row, to_dense);
+    if (steps) {
+      launch(select_kernel<Word>, grid, data_of<char>(mask), walk_of(mask), starts,
+             data_of<Word>(to_dense ? sparse : dense), data_of<Word>(to_dense ? dense : sparse),
+             *steps, row.size, to_dense);
+    } else {
+      launch(select_any_kernel<Word>, grid, data_of<char>(mask), walk_of(mask), starts,
+             data_of<char>(sparse), sparse_rows, data_of<char>(dense), dense_stride, row, to_dense);
+    }
   });
 }
 

@@ -73,19 +73,48 @@ void CudaBackend::destroy() noexcept {
       cudaDeviceSynchronize();
       cudaFreeHost(relay_);
     }
+    for (void* memory : dropped_) cudaFreeAsync(memory, nullptr);
     if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
     if (owns_stream_) cudaStreamDestroy(stream_);
   });
 }
 
+bool CudaBackend::capturing() const {
+  const CurrentDevice current(ordinal_);
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream_, &status), "cudaStreamIsCapturing");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+void CudaBackend::require_no_capture(const char* action) {
+  if (capturing()) {
+    fail(ErrorKind::device, "cuda",
+         "cannot {} while the stream is being captured; expected only runs of a prepared Transfer",
+         action);
+  }
+  const std::lock_guard lock(dropped_mutex_);
+  while (!dropped_.empty()) {
+    const CurrentDevice current(ordinal_);
+    void* memory = dropped_.back();
+    dropped_.pop_back();
+    check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
+  }
+}
+
+void CudaBackend::drop(void* memory) {
+  if (!capturing()) return check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
+  const std::lock_guard lock(dropped_mutex_);
+  dropped_.push_back(memory);
+}
+
 std::shared_ptr<void> CudaBackend::allocate(std::size_t bytes) {
   const CurrentDevice current(ordinal_);
+  require_no_capture("allocate");
   void* data = nullptr;
   check_allocation(cudaMallocFromPoolAsync(&data, std::max<std::size_t>(bytes, 1), pool_, stream_),
                    bytes, "on", ordinal_);
   return {data, [self = shared_from_this()](void* memory) {
-            quietly(self->ordinal_,
-                    [&] { check(cudaFreeAsync(memory, self->stream_), "cudaFreeAsync"); });
+            quietly(self->ordinal_, [&] { self->drop(memory); });
           }};
 }
 
@@ -112,6 +141,7 @@ void CudaBackend::release_memory() {
 
 void CudaBackend::synchronize() {
   const CurrentDevice current(ordinal_);
+  require_no_capture("wait for the GPU");
   poll_until([&](double waited) {
     // Even on an idle stream, which is what an aborted transfer leaves.
     if (watchdog) watchdog(waited);
@@ -121,6 +151,7 @@ void CudaBackend::synchronize() {
 
 void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
   if (bytes == 0) return;
+  require_no_capture("upload");
   if (bytes > relay_bytes / 4) return copy_and_wait(host, device, bytes, cudaMemcpyHostToDevice);
   const std::lock_guard lock(relay_mutex_);
   char* relay = take_relay(bytes);
@@ -129,6 +160,7 @@ void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
 }
 
 void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
+  require_no_capture("download");
   if (bytes == 0) return synchronize();
   if (bytes > relay_bytes / 4) return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
   const std::lock_guard lock(relay_mutex_);

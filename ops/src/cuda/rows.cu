@@ -31,8 +31,9 @@ Walk<2> within_row(const Rows& from, const Rows& to) {
   return row;
 }
 
+/// For scatters, and for what does not fit a job. Aiming for more blocks at once makes it spill.
 template <class Word>
-__global__ void __launch_bounds__(block_threads)
+__global__ void __launch_bounds__(block_threads, 4)
     rows_kernel(const char* from, const std::int64_t* from_positions,
                 const __grid_constant__ RowWalk from_rows, char* to,
                 const std::int64_t* to_positions, const __grid_constant__ RowWalk to_rows,
@@ -103,18 +104,33 @@ void CudaBackend::move_rows(const Rows& from, const Rows& to, const std::int64_t
   });
 }
 
-void CudaBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count) {
-  if (count > 0 && to.array.size() > 0) move_rows(from, to, positions_of(to), nullptr, count);
+std::optional<Job> CudaBackend::job_or_move_rows(const Rows& from, const Rows& to,
+                                                 std::int64_t count) {
+  Words words(from.array, to.array);
+  const Walk<1> from_rows = words.between_rows(leading_walk(from.axes, from.array));
+  const Walk<1> to_rows = words.between_rows(leading_walk(to.axes, to.array));
+  Walk<2> row = within_row(from, to);
+  const int width = words.cut(row);
+  const Offsets<2> strides{{from_rows.axes[0].strides[0], to_rows.axes[0].strides[0]}};
+  const std::optional<Steps> steps = Steps::of(std::span(row.axes, row.ndim), strides, width);
+  if (!steps || from_rows.ndim > 1 || to_rows.ndim > 1 || count * row.size >= compact_words) {
+    move_rows(from, to, positions_of(to), nullptr, count);
+    return std::nullopt;
+  }
+  const auto start = [](const Rows& rows, std::int64_t stride) {
+    return data_of<char>(rows.array) + (rows.positions ? 0 : rows.first * stride);
+  };
+  return Job{start(from, strides[0]),
+             start(to, strides[1]),
+             positions_of(from),
+             positions_of(to),
+             static_cast<std::uint32_t>(count * row.size),
+             *steps};
 }
 
-void CudaBackend::copy_all(std::span<const RowCopy> copies, std::int64_t /*output_bytes*/) {
-  for (const auto& [from, to] : copies) {
-    if (from.positions || to.positions) {
-      copy_rows(from, to, (from.positions ? from : to).positions->size());
-    } else {
-      copy(from.array, to.array);
-    }
-  }
+void CudaBackend::copy_rows(const Rows& from, const Rows& to, std::int64_t count) {
+  if (count == 0 || to.array.size() == 0) return;
+  if (const std::optional<Job> job = job_or_move_rows(from, to, count)) run(*job);
 }
 
 // The sorted positions, their order, the sort's own scratch, and slack to align them.

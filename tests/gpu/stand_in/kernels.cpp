@@ -61,6 +61,9 @@ bool descending = [] {
   return order != nullptr && std::string_view(order) == "descending";
 }();
 
+int launches = 0;
+int failing_launch = 0;
+
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
@@ -68,6 +71,7 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
       volume(block) == 0 || volume(block) > 1024 || block.z > 64) {
     return refuse(cudaErrorInvalidConfiguration);
   }
+  if (++launches == failing_launch) return refuse(cudaErrorInvalidValue);
   return enqueue(config.stream, [=, thread = std::move(thread)] {
     gridDim = grid;
     blockDim = block;

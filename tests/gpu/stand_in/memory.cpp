@@ -133,6 +133,7 @@ cudaError_t cudaMemPoolTrimTo(cudaMemPool_t pool, std::size_t /*keep*/) {
 cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t bytes, cudaMemPool_t pool,
                                     cudaStream_t stream) {
   const auto held = fake::lock();
+  fake::require_not_captured(stream);
   *pointer = nullptr;
   if (bytes == 0) return cudaSuccess;
   // Freed blocks wait for the stream, so without this a loop that never waits would grow for ever.
@@ -149,6 +150,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t bytes, cudaMemPo
 
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   const auto held = fake::lock();
+  fake::require_not_captured(stream);
   auto* first = static_cast<char*>(pointer);
   const auto at = fake::memory().device.find(first);
   if (at == fake::memory().device.end() || at->second.freed) {
@@ -170,6 +172,7 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
 
 cudaError_t cudaMallocHost(void** pointer, std::size_t bytes) {
   const auto held = fake::lock();
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   if (bytes > fake::capacity || posix_memalign(pointer, fake::margin, bytes) != 0) {
     return fake::refuse(cudaErrorMemoryAllocation);
   }
@@ -180,6 +183,7 @@ cudaError_t cudaMallocHost(void** pointer, std::size_t bytes) {
 
 cudaError_t cudaFreeHost(void* pointer) {
   const auto held = fake::lock();
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   if (fake::memory().pinned.erase(static_cast<char*>(pointer)) == 0) {
     return fake::refuse(cudaErrorInvalidValue);
   }
@@ -195,8 +199,10 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     fake::require_device_memory(to, bytes);
     const std::size_t apart = std::abs(static_cast<const char*>(from) - static_cast<char*>(to));
     if (apart < bytes) fake::violation("the two sides of a copy overlap");
+    ++fake::launches;
     return fake::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
   }
+  fake::require_not_captured(stream);
   const bool up = kind == cudaMemcpyHostToDevice;
   const void* host = up ? from : to;
   fake::require_device_memory(up ? to : from, bytes);

@@ -4,17 +4,20 @@
 // the stream up until its peers have matched every part. A real GPU would get there while the host
 // does other things; this one cannot, so the communicator stays in progress until the stream has
 // come to the group and handed its messages to MPI. What arrives is stored when the host next
-// waits.
+// waits. A captured group runs with each launch of its graph, and until the last such graph is
+// destroyed the communicator cannot end.
 
 #include <mpi.h>
 #include <nccl.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "tests/gpu/stand_in/state.h"
@@ -116,14 +119,41 @@ struct ncclComm {
         error = refuse(ncclInvalidUsage, "a send and its receive differ in size");
         return false;
       }
+      if (message.sending && std::memcmp(message.data, message.buffer.data(), message.bytes) != 0) {
+        error = refuse(ncclInvalidUsage, "memory changed or was freed while it was being sent");
+        return false;
+      }
       if (!complete(message.requests[1])) return false;
     }
     for (const Message& message : group.messages) {
       if (!message.sending) std::memcpy(message.data, message.buffer.data(), message.bytes);
     }
-    groups.pop_front();
     return true;
   }
+
+  /// Puts the latest group on its stream.
+  cudaError_t queue() {
+    Group& group = groups.back();
+    cudaStream_t stream = group.stream;
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &status);
+    if (status == cudaStreamCaptureStatusNone) {
+      return fake::enqueue_transfer(stream, [&] {
+        const bool ended = transfer(group);
+        if (ended && stage != Stage::gone) groups.pop_front();
+        return ended;
+      });
+    }
+    Group& kept = captured.emplace_back(std::move(group));
+    groups.pop_back();
+    return fake::enqueue_transfer(stream, [&, held = graphs] {
+      const bool ended = transfer(kept);
+      kept.posted = !ended;
+      return ended;
+    });
+  }
+
+  [[nodiscard]] bool in_graphs() const { return graphs.use_count() > 1; }
 
   void post(Message& message) const {
     message.buffer.resize(message.bytes);
@@ -145,18 +175,17 @@ struct ncclComm {
     if (stage == Stage::joining) join();
     if (!groups.empty() && !groups.back().posted && error == ncclSuccess) {
       Group& group = groups.back();
-      cudaStream_t stream = group.stream;
       if (std::exchange(group.queued, true)) {
-        fake::advance(stream);
-      } else if (fake::enqueue_transfer(stream, [&] { return transfer(group); }) != cudaSuccess) {
-        error = refuse(ncclUnhandledCudaError, "the stream is not on the current device");
+        fake::advance(group.stream);
+      } else if (queue() != cudaSuccess) {
+        error = refuse(ncclUnhandledCudaError, "the stream does not take the group");
       }
     }
     if (stage == Stage::finalizing) {
-      if (groups.empty()) {
-        stage = Stage::finalized;
-      } else {
+      if (!groups.empty()) {
         fake::advance(groups.front().stream);
+      } else if (!in_graphs()) {
+        stage = Stage::finalized;
       }
     }
     if (error != ncclSuccess) return error;
@@ -176,9 +205,12 @@ struct ncclComm {
   Member me{};
   std::vector<Member> members;
   std::vector<MPI_Request> joining;
-  Stage stage = Stage::joining;
+  std::atomic<Stage> stage = Stage::joining;
   ncclResult_t error = ncclSuccess;
   std::deque<Group> groups;  ///< Ended, and not yet complete.
+  std::deque<Group> captured;
+  std::shared_ptr<int> graphs = std::make_shared<int>();  ///< Each captured node has a share.
+  std::thread::id maker = std::this_thread::get_id();
 };
 
 namespace {
@@ -275,6 +307,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   comm->require_alive();
   comm->stage = ncclComm::Stage::gone;
+  if (comm->in_graphs() && std::this_thread::get_id() == comm->maker) {
+    fake::violation("ending a communicator blocks until its graphs are destroyed");
+  }
   return ncclSuccess;
 }
 

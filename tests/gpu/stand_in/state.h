@@ -2,7 +2,39 @@
 
 #include <cuda_runtime.h>
 
+#include <deque>
+#include <memory>
 #include <mutex>
+#include <set>
+
+namespace fake {
+struct Capture;
+/// Numbers of nodes in a graph.
+using Nodes = std::set<std::size_t>;
+}  // namespace fake
+
+struct FakeStream {
+  struct Work {
+    std::function<bool()> poll;
+    bool transfer;  ///< Whether it depends on another process.
+  };
+  int device = 0;
+  std::deque<Work> queue;
+  bool asked = false;  ///< Whether a query has been told "not ready" since work was last queued.
+  bool destroyed = false;
+  std::shared_ptr<fake::Capture> capture;
+  fake::Nodes last;  ///< What the next captured work comes after.
+};
+
+struct FakeEvent {
+  int device = 0;
+  FakeStream* stream = nullptr;
+  std::shared_ptr<bool> reached = std::make_shared<bool>(true);
+  bool captured =
+      false;  ///< Whether it was last recorded in a capture, where it stands for `last`.
+  std::weak_ptr<fake::Capture> capture;
+  fake::Nodes last;
+};
 
 /// What the files of the stand-in runtime share.
 namespace fake {
@@ -15,9 +47,23 @@ cudaError_t refuse(cudaError_t error);
 [[nodiscard]] long setting(const char* name, long otherwise);
 
 [[nodiscard]] int current_device();
+/// The null stream is one for each device.
+[[nodiscard]] FakeStream& resolve(cudaStream_t stream);
+/// Queues work, or captures it.
+cudaError_t push(cudaStream_t handle, FakeStream::Work work);
 /// Waits as a blocking call does, which is a violation if that could be for ever.
 void block_on(cudaStream_t stream);
 /// Lets the calling code read and write device memory, or stops it.
 void expose_device_memory(bool exposed);
+
+/// `refuse`, which also spoils the capture under way.
+cudaError_t invalidate(cudaError_t error);
+/// For calls that query or wait, which are an error during a capture of any stream.
+[[nodiscard]] cudaError_t check_no_capture();
+/// A violation if the stream is being captured. CUDA would put the call in the graph.
+void require_not_captured(cudaStream_t stream);
+cudaError_t capture_work(FakeStream& stream, FakeStream::Work work);
+/// A wait where the stream or the event is in a capture.
+cudaError_t capture_wait(FakeStream& stream, const FakeEvent& event);
 
 }  // namespace fake

@@ -1,5 +1,6 @@
 // Devices, streams and events. Work runs as late as it may: when the host waits for it.
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -9,23 +10,6 @@
 #include <thread>
 
 #include "tests/gpu/stand_in/state.h"
-
-struct FakeStream {
-  struct Work {
-    std::function<bool()> poll;
-    bool transfer;
-  };
-  int device = 0;
-  std::deque<Work> queue;
-  bool asked = false;  ///< Whether a query has been told "not ready" since work was last queued.
-  bool destroyed = false;
-};
-
-struct FakeEvent {
-  int device;
-  FakeStream* stream = nullptr;
-  std::shared_ptr<bool> reached = std::make_shared<bool>(true);
-};
 
 namespace fake {
 namespace {
@@ -39,7 +23,32 @@ std::deque<FakeStream>& streams() {
   return *all;
 }
 
-/// The null stream is one for each device.
+/// Runs the queue until it is empty or held up, or `*until` is set.
+void run(FakeStream& stream, const bool* until = nullptr) {
+  static int depth = 0;  // A wait for an event runs the event's stream.
+  if (stream.queue.empty()) return;
+  if (depth++ == 0) expose_device_memory(true);
+  while (!stream.queue.empty() && (until == nullptr || !*until) && stream.queue.front().poll()) {
+    stream.queue.pop_front();
+  }
+  if (--depth == 0) expose_device_memory(false);
+}
+
+bool has_transfer(const FakeStream& stream) {
+  return std::any_of(stream.queue.begin(), stream.queue.end(),
+                     [](const FakeStream::Work& work) { return work.transfer; });
+}
+
+int device_count() { return static_cast<int>(setting("SHARDEX_FAKE_GPUS", 1)); }
+
+cudaError_t check_device(int device) {
+  return device >= 0 && device < device_count() ? cudaSuccess : refuse(cudaErrorInvalidDevice);
+}
+
+}  // namespace
+
+bool (*ignores_waits)(cudaStream_t) = nullptr;
+
 FakeStream& resolve(cudaStream_t stream) {
   static auto* defaults = new std::map<int, FakeStream*>;
   if (stream == nullptr) {
@@ -55,28 +64,11 @@ cudaError_t push(cudaStream_t handle, FakeStream::Work work) {
   const auto held = lock();
   FakeStream& stream = resolve(handle);
   if (stream.device != device_in_use) return refuse(cudaErrorInvalidResourceHandle);
+  if (stream.capture) return capture_work(stream, std::move(work));
   stream.queue.push_back(std::move(work));
   stream.asked = false;
   return cudaSuccess;
 }
-
-/// Runs the queue until it is empty or held up, or `*until` is set.
-void run(FakeStream& stream, const bool* until = nullptr) {
-  if (stream.queue.empty()) return;
-  expose_device_memory(true);
-  while (!stream.queue.empty() && (until == nullptr || !*until) && stream.queue.front().poll()) {
-    stream.queue.pop_front();
-  }
-  expose_device_memory(false);
-}
-
-int device_count() { return static_cast<int>(setting("SHARDEX_FAKE_GPUS", 1)); }
-
-cudaError_t check_device(int device) {
-  return device >= 0 && device < device_count() ? cudaSuccess : refuse(cudaErrorInvalidDevice);
-}
-
-}  // namespace
 
 std::unique_lock<std::recursive_mutex> lock() {
   static auto* mutex = new std::recursive_mutex;
@@ -117,8 +109,8 @@ bool advance(cudaStream_t handle) {
 }
 
 void block_on(cudaStream_t stream) {
-  for (const FakeStream::Work& work : resolve(stream).queue) {
-    if (work.transfer) violation("a blocking call waits for a transfer, which may never end");
+  if (has_transfer(resolve(stream))) {
+    violation("a blocking call waits for a transfer, which may never end");
   }
   advance(stream);
 }
@@ -137,6 +129,12 @@ const char* cudaGetErrorString(cudaError_t error) {
       return "invalid device ordinal";
     case cudaErrorInvalidResourceHandle:
       return "invalid resource handle";
+    case cudaErrorStreamCaptureUnsupported:
+    case cudaErrorStreamCaptureInvalidated:
+    case cudaErrorStreamCaptureUnjoined:
+    case cudaErrorStreamCaptureIsolation:
+    case cudaErrorCapturedEvent:
+      return "a rule of stream capture is broken";
     default:
       return "invalid argument";
   }
@@ -174,8 +172,15 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int
   return fake::check_device(device);
 }
 
+cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
+  *lowest = 0;
+  *highest = -5;
+  return cudaSuccess;
+}
+
 cudaError_t cudaDeviceSynchronize() {
   const auto held = fake::lock();
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   for (FakeStream& stream : fake::streams()) {
     while (stream.device == fake::device_in_use && !stream.queue.empty()) {
       fake::run(stream);
@@ -192,6 +197,10 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
   return cudaSuccess;
 }
 
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  return cudaStreamCreateWithFlags(stream, flags);
+}
+
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const auto held = fake::lock();
   if (stream == nullptr) return fake::refuse(cudaErrorInvalidResourceHandle);
@@ -201,6 +210,7 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
   const auto held = fake::lock();
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   FakeStream& stream = fake::resolve(handle);
   if (std::exchange(stream.asked, true)) fake::run(stream);
   return stream.queue.empty() ? cudaSuccess : cudaErrorNotReady;
@@ -208,24 +218,27 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto held = fake::lock();
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   fake::block_on(stream);
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+cudaError_t cudaStreamWaitEvent(cudaStream_t handle, cudaEvent_t event, unsigned /*flags*/) {
   const auto held = fake::lock();
-  const auto wait = [source = event->stream, reached = event->reached] {
-    if (!*reached) {
-      fake::run(*source, reached.get());
-      fake::expose_device_memory(true);  // The waiting stream is still running.
-    }
+  if (fake::ignores_waits != nullptr && fake::ignores_waits(handle)) return cudaSuccess;
+  FakeStream& stream = fake::resolve(handle);
+  if (stream.capture || event->captured) return fake::capture_wait(stream, *event);
+  if (*event->reached) return cudaSuccess;
+  const auto poll = [other = event->stream, reached = event->reached] {
+    if (!*reached) fake::run(*other, reached.get());
     return *reached;
   };
-  return fake::push(stream, {wait, false});
+  return fake::push(handle, {poll, fake::has_transfer(*event->stream)});
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  *event = new FakeEvent{.device = fake::device_in_use};
+  *event = new FakeEvent;
+  (*event)->device = fake::device_in_use;
   return cudaSuccess;
 }
 
@@ -239,12 +252,18 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const auto held = fake::lock();
   event->stream = &fake::resolve(stream);
   if (event->stream->device != event->device) return fake::refuse(cudaErrorInvalidResourceHandle);
+  event->captured = event->stream->capture != nullptr;
+  event->capture = event->stream->capture;
+  event->last = event->stream->last;
+  if (event->captured) return cudaSuccess;
   event->reached = std::make_shared<bool>(false);
   return fake::enqueue(stream, [reached = event->reached] { *reached = true; });
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto held = fake::lock();
+  if (event->captured) return fake::invalidate(cudaErrorCapturedEvent);
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   if (!*event->reached) fake::run(*event->stream, event->reached.get());
   return *event->reached ? cudaSuccess : cudaErrorNotReady;
 }
