@@ -138,7 +138,7 @@ void Communicator::swap(int peer, const void* sent, void* received, int bytes) {
   wait(requests);
 }
 
-void Communicator::wait(const std::atomic<bool>& flag, bool value) {
+void Communicator::wait(const std::atomic<int>& flag, int value) {
   poll([&] { return flag.load(std::memory_order_acquire) == value; },
        [&](double waited) {
          keep_waiting(waited);

@@ -54,7 +54,7 @@ class Communicator {
   void swap(int peer, const void* sent, void* received, int bytes);
 
   /// Until another process has stored `value`.
-  void wait(const std::atomic<bool>& flag, bool value);
+  void wait(const std::atomic<int>& flag, int value);
   void wait(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE);
   /// For other kinds of wait: lets MPI progress, and throws once `waited` seconds are too many.
   void keep_waiting(double waited);

@@ -97,7 +97,7 @@ void RoundMaker::add_segment(Stream& stream, Flow flow, Round& round) {
   if (stream.messages.empty()) return;
   const int peer = stream.messages.front().peer;
   const std::int64_t bytes = take_parts(stream);
-  std::byte* place = channel_.transport->lane(peer, round.slot, flow);
+  std::byte* place = channel_.transport->lane(peer, made_, flow);
   const bool in_place = place == nullptr && parts_.size() == 1 && in_one_stretch(parts_[0]);
   if (place == nullptr) {
     place = in_place ? static_cast<std::byte*>(parts_[0].array.data()) : stage(bytes);
@@ -128,7 +128,7 @@ void RoundMaker::add_fold(const Reduction& reduction, const Box& box, Round& rou
       round.terms.push_back({{window(reduction.own, box)}, {row}});
       continue;
     }
-    std::byte* lane = channel_.transport->lane(peer, round.slot, Flow::in);
+    std::byte* lane = channel_.transport->lane(peer, made_, Flow::in);
     if (lane != nullptr) round.terms.push_back({{array_at(lane, box.shape, dtype)}, {row}});
     round.receives.push_back(
         {peer, lane != nullptr ? lane : row.data(), static_cast<std::size_t>(to.nbytes())});

@@ -21,9 +21,12 @@ namespace {
 
 constexpr std::int64_t lane_bytes_a_thread = 256 << 10;
 
-/// It precedes each lane, in a cache line of its own. Zeroed memory is a free lane.
+/// It precedes each lane, in a cache line of its own.
 struct alignas(128) Flag {
-  std::atomic<bool> full;
+  static constexpr int free = 0;  // As new memory is.
+  static constexpr int filled_by(int rank) { return rank + 1; }
+
+  std::atomic<int> state;
 };
 
 /// A file in shared memory, of which each rank of a node provides an equal part.
@@ -97,31 +100,34 @@ class NodeTransport final : public Transport {
     return file_ ? lane_bytes_ : mpi_->largest_segment();
   }
 
-  [[nodiscard]] std::byte* lane(int peer, int slot, Flow flow) const override {
+  // Two ranks trade their lanes after each use. One that also receives then packs into the memory
+  // that it has just read, which is in its own cache and not in its peer's.
+  [[nodiscard]] std::byte* lane(int peer, std::int64_t round, Flow flow) const override {
     if (!is_near(peer)) return nullptr;
-    int sender = seats_[communicator_.rank()];
-    int receiver = seats_[peer];
-    if (flow == Flow::in) std::swap(sender, receiver);
+    int owner = seats_[communicator_.rank()];
+    int other = seats_[peer];
+    if ((flow == Flow::in) != (round / slots % 2 == 1)) std::swap(owner, other);
     const std::int64_t pair =
-        std::int64_t{sender} * (members_ - 1) + receiver - (receiver > sender ? 1 : 0);
-    return file_->data() + (pair * slots + slot) * stride() + sizeof(Flag);
+        std::int64_t{owner} * (members_ - 1) + other - (other > owner ? 1 : 0);
+    return file_->data() + (pair * slots + round % slots) * stride() + sizeof(Flag);
   }
 
   void claim(int /*slot*/, std::span<const Segment> sends) override {
     for (const Segment& send : sends) {
-      if (is_near(send.peer)) communicator_.wait(flag_of(send), false);
+      if (is_near(send.peer)) communicator_.wait(flag_of(send), Flag::free);
     }
   }
 
   void finish(int slot) override {
     const Round& round = rounds_.at(slot);
     if (round.has_far) mpi_->finish(slot);
-    for (const Segment& receive : round.near) communicator_.wait(flag_of(receive), true);
+    for (const Segment& receive : round.near)
+      communicator_.wait(flag_of(receive), Flag::filled_by(receive.peer));
   }
 
   void release(int slot) override {
     for (const Segment& receive : rounds_.at(slot).near) {
-      flag_of(receive).store(false, std::memory_order_release);
+      flag_of(receive).store(Flag::free, std::memory_order_release);
     }
   }
 
@@ -140,7 +146,7 @@ class NodeTransport final : public Transport {
     far_receives_.clear();
     for (const Segment& send : sends) {
       if (is_near(send.peer)) {
-        flag_of(send).store(true, std::memory_order_release);
+        flag_of(send).store(Flag::filled_by(communicator_.rank()), std::memory_order_release);
       } else {
         far_sends_.push_back(send);
       }
@@ -163,8 +169,8 @@ class NodeTransport final : public Transport {
 
   [[nodiscard]] bool is_near(int peer) const { return file_ && seats_[peer] != far; }
   [[nodiscard]] std::int64_t stride() const { return lane_bytes_ + std::int64_t{sizeof(Flag)}; }
-  static std::atomic<bool>& flag_of(const Segment& segment) {
-    return (static_cast<Flag*>(segment.data) - 1)->full;
+  static std::atomic<int>& flag_of(const Segment& segment) {
+    return (static_cast<Flag*>(segment.data) - 1)->state;
   }
 
   Communicator& communicator_;

@@ -40,8 +40,9 @@ class Transport {
 
   /// The size past which segments do not fit, or are no faster.
   [[nodiscard]] virtual std::int64_t largest_segment() const { return 1 << 30; }
-  /// Memory that the peer sees too, if there is any. Then its segments must be there.
-  [[nodiscard]] virtual std::byte* lane(int /*peer*/, int /*slot*/, Flow /*flow*/) const {
+  /// Memory that the peer sees too, if there is any. Then the segment of the round with this
+  /// number must be there.
+  [[nodiscard]] virtual std::byte* lane(int /*peer*/, std::int64_t /*round*/, Flow /*flow*/) const {
     return nullptr;
   }
   /// Whether its rounds can be recorded in a graph of the device.
