@@ -6,10 +6,10 @@ function(python_test name)
     set(ranks RANKS ${ARG_RANKS})
   endif()
   shardex_test(python.${name} ${ranks}
-    COMMAND ${SHARDEX_PYTHON} -m pytest -q -x -p no:cacheprovider ${paths}
+    COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -x -p no:cacheprovider ${paths}
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
-                PYTHONHASHSEED=0 PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/cache
-                SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE} SHARDEX_PROGRAM=$<TARGET_FILE:shardex>
+                PYTHONHASHSEED=0
+                SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE}
                 ${ARG_ENVIRONMENT})
 endfunction()
 
