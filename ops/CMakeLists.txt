@@ -9,6 +9,7 @@ shardex_library(ops
   src/index.cpp
   src/local_read.cpp
   src/local_write.cpp
+  src/meter.cpp
   src/operand.cpp
   src/positions.cpp
   src/resolve.cpp

@@ -7,6 +7,7 @@
 #include "mesh/src/geometry.h"
 #include "ops/src/backend.h"
 #include "ops/src/dtypes.h"
+#include "ops/src/meter.h"
 #include "ops/src/views.h"
 
 namespace shardex {
@@ -27,7 +28,7 @@ Array::Array(std::shared_ptr<void> owner, void* data, Shape shape, Shape strides
 
 Array Array::empty(const Shape& shape, DType dtype, const Device& device) {
   const std::int64_t bytes = element_count(shape) * item_size(dtype);
-  std::shared_ptr<void> memory = bytes > 0 ? Backend::of(device).allocate(bytes) : nullptr;
+  std::shared_ptr<void> memory = bytes > 0 ? detail::Meter::allocate(device, bytes) : nullptr;
   void* data = memory.get();
   return {std::move(memory), data, shape, detail::row_major_strides(shape), dtype, device};
 }

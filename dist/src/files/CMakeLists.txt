@@ -9,6 +9,7 @@ target_sources(shardex_dist PRIVATE
   json.cpp
   npy.cpp
   paths.cpp
+  root.cpp
   safetensors.cpp
   whole.cpp)
 target_include_directories(shardex_dist SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "dist/src/files/root.h"
 #include "mesh/src/fail.h"
 
 namespace shardex::detail {
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 std::string admitted(const std::string& path, Access access) {
   if (path.empty()) cannot(access, path, "the path is empty");
   if (path.find('\0') != std::string::npos) cannot(access, path.c_str(), "the path holds a NUL");
+  if (const auto reason = confinement_of(path)) cannot(access, path, *reason);
   return path;
 }
 
