@@ -60,7 +60,10 @@ def host_commands(build: Path) -> dict[Path, str]:
     commands: dict[Path, str] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         if not re.search(r"(^|/)nvcc ", entry["command"]):
-            commands.setdefault(Path(entry["file"]).resolve(), entry["command"])
+            path = Path(entry["file"])
+            is_unity = path.parent.name == "Unity" and path.exists()
+            for name in re.findall(r'#include "(.+)"', path.read_text()) if is_unity else [path]:
+                commands.setdefault(Path(name).resolve(), entry["command"])
     return commands
 
 
