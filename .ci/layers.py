@@ -8,6 +8,7 @@ from pathlib import Path
 FOLDERS = ["mesh", "ops", "proto", "dist", "launch", "python", "tests"]
 # Headers from outside, and the first folder that may use them.
 OUTSIDE = {"mpi.h": "dist", "nccl.h": "dist", "cuda": "ops", "google/": "proto", "CLI/": "launch"}
+OUTSIDE |= {"grpc": "launch", "openssl/": "launch"}
 INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
 
 

@@ -9,6 +9,7 @@ shardex_library(dist
   src/gradients.cpp
   src/mask_routes.cpp
   src/node.cpp
+  src/orders.cpp
   src/paddle.cpp
   src/position_routes.cpp
   src/prepared.cpp

@@ -28,6 +28,8 @@ set_source_files_properties(src/ranks.cpp PROPERTIES
 add_executable(shardex)
 target_link_libraries(shardex PRIVATE shardex_program)
 
+add_subdirectory(src/serve)
+
 if(PROJECT_IS_TOP_LEVEL OR SHARDEX_TESTS)
   add_subdirectory(examples)
 endif()

@@ -139,18 +139,25 @@ bool print_reply(const v1::Request& request, const v1::Reply& reply, const Optio
 
 }  // namespace
 
-bool show_info(const Options& options) {
+bool run_checkpoint_command(const Runner& runner, const Options& options) {
   bool succeeded = true;
   for (const v1::Request& request : requests_of(options)) {
+    succeeded &= print_reply(request, runner(request), options);
+  }
+  return succeeded;
+}
+
+bool show_info(const Options& options) {
+  const Runner look = [](const v1::Request& request) {
     v1::Reply reply;
     try {
       reply = listing_of(request.info());
     } catch (const Error& error) {
       *reply.mutable_error() = to_proto(error);
     }
-    succeeded &= print_reply(request, reply, options);
-  }
-  return succeeded;
+    return reply;
+  };
+  return run_checkpoint_command(look, options);
 }
 
 bool show_rules(const Options& options) {

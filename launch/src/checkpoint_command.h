@@ -1,6 +1,7 @@
 #pragma once
 
 #include "launch/src/options.h"
+#include "launch/src/request_json.h"
 #include "shardex/world.h"
 
 /// The verbs `info` and `checkpoint`. Each function returns whether all went well.
@@ -12,5 +13,7 @@ namespace shardex::detail {
 [[nodiscard]] bool show_rules(const Options& options);
 /// `checkpoint split`, `checkpoint merge` and `info --verify`. Rank 0 prints. Collective.
 [[nodiscard]] bool run_checkpoint_command(const World& world, const Options& options);
+/// The same in one process, with `runner` to answer the requests.
+[[nodiscard]] bool run_checkpoint_command(const Runner& runner, const Options& options);
 
 }  // namespace shardex::detail

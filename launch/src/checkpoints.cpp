@@ -13,24 +13,6 @@
 namespace shardex::detail {
 namespace {
 
-// K, M, G and T, alone or with "iB", are powers of 1024, and with "B" powers of 1000.
-std::int64_t parse_size(std::string_view verb, std::string_view field, std::string_view text) {
-  text = trimmed(text);
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  std::string unit(trimmed(text.substr(end - text.data())));
-  for (char& c : unit) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
-  const std::size_t power = std::string_view("KMGT").find(unit[0]) + 1;
-  if (power > 0) unit.erase(0, 1);
-  number *= std::pow(unit == "B" ? 1000 : 1024, power);
-  const bool known = unit.empty() || unit == "B" || (unit == "IB" && power > 0);
-  if (error != std::errc() || !known || !(number >= 0 && number < 0x1p62)) {
-    fail(ErrorKind::value, verb, "got '{:.40}' for the {}; expected a size such as 256MiB or 5GB",
-         text, field);
-  }
-  return static_cast<std::int64_t>(number);
-}
-
 template <class Request>
 CheckpointOptions options_of(std::string_view verb, const Request& request,
                              const ProgressSink& progress) {
@@ -80,6 +62,23 @@ bool is_npy(const std::string& path) {
 }
 
 }  // namespace
+
+std::int64_t parse_size(std::string_view verb, std::string_view field, std::string_view text) {
+  text = trimmed(text);
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string unit(trimmed(text.substr(end - text.data())));
+  for (char& c : unit) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  const std::size_t power = std::string_view("KMGT").find(unit[0]) + 1;
+  if (power > 0) unit.erase(0, 1);
+  number *= std::pow(unit == "B" ? 1000 : 1024, power);
+  const bool known = unit.empty() || unit == "B" || (unit == "IB" && power > 0);
+  if (error != std::errc() || !known || !(number >= 0 && number < 0x1p62)) {
+    fail(ErrorKind::value, verb, "got '{:.40}' for the {}; expected a size such as 256MiB or 5GB",
+         text, field);
+  }
+  return static_cast<std::int64_t>(number);
+}
 
 v1::Reply listing_of(const v1::Request::Info& request) {
   if (!is_npy(request.path())) return reply_of(inspect_checkpoint(request.path()));

@@ -14,6 +14,10 @@ using ProgressSink = std::function<void(const Progress&)>;
   return request.has_split() || request.has_merge() || request.has_info();
 }
 
+/// K, M, G and T, alone or with "iB", are powers of 1024, and with "B" powers of 1000.
+[[nodiscard]] std::int64_t parse_size(std::string_view verb, std::string_view field,
+                                      std::string_view text);
+
 /// Collective.
 [[nodiscard]] v1::Reply run_checkpoint_request(const World& world, const v1::Request& request,
                                                const ProgressSink& progress);

@@ -78,8 +78,7 @@ void report(const v1::Reply& failure, bool json) {
   }
 }
 
-Command::Command(const Options& options) : options_(options) {
-  add_loads();
+Command::Command(const Options& options) : options_(options), requests_(loads_of(options)) {
   std::string result = "result";
   if (options.verb == Options::Verb::get) {
     v1::Request::Get get;
@@ -90,7 +89,8 @@ Command::Command(const Options& options) : options_(options) {
       get.set_layout(to_string(parse_placements(options.to_layout)));
       if (options.to_mesh.empty()) get.set_mesh(options.mesh);
     }
-    push_index_down(requests_, get);
+    // An input that is uploaded stays on the server, whole.
+    if (!options.service.connect) push_index_down(requests_, get);
     *requests_.emplace_back().mutable_get() = get;
   } else {
     const Assignment assignment = parse_assignment(options.expression);
@@ -109,38 +109,40 @@ Command::Command(const Options& options) : options_(options) {
   }
 }
 
-void Command::add_loads() {
+std::vector<v1::Request> loads_of(const Options& options) {
+  std::vector<v1::Request> requests;
   const auto loading = [&](const std::string& name) {
-    return std::find_if(requests_.begin(), requests_.end(),
+    return std::find_if(requests.begin(), requests.end(),
                         [&](const v1::Request& request) { return request.load().name() == name; });
   };
-  for (const std::string& input : options_.inputs) {
+  for (const std::string& input : options.inputs) {
     const Binding binding =
         split_binding(input, "NAME=FILE or NAME=FILE:LAYOUT, such as x=act.npy:S0,S1");
-    if (loading(binding.name) != requests_.end()) {
+    if (loading(binding.name) != requests.end()) {
       fail(ErrorKind::value, "input", "got '{}' twice; expected distinct names", binding.name);
     }
-    v1::Request::Load& load = *requests_.emplace_back().mutable_load();
+    v1::Request::Load& load = *requests.emplace_back().mutable_load();
     load.set_name(binding.name);
-    load.set_mesh(options_.mesh);
+    load.set_mesh(options.mesh);
     split_source(binding.value, load);
   }
-  for (const std::string& dtype : options_.dtypes) {
+  for (const std::string& dtype : options.dtypes) {
     const Binding binding = split_binding(dtype, "--dtype NAME=DTYPE, such as x=bfloat16");
     const auto request = loading(binding.name);
-    if (request == requests_.end()) {
+    if (request == requests.end()) {
       fail(ErrorKind::value, "input", "got --dtype {}, but no input of that name", dtype);
     }
     request->mutable_load()->set_dtype(to_string(parse_dtype(binding.value)));
   }
-  for (const std::string& tensor : options_.tensors) {
+  for (const std::string& tensor : options.tensors) {
     const Binding binding = split_binding(tensor, "--tensor NAME=TENSOR, such as x=wte.weight");
     const auto request = loading(binding.name);
-    if (request == requests_.end()) {
+    if (request == requests.end()) {
       fail(ErrorKind::value, "input", "got --tensor {}, but no input of that name", tensor);
     }
     request->mutable_load()->set_tensor(binding.value);
   }
+  return requests;
 }
 
 int Command::ranks() const {
@@ -170,10 +172,12 @@ bool Command::run(const World& world) const {
     }
     if (request.has_get() || request.has_set()) outcome = reply;
   }
-  if (world.rank() == 0) {
-    print_line(options_.json ? to_json(outcome) : summary(outcome, options_.output));
-  }
+  if (world.rank() == 0) print(outcome);
   return true;
+}
+
+void Command::print(const v1::Reply& outcome) const {
+  print_line(options_.json ? to_json(outcome) : summary(outcome, options_.output));
 }
 
 }  // namespace shardex::detail

@@ -18,6 +18,9 @@ struct Binding {
 /// Prints the error of a reply: as JSON, or else to standard error.
 void report(const v1::Reply& failure, bool json);
 
+/// The loads that the inputs on the command line stand for.
+[[nodiscard]] std::vector<v1::Request> loads_of(const Options& options);
+
 /// The verbs `get` and `set`, as the requests that they stand for.
 class Command {
  public:
@@ -29,9 +32,11 @@ class Command {
   /// Rank 0 prints the outcome, and returns whether it succeeded. Collective.
   [[nodiscard]] bool run(const World& world) const;
 
- private:
-  void add_loads();
+  [[nodiscard]] const std::vector<v1::Request>& requests() const { return requests_; }
+  /// The reply to its `get` or `set`.
+  void print(const v1::Reply& outcome) const;
 
+ private:
   Options options_;
   std::vector<v1::Request> requests_;
 };

@@ -20,6 +20,10 @@ class Executor {
   [[nodiscard]] v1::Reply run(const v1::Request& request);
   /// For requests that make passes over a checkpoint.
   void set_progress(ProgressSink progress) { progress_ = std::move(progress); }
+  /// Called on each rank before `view[index]` is written.
+  using BeforeWrite = std::function<void(const Operand& view, const Index& index)>;
+  void set_before_write(BeforeWrite hook) { before_write_ = std::move(hook); }
+  [[nodiscard]] Workspace& workspace() { return workspace_; }
 
  private:
   /// What the reply is about.
@@ -40,6 +44,7 @@ class Executor {
   World world_;
   Workspace workspace_;
   ProgressSink progress_;
+  BeforeWrite before_write_;
 };
 
 }  // namespace shardex::detail

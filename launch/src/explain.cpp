@@ -171,10 +171,16 @@ v1::Reply explain_request(const v1::Request::Explain& request, SymbolicInputs lo
   return reply;
 }
 
-bool show_explanation(const Options& options) {
+bool show_explanation(const Options& options, const Runner& server) {
   v1::Reply reply;
   try {
-    reply = explain_request(request_for(options), {}, std::nullopt);
+    v1::Request request;
+    *request.mutable_explain() = request_for(options);
+    reply = server ? server(request) : explain_request(request.explain(), {}, std::nullopt);
+    if (reply.has_error()) {
+      report(reply, options.json);
+      return false;
+    }
     if (options.svg == "-") {
       print_line(trimmed(reply.explanation().svg()));
       return true;

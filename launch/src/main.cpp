@@ -13,6 +13,7 @@
 #include "launch/src/options.h"
 #include "launch/src/ranks.h"
 #include "launch/src/script.h"
+#include "launch/src/serve/service.h"
 #include "shardex/error.h"
 
 namespace shardex::detail {
@@ -54,6 +55,7 @@ int execute_on_files(const Options& options, std::vector<std::string> arguments)
 
 int execute(Options options, std::vector<std::string> arguments) {
   using enum Options::Verb;
+  if (options.verb == serve || options.service.connect) return run_service(options, arguments);
   if (options.verb == info || options.verb == split || options.verb == merge ||
       options.verb == rules) {
     return execute_on_files(options, std::move(arguments));

@@ -20,6 +20,7 @@ constexpr const char* overview = R"(Examples:
   shardex info act.npy
   shardex checkpoint split gpt2 tp4 --ranks 4 --rules gpt2
   mpirun -n 4 shardex run requests.jsonl
+  shardex serve x=act.npy:S0,S1 --mesh 2x2 --listen 127.0.0.1:7450
 
 Without mpirun, shardex starts as many ranks as the mesh has. Each verb has its own --help.)";
 
@@ -69,6 +70,13 @@ constexpr const char* run_examples = R"(Requests, one a line; each gets one line
   {"save": {"name": "y", "path": "y.npy"}}
   {"drop": {"name": "y"}})";
 
+constexpr const char* serve_examples = R"(Example:
+  shardex serve x=act.npy:S0,S1 --mesh 2x2 --root data --listen 127.0.0.1:7450
+  shardex get 'x[1:, ::2]' --connect 127.0.0.1:7450 -o out.npy
+
+It prints its address once it is ready, and logs each call to standard error.
+An address other than loopback needs --tls-cert, --tls-key and --token-file.)";
+
 class CommandLine {
  public:
   CommandLine() {
@@ -82,12 +90,18 @@ class CommandLine {
     add_info();
     add_checkpoint();
     add_run();
+    add_serve();
+    add_server_verbs();
   }
 
   std::variant<Options, int> parse(int argc, const char* const* argv, bool speaks) {
     try {
       app_.parse(argc, argv);
       if (!app_.get_subcommands().empty()) {
+        if (options_.verb == Options::Verb::set && options_.output.empty() &&
+            !options_.service.connect) {
+          throw CLI::RequiredError("--output");
+        }
         options_.device = device_ == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
         return options_;
       }
@@ -129,8 +143,36 @@ class CommandLine {
     verb.add_option("--tensor", options_.tensors, "Which tensor of a checkpoint: x=wte.weight")
         ->allow_extra_args(false)
         ->type_name("NAME=TENSOR");
-    verb.add_flag("--json", options_.json, "Print the reply as JSON");
     add_job_options(verb);
+  }
+
+  void add_json_flag(CLI::App& verb) {
+    verb.add_flag("--json", options_.json, "Print the reply as JSON");
+  }
+
+  // Returns --connect itself.
+  CLI::Option* add_connect_options(CLI::App& verb) {
+    Options::Service& options = options_.service;
+    CLI::Option* connect = verb.add_option_function<std::string>(
+        "--connect", [&options](const std::string& address) { options.connect = address; },
+        "Have this server do it; see shardex serve");
+    connect->option_text("HOST:PORT")->group("On a server");
+    for (const char* local : {"--device", "-n", "-j"}) {
+      CLI::Option* option = verb.get_option_no_throw(local);
+      if (option != nullptr) option->option_text(option->get_type_name())->excludes(connect);
+    }
+    const auto with = [&](CLI::Option* option, const char* type) {
+      option->option_text(type)->needs(connect)->group("On a server");
+    };
+    with(verb.add_option("--token-file", options.token_file, "The server's token"), "FILE");
+    with(verb.add_option("--tls-ca", options.tls_ca, "Use TLS, and trust these certificates"),
+         "FILE");
+    with(verb.add_option("--timeout", options.timeout, "For each call")->check(seconds_),
+         "SECONDS");
+    if (verb.get_name() == "get") {
+      with(verb.add_option("--as", options.keep_as, "Keep the result there"), "NAME");
+    }
+    return connect;
   }
 
   void add_get() {
@@ -143,6 +185,8 @@ class CommandLine {
     get.add_option("--to", options_.to_layout, "Reshard the result")->type_name("LAYOUT");
     get.add_option("--to-mesh", options_.to_mesh, "Move the result")->type_name("MESH");
     add_input_options(get);
+    add_json_flag(get);
+    add_connect_options(get);
   }
 
   void add_set() {
@@ -152,9 +196,10 @@ class CommandLine {
         ->type_name("")
         ->required();
     set.add_option("-o,--output", options_.output, "Where to save it; may be the input")
-        ->type_name("FILE")
-        ->required();
+        ->type_name("FILE");
     add_input_options(set);
+    add_json_flag(set);
+    add_connect_options(set);
   }
 
   void add_explain() {
@@ -177,7 +222,8 @@ class CommandLine {
         ->type_name("N");
     explain.add_option("--svg", options_.svg, "Also draw it; - prints the picture alone")
         ->type_name("FILE");
-    explain.add_flag("--json", options_.json, "Print the reply as JSON");
+    add_json_flag(explain);
+    add_connect_options(explain);
   }
 
   void add_info() {
@@ -192,6 +238,7 @@ class CommandLine {
     info.add_flag("--json", options_.json, "Print one line of JSON for each");
     info.add_flag("--verify", options_.checkpoint.verify, "Check the checksums of a split folder");
     add_pass_options(info);
+    add_connect_options(info);
   }
 
   void add_pass_options(CLI::App& verb) {
@@ -218,6 +265,7 @@ class CommandLine {
     job.add_flag("--no-sync", options.no_sync, "Do not wait for the disk");
     job.add_flag("--json", options_.json, "Print the reply as JSON");
     add_pass_options(job);
+    add_connect_options(job);
     return job;
   }
 
@@ -251,11 +299,54 @@ class CommandLine {
         ->required();
     run.add_flag("--keep-going", options_.keep_going, "Go on after a request fails");
     add_job_options(run);
+    add_connect_options(run);
+  }
+
+  void add_serve() {
+    Options::Service& options = options_.service;
+    CLI::App& serve = add_verb(Options::Verb::serve, "serve", "Keep tensors, and slice on request");
+    serve.footer(serve_examples);
+    add_input_options(serve);
+    const auto text = [&](const char* name, std::string& value, const char* type,
+                          const char* help) {
+      serve.add_option(name, value, help)->type_name(type);
+    };
+    text("--listen", options.listen, "HOST:PORT", "By default a free port of 127.0.0.1");
+    text("--root", options.root, "FOLDER", "Where clients may use files; by default nowhere");
+    text("--token-file", options.token_file, "FILE", "Demand this token of clients");
+    text("--tls-cert", options.tls_cert, "FILE", "Use TLS, with this PEM certificate chain");
+    text("--tls-key", options.tls_key, "FILE", "Its private key");
+    text("--memory", options.memory, "SIZE", "The quota of each rank, such as 8GiB; 0 for none");
+    serve.add_flag("--read-only", options.read_only, "Let clients change nothing");
+    const auto limit = [&](const char* name, int& value, const char* help) {
+      serve.add_option(name, value, help)
+          ->check(CLI::Range(1, 1'000'000).description(""))
+          ->type_name("N")
+          ->capture_default_str();
+    };
+    limit("--max-tensors", options.max_tensors, "Names");
+    limit("--max-queue", options.max_queue, "Calls that wait for their turn");
+    limit("--max-transfers", options.max_transfers, "Open uploads and downloads of over 1 MiB");
+    serve
+        .add_option("--stall-timeout", options.stall_timeout, "Cancel a transfer that stands still")
+        ->check(seconds_)
+        ->type_name("SECONDS")
+        ->capture_default_str();
+  }
+
+  void add_server_verbs() {
+    for (CLI::App* verb : {&add_verb(Options::Verb::list, "list", "Show a server's tensors"),
+                           &add_verb(Options::Verb::stats, "stats", "Show a server's statistics"),
+                           &add_verb(Options::Verb::stop, "stop", "Stop a server")}) {
+      add_json_flag(*verb);
+      add_connect_options(*verb)->required();
+    }
   }
 
   CLI::App app_{"NumPy's indexing on tensors that are sharded over MPI ranks.", "shardex"};
   Options options_;
   std::string device_;
+  CLI::Validator seconds_ = CLI::Range(1e-3, 1e9).description("");
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace shardex::detail {
 
 /// The command line, as typed.
 struct Options {
-  enum class Verb { get, set, explain, info, run, split, merge, rules };
+  enum class Verb { get, set, explain, info, run, split, merge, rules, serve, list, stats, stop };
 
   /// Of `checkpoint` and `info`.
   struct Checkpoint {
@@ -29,12 +29,32 @@ struct Options {
     bool progress = false;
   };
 
+  /// Of `serve` and `--connect`.
+  struct Service {
+    std::optional<std::string> connect;
+    std::string listen = "127.0.0.1:0";
+    std::string root;
+    std::string token_file;
+    std::string tls_cert;
+    std::string tls_key;
+    std::string tls_ca;
+    std::string memory;
+    std::string keep_as;
+    int max_tensors = 4096;
+    int max_queue = 256;
+    int max_transfers = 64;
+    double stall_timeout = 60;
+    double timeout = 0;
+    bool read_only = false;
+  };
+
   Verb verb = Verb::get;
   std::string expression;
   std::vector<std::string> inputs;   ///< NAME=FILE[:LAYOUT], or the files of `info`.
   std::vector<std::string> dtypes;   ///< NAME=DTYPE, or the DTYPE of `info`.
   std::vector<std::string> tensors;  ///< NAME=TENSOR.
   Checkpoint checkpoint;
+  Service service;
   std::string mesh;
   std::string to_layout;
   std::string to_mesh;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include <initializer_list>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
@@ -22,6 +24,10 @@ namespace shardex::detail {
 namespace {
 
 constexpr const char* status_variable = "SHARDEX_STATUS_FILE";
+// The first byte of that file is the status. With a second, we ask a server to stop.
+constexpr off_t size_when_stopping = 2;
+
+enum class Job { plain, reads_input, server };
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -101,28 +107,28 @@ class StatusFile {
     unsigned char status = 0;
     return ::pread(descriptor_, &status, 1, 0) == 1 ? status : 0;
   }
+  [[nodiscard]] bool ask_to_stop() const {
+    return ::ftruncate(descriptor_, size_when_stopping) == 0;
+  }
 
  private:
   std::string path_;
   int descriptor_;
 };
 
-[[noreturn]] void become_mpirun(std::vector<std::string> command) {
-  std::vector<char*> pointers;
-  pointers.reserve(command.size() + 1);
-  for (std::string& word : command) pointers.push_back(word.data());
-  pointers.push_back(nullptr);
+[[noreturn]] void become_mpirun(const std::vector<std::string>& command) {
   // The launcher of the MPI that we were built with is the one that is sure to fit. A moved
   // installation, which sets OPAL_PREFIX, brings its own.
-  if (std::getenv("OPAL_PREFIX") == nullptr) ::execv(SHARDEX_MPIRUN, pointers.data());
-  ::execvp(pointers[0], pointers.data());
+  if (std::getenv("OPAL_PREFIX") == nullptr) become(SHARDEX_MPIRUN, command);
+  become(command[0], command);
   fmt::print(stderr, "shardex: cannot start mpirun: {}; install Open MPI (openmpi-bin)\n",
              last_error());
   ::_exit(1);
 }
 
 // Passes on the signals that ask us to stop, and returns the exit status as a shell would.
-int run_mpirun(const std::vector<std::string>& command) {
+// mpirun would give a server only a second, so that is first asked through `file`.
+int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFile& file) {
   sigset_t watched;
   sigset_t previous;
   sigemptyset(&watched);
@@ -134,22 +140,50 @@ int run_mpirun(const std::vector<std::string>& command) {
   if (child == 0) {
     ::sigprocmask(SIG_SETMASK, &previous, nullptr);
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    if (job == Job::server) {
+      // Out of the terminal's reach, yet free to write to it.
+      ::setpgid(0, 0);
+      std::signal(SIGTTOU, SIG_IGN);
+    }
     become_mpirun(command);
   }
   int status = 0;
   int stopped_by = 0;
+  bool may_ask = job == Job::server;
   while (::waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t info{};
     const int signal = ::sigwaitinfo(&watched, &info);
     struct sigaction action {};
     if (signal < 0 || signal == SIGCHLD) continue;
     if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN) continue;
+    if (std::exchange(may_ask, false) && file.ask_to_stop()) continue;
     stopped_by = signal;
     // What a terminal sends reaches mpirun by itself.
-    if (info.si_code != SI_KERNEL) ::kill(child, signal);
+    if (info.si_code != SI_KERNEL || job == Job::server) ::kill(child, signal);
   }
   if (WIFSIGNALED(status)) return 128 + WTERMSIG(status);
   return stopped_by != 0 ? 128 + stopped_by : WEXITSTATUS(status);
+}
+
+int start_job(int count, const std::vector<std::string>& arguments, Job job) {
+  // A slip such as --mesh 100x100 must not bring the machine down.
+  const int most = std::max(64, 2 * static_cast<int>(std::thread::hardware_concurrency()));
+  if (count < 1 || count > most) {
+    fail(ErrorKind::value, "start",
+         "cannot start {} ranks here; expected 1 to {}, and for more, run shardex under mpirun",
+         count, most);
+  }
+  std::vector<std::string> command{"mpirun",
+                                   "-n",
+                                   std::to_string(count),
+                                   "--stdin",
+                                   job == Job::reads_input ? "0" : "none",
+                                   std::filesystem::read_symlink("/proc/self/exe")};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  prepare_mpirun();
+  const StatusFile file;
+  const int status = run_mpirun(command, job, file);
+  return status != 0 ? status : file.status();
 }
 
 }  // namespace
@@ -171,24 +205,25 @@ void prepare_single_rank() {
 }
 
 int start_ranks(int count, const std::vector<std::string>& arguments, bool forward_input) {
-  // A slip such as --mesh 100x100 must not bring the machine down.
-  const int most = std::max(64, 2 * static_cast<int>(std::thread::hardware_concurrency()));
-  if (count < 1 || count > most) {
-    fail(ErrorKind::value, "start",
-         "cannot start {} ranks here; expected 1 to {}, and for more, run shardex under mpirun",
-         count, most);
-  }
-  std::vector<std::string> command{"mpirun",
-                                   "-n",
-                                   std::to_string(count),
-                                   "--stdin",
-                                   forward_input ? "0" : "none",
-                                   std::filesystem::read_symlink("/proc/self/exe")};
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  prepare_mpirun();
-  const StatusFile file;
-  const int status = run_mpirun(command);
-  return status != 0 ? status : file.status();
+  return start_job(count, arguments, forward_input ? Job::reads_input : Job::plain);
+}
+
+int start_server_ranks(int count, const std::vector<std::string>& arguments) {
+  return start_job(count, arguments, Job::server);
+}
+
+bool is_asked_to_stop() {
+  const char* path = std::getenv(status_variable);
+  struct stat status {};
+  return path != nullptr && ::stat(path, &status) == 0 && status.st_size == size_when_stopping;
+}
+
+void become(const std::string& program, std::vector<std::string> command) {
+  std::vector<char*> pointers;
+  pointers.reserve(command.size() + 1);
+  for (std::string& word : command) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  ::execvp(program.c_str(), pointers.data());
 }
 
 int hand_over_status(int status) {

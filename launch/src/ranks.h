@@ -22,6 +22,14 @@ void prepare_single_rank();
 [[nodiscard]] int start_ranks(int count, const std::vector<std::string>& arguments,
                               bool forward_input);
 
+/// The same for a server, which SIGTERM and SIGINT ask to stop by itself. A second signal kills it.
+[[nodiscard]] int start_server_ranks(int count, const std::vector<std::string>& arguments);
+/// On rank 0 of such a server.
+[[nodiscard]] bool is_asked_to_stop();
+
+/// Replaces this process, looking in PATH for a `program` without a folder. Returns if it cannot.
+void become(const std::string& program, std::vector<std::string> command);
+
 /// The status that rank 0 exits with. Under `start_ranks` the real one is handed over in a file,
 /// because mpirun would bury our message under its own report of a failed rank.
 [[nodiscard]] int hand_over_status(int status);

@@ -140,7 +140,7 @@ std::optional<v1::Request> parse_request(std::string_view line) {
   return request;
 }
 
-std::string to_json(const v1::Reply& reply) {
+std::string to_json(const pb::Message& reply) {
   pb::util::JsonPrintOptions options;
   options.preserve_proto_field_names = true;
   std::string json;

@@ -25,8 +25,9 @@ void follow(const World& world) {
   }
 }
 
-bool lead(const World& world, const std::string& path, bool keep_going) {
-  Executor executor(world);
+}  // namespace
+
+bool run_script(const Runner& runner, const std::string& path, bool keep_going) {
   LineReader lines(path);
   bool succeeded = true;
   bool replied = false;
@@ -41,10 +42,7 @@ bool lead(const World& world, const std::string& path, bool keep_going) {
     } catch (const Error& error) {
       *reply.mutable_error() = to_proto(error);
     }
-    if (request) {
-      (void)world.broadcast(request_mark + request->SerializeAsString());
-      reply = executor.run(*request);
-    }
+    if (request) reply = runner(*request);
     if (reply.has_error()) {
       succeeded = false;
       reply.mutable_error()->mutable_message()->insert(0, fmt::format("line {}: ", lines.number()));
@@ -55,8 +53,6 @@ bool lead(const World& world, const std::string& path, bool keep_going) {
   if (!replied && path != "-") fmt::print(stderr, "shardex: '{}' holds no requests\n", path);
   return succeeded;
 }
-
-}  // namespace
 
 int ranks_for_script(const std::string& path) {
   LineReader lines(path);
@@ -78,9 +74,14 @@ bool run_script(const World& world, const std::string& path, bool keep_going) {
     follow(world);
     return true;
   }
+  Executor executor(world);
+  const Runner lead = [&](const v1::Request& request) {
+    (void)world.broadcast(request_mark + request.SerializeAsString());
+    return executor.run(request);
+  };
   bool succeeded = false;
   try {
-    succeeded = lead(world, path, keep_going);
+    succeeded = run_script(lead, path, keep_going);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::timeout) (void)world.broadcast({});
     throw;

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "launch/src/request_json.h"
 #include "shardex/world.h"
 
 /// The verb `run`.
@@ -12,5 +13,7 @@ namespace shardex::detail {
 
 /// Rank 0 reads the requests and prints the replies, and returns whether all succeeded. Collective.
 [[nodiscard]] bool run_script(const World& world, const std::string& path, bool keep_going);
+/// The same in one process, with `runner` to answer the requests.
+[[nodiscard]] bool run_script(const Runner& runner, const std::string& path, bool keep_going);
 
 }  // namespace shardex::detail

@@ -18,6 +18,7 @@ class Workspace final : public TensorOperations {
   void erase(const std::string& name) { values_.erase(name); }
   /// What inference may know of each name.
   [[nodiscard]] SymbolicInputs specs() const;
+  [[nodiscard]] const std::map<std::string, Operand>& values() const { return values_; }
 
   [[nodiscard]] std::optional<Operand> find(const std::string& name) const override;
   [[nodiscard]] std::string known_names() const override;

@@ -42,6 +42,7 @@ from shardex._tensor import Tensor
 from shardex._transfers import Transfer, read_box
 from shardex._world import BytesSent, World, set_world, world
 from shardex._world import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
+from shardex.client import Client, RemoteTensor, connect
 
 __version__ = _core.version
 __all__ = [
@@ -49,11 +50,13 @@ __all__ = [
     "Array",
     "BytesSent",
     "CheckpointInfo",
+    "Client",
     "Explanation",
     "Mesh",
     "Only",
     "Partial",
     "Placement",
+    "RemoteTensor",
     "Replicate",
     "Shard",
     "Tensor",
@@ -62,6 +65,7 @@ __all__ = [
     "World",
     "arange",
     "collect",
+    "connect",
     "distribute",
     "explain",
     "from_local",

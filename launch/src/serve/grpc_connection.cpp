@@ -1,0 +1,114 @@
+#include <grpc/support/log.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <cstdlib>
+
+#include "launch/src/serve/connection.h"
+#include "launch/src/serve/failure.h"
+#include "shardex/v1/service.grpc.pb.h"
+
+namespace shardex::detail {
+
+struct Connection::State {
+  ClientSettings settings;
+  std::unique_ptr<v1::Slicer::Stub> stub;
+};
+
+// Destroying it cancels a call that has not ended.
+class Connection::Context : public grpc::ClientContext {
+ public:
+  explicit Context(const ClientSettings& settings) : settings_(settings) {
+    if (!settings.token.empty()) AddMetadata("authorization", "Bearer " + settings.token);
+    if (!settings.timeout) return;
+    using Clock = std::chrono::system_clock;
+    set_deadline(Clock::now() + std::chrono::duration_cast<Clock::duration>(*settings.timeout));
+  }
+
+  void check(const grpc::Status& status) const {
+    if (status.ok()) return;
+    const auto code = static_cast<Code>(status.error_code());
+    const auto kind = GetServerTrailingMetadata().find(error_kind_key);
+    if (kind == GetServerTrailingMetadata().end()) {
+      const char* advice = settings_.tls ? "; is a server there, with a certificate for that name?"
+                                         : "; is a server there? One with TLS needs --tls-ca";
+      throw Failure(
+          code, fmt::format("[connect] {} from {}: {}{}", name_of(code), settings_.address.text(),
+                            status.error_message(), code == Code::unavailable ? advice : ""));
+    }
+    Failure failure(code, status.error_message());
+    v1::Reply::Error::Kind_Parse({kind->second.begin(), kind->second.end()}, &failure.kind);
+    throw Failure(failure);
+  }
+
+ private:
+  const ClientSettings& settings_;
+};
+
+Connection::Connection(ClientSettings settings) {
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+  grpc::ChannelArguments arguments;
+  if (settings.address.is_loopback()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // The listing of a large checkpoint is one message.
+  arguments.SetMaxReceiveMessageSize(256 << 20);
+  const auto channel =
+      grpc::CreateCustomChannel("dns:///" + settings.address.text(),
+                                settings.tls ? grpc::SslCredentials({settings.authority})
+                                             : grpc::InsecureChannelCredentials(),
+                                arguments);
+  state_ = std::make_unique<State>(State{std::move(settings), v1::Slicer::NewStub(channel)});
+}
+
+Connection::~Connection() = default;
+
+v1::Reply Connection::run(const v1::Request& request) const {
+  Context context(state_->settings);
+  v1::Reply reply;
+  context.check(state_->stub->Run(&context, request, &reply));
+  return reply;
+}
+
+void Connection::fetch(const v1::FetchRequest& request,
+                       const std::function<void(const v1::FetchResponse&)>& take) const {
+  Context context(state_->settings);
+  const auto reader = state_->stub->Fetch(&context, request);
+  for (v1::FetchResponse response; reader->Read(&response);) take(response);
+  context.check(reader->Finish());
+}
+
+v1::Reply Connection::upload(const v1::UploadRequest::Header& header,
+                             const std::function<bool(std::string&)>& next) const {
+  Context context(state_->settings);
+  v1::Reply reply;
+  const auto writer = state_->stub->Upload(&context, &reply);
+  v1::UploadRequest request;
+  *request.mutable_header() = header;
+  while (writer->Write(request) && next(*request.mutable_data())) request.clear_header();
+  writer->WritesDone();
+  context.check(writer->Finish());
+  return reply;
+}
+
+std::vector<v1::ListResponse> Connection::list() const {
+  Context context(state_->settings);
+  const auto reader = state_->stub->List(&context, {});
+  std::vector<v1::ListResponse> entries;
+  for (v1::ListResponse entry; reader->Read(&entry);) entries.push_back(entry);
+  context.check(reader->Finish());
+  return entries;
+}
+
+v1::Statistics Connection::statistics() const {
+  Context context(state_->settings);
+  v1::Statistics statistics;
+  context.check(state_->stub->GetStatistics(&context, {}, &statistics));
+  return statistics;
+}
+
+void Connection::stop() const {
+  Context context(state_->settings);
+  v1::StopResponse response;
+  context.check(state_->stub->Stop(&context, {}, &response));
+}
+
+}  // namespace shardex::detail

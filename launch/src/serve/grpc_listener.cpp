@@ -1,0 +1,194 @@
+#include <grpc/support/log.h>
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/resource_quota.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+#include <netdb.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "dist/src/files/paths.h"
+#include "launch/src/serve/guards.h"
+#include "launch/src/serve/listener.h"
+#include "mesh/src/fail.h"
+#include "shardex/v1/service.grpc.pb.h"
+
+namespace shardex::detail {
+namespace {
+
+// For calls that are neither queued nor large transfers, such as those that still wait for data.
+constexpr int spare_threads = 512;
+
+std::string value_in(const std::multimap<grpc::string_ref, grpc::string_ref>& metadata,
+                     const char* key) {
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? "" : std::string(found->second.begin(), found->second.end());
+}
+
+template <class Message>
+Sender<Message> sender_for(grpc::ServerWriter<Message>& writer) {
+  return [&writer](const Message& message, bool is_last) {
+    // A last message leaves with the status, in one packet, but then nothing watches for a stall.
+    grpc::WriteOptions options;
+    if (is_last && message.ByteSizeLong() < 16 << 10) options.set_last_message();
+    return writer.Write(message, options);
+  };
+}
+
+class SlicerService final : public v1::Slicer::Service {
+ public:
+  explicit SlicerService(Front& front) : front_(front) {}
+
+  grpc::Status Run(grpc::ServerContext* context, const v1::Request* request,
+                   v1::Reply* reply) override {
+    return answer(*context, [&](const Caller& caller) { front_.run(caller, *request, *reply); });
+  }
+
+  grpc::Status Fetch(grpc::ServerContext* context, const v1::FetchRequest* request,
+                     grpc::ServerWriter<v1::FetchResponse>* writer) override {
+    return answer(*context, [&](const Caller& caller) {
+      front_.fetch(caller, *request, sender_for(*writer));
+    });
+  }
+
+  grpc::Status Upload(grpc::ServerContext* context, grpc::ServerReader<v1::UploadRequest>* reader,
+                      v1::Reply* reply) override {
+    const auto receive = [&](v1::UploadRequest& message) { return reader->Read(&message); };
+    return answer(*context, [&](const Caller& caller) { front_.upload(caller, receive, *reply); });
+  }
+
+  grpc::Status List(grpc::ServerContext* context, const v1::ListRequest* /*request*/,
+                    grpc::ServerWriter<v1::ListResponse>* writer) override {
+    return answer(*context,
+                  [&](const Caller& caller) { front_.list(caller, sender_for(*writer)); });
+  }
+
+  grpc::Status GetStatistics(grpc::ServerContext* context, const v1::StatisticsRequest* /*request*/,
+                             v1::Statistics* statistics) override {
+    return answer(*context, [&](const Caller& caller) { front_.statistics(caller, *statistics); });
+  }
+
+  grpc::Status Stop(grpc::ServerContext* context, const v1::StopRequest* request,
+                    v1::StopResponse* /*response*/) override {
+    return answer(*context, [&](const Caller& caller) { front_.stop(caller, *request); });
+  }
+
+ private:
+  static grpc::Status answer(grpc::ServerContext& context,
+                             const std::function<void(const Caller&)>& method) {
+    try {
+      method({context.peer(), value_in(context.client_metadata(), "authorization"),
+              context.deadline(), [&] { return context.IsCancelled(); },
+              [&] { context.TryCancel(); }});
+      return grpc::Status::OK;
+    } catch (const Failure& failure) {
+      context.AddTrailingMetadata(error_kind_key, v1::Reply::Error::Kind_Name(failure.kind));
+      return {static_cast<grpc::StatusCode>(failure.code), failure.what()};
+    }
+  }
+
+  Front& front_;
+};
+
+// A stream of reflection holds a thread for as long as its client likes, so strangers get none.
+class ReflectionGuard final : public grpc::AuthMetadataProcessor {
+ public:
+  explicit ReflectionGuard(const ServerSettings& settings) : settings_(settings) {}
+
+  [[nodiscard]] bool IsBlocking() const override { return false; }
+  grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* /*context*/,
+                       OutputMetadata* /*consumed*/, OutputMetadata* /*response*/) override {
+    if (!value_in(metadata, ":path").starts_with("/grpc.reflection.") ||
+        is_authorised(settings_, value_in(metadata, "authorization"))) {
+      return grpc::Status::OK;
+    }
+    return {grpc::StatusCode::UNAUTHENTICATED, "[serve] expected the server's token"};
+  }
+
+ private:
+  const ServerSettings& settings_;
+};
+
+std::shared_ptr<grpc::ServerCredentials> credentials_of(const ServerSettings& settings) {
+  if (settings.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions options;
+  options.pem_key_cert_pairs.push_back({settings.key, settings.certificate});
+  std::shared_ptr<grpc::ServerCredentials> credentials = grpc::SslServerCredentials(options);
+  credentials->SetAuthMetadataProcessor(std::make_shared<ReflectionGuard>(settings));
+  return credentials;
+}
+
+// gRPC does not say why it could not listen, so this binds the address once more to see.
+std::string why_not(const ServerSettings& settings) {
+  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  const int problem = ::getaddrinfo(settings.address.host.c_str(),
+                                    std::to_string(settings.address.port).c_str(), &hints, &found);
+  if (problem != 0) return ::gai_strerror(problem);
+  const int probe = ::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const int on = 1;
+  ::setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  std::string reason = settings.certificate.empty()
+                           ? "gRPC refused; GRPC_VERBOSITY=info shows why"
+                           : "expected a PEM certificate in --tls-cert, and its key, without a "
+                             "passphrase, in --tls-key";
+  if (probe < 0 || ::bind(probe, found->ai_addr, found->ai_addrlen) != 0) {
+    reason = errno == EADDRINUSE ? "the port is taken; choose another, or 0 for any that is free"
+                                 : system_reason();
+  }
+  ::close(probe);
+  ::freeaddrinfo(found);
+  return reason;
+}
+
+}  // namespace
+
+struct Listener::State {
+  std::unique_ptr<grpc::Service> service;
+  std::unique_ptr<grpc::Server> server;
+};
+
+Listener::Listener(const ServerSettings& settings, Front& front)
+    : address_(settings.address), state_(std::make_unique<State>()) {
+  state_->service = std::make_unique<SlicerService>(front);
+  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+  grpc::EnableDefaultHealthCheckService(true);
+  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+  grpc::ServerBuilder builder;
+  builder.RegisterService(state_->service.get());
+  builder.AddListeningPort(address_.text(), credentials_of(settings), &address_.port);
+  // By default, a second server would share the port without a word.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
+  builder.SetMaxReceiveMessageSize(max_message_bytes);
+  // So that no message grows after it has passed that limit.
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
+  builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+  builder.SetResourceQuota(grpc::ResourceQuota().SetMaxThreads(
+      settings.max_queue + settings.max_transfers + spare_threads));
+  // Threads beyond this number end after each call, and starting one takes as long as a call.
+  builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
+  state_->server = builder.BuildAndStart();
+  if (!state_->server) {
+    fail(ErrorKind::other, "serve", "cannot listen on {}: {}", settings.address.text(),
+         why_not(settings));
+  }
+  set_serving(false);
+}
+
+Listener::~Listener() { shut_down(); }
+
+void Listener::set_serving(bool serving) {
+  grpc::HealthCheckServiceInterface& health = *state_->server->GetHealthCheckService();
+  health.SetServingStatus(v1::Slicer::service_full_name(), serving);
+  health.SetServingStatus(serving);
+}
+
+void Listener::shut_down() {
+  // Long enough for the last answers to leave. An idle client would hold up a longer wait.
+  state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
+}
+
+}  // namespace shardex::detail

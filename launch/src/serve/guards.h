@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+
+#include "launch/src/serve/settings.h"
+#include "shardex/v1/service.pb.h"
+
+/// What is refused before it reaches the ranks. Each check throws a Failure.
+namespace shardex::detail {
+
+/// Whether the value of the metadata "authorization" lets a client in. The time that it takes
+/// tells nothing of the token.
+[[nodiscard]] bool is_authorised(const ServerSettings& settings, std::string_view authorization);
+
+void check_call(const ServerSettings& settings, const v1::Request& request);
+void check_call(const ServerSettings& settings, const v1::FetchRequest& request);
+void check_call(const ServerSettings& settings, const v1::UploadRequest::Header& header);
+void check_call(const ServerSettings& settings, const v1::StopRequest& request);
+
+}  // namespace shardex::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "launch/src/serve/failure.h"
+#include "shardex/v1/service.pb.h"
+
+namespace shardex::detail {
+
+/// The log and the statistics of calls. Thread-safe.
+class Journal {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  struct Entry {
+    std::string kind;
+    std::string peer;
+    std::string subject = {};  ///< The client's own text.
+    Clock::time_point start = Clock::now();
+    std::int64_t uploaded = 0;
+    std::int64_t fetched = 0;
+    Code code = Code::ok;
+    std::string problem = {};
+  };
+
+  /// Counts a call that has ended, and adds its line to the log.
+  void record(const Entry& entry);
+  /// Writes the new lines to standard error. Doing that for each call would wake mpirun each time.
+  void flush();
+  void add_to(v1::Statistics& statistics);
+
+ private:
+  /// Bucket `b` counts the times up to 2^(b/8) microseconds, so its size is fixed.
+  struct Tally {
+    static constexpr int buckets_an_octave = 8;
+
+    std::array<std::int64_t, 320> buckets{};
+    std::int64_t count = 0;
+    std::int64_t failed = 0;
+    double longest = 0;
+
+    void add(double seconds);
+    [[nodiscard]] double quantile(double share) const;
+  };
+
+  const Clock::time_point start_ = Clock::now();
+  std::mutex mutex_;
+  std::map<std::string, Tally> tallies_;
+  std::int64_t uploaded_ = 0;
+  std::int64_t fetched_ = 0;
+  std::string lines_;
+};
+
+}  // namespace shardex::detail

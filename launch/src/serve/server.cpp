@@ -1,0 +1,104 @@
+// The life of a server: from its options to its ranks, and from a signal to a clean stop.
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+#include "dist/src/files/root.h"
+#include "launch/src/command.h"
+#include "launch/src/lines.h"
+#include "launch/src/ranks.h"
+#include "launch/src/serve/listener.h"
+#include "launch/src/serve/remote.h"
+#include "launch/src/serve/service.h"
+#include "launch/src/serve/store.h"
+#include "mesh/src/fail.h"
+
+namespace shardex::detail {
+namespace {
+
+constexpr std::chrono::milliseconds watch_interval{50};
+constexpr std::chrono::seconds grace_period{5};
+
+std::atomic<bool> stop_signalled = false;
+
+// Only rank 0 acts on it. The others outlive the signal, to be stopped by rank 0 in good order.
+void catch_stop_signals() {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
+    std::signal(signal, [](int /*signal*/) { stop_signalled = true; });
+  }
+  std::signal(SIGPIPE, SIG_IGN);
+}
+
+// Runs beside the queue, which has to go on until the last call has ended.
+void watch(const std::stop_token& failed, Front& front, Listener& listener, Queue& queue) {
+  const auto pause = [&] {
+    std::this_thread::sleep_for(watch_interval);
+    front.attend();
+  };
+  while (!failed.stop_requested() && !front.stopping() && !stop_signalled && !is_asked_to_stop()) {
+    pause();
+  }
+  front.begin_stopping();
+  listener.set_serving(false);
+  const auto deadline = std::chrono::steady_clock::now() + grace_period;
+  while (front.has_calls() && std::chrono::steady_clock::now() < deadline) pause();
+  listener.shut_down();
+  queue.close();
+  front.attend();
+}
+
+// The inputs are the operator's own choice, so they may lie anywhere. Collective.
+void load_inputs(const World& world, const Options& options, Store& store) {
+  for (const v1::Request& request : loads_of(options)) {
+    const v1::Reply reply = store.run(request);
+    if (reply.has_error()) fail(ErrorKind::other, "serve", "{}", reply.error().message());
+  }
+  world.together("serve", [&] { confine_files(options.service.root); });
+}
+
+void serve(const World& world, const Options& options) {
+  std::optional<Store> store;
+  std::optional<ServerSettings> settings;
+  std::optional<Queue> queue;
+  std::optional<Front> front;
+  std::optional<Listener> listener;
+  // A port that is taken shows before a long load does.
+  world.together("serve", [&] {
+    store.emplace(world, options);
+    if (world.rank() != 0) return;
+    settings.emplace(options);
+    queue.emplace(settings->max_queue);
+    front.emplace(*settings, *queue, *store);
+    listener.emplace(*settings, *front);
+  });
+  load_inputs(world, options, *store);
+  world.together("serve", [&] {
+    if (world.rank() != 0) return;
+    listener->set_serving(true);
+    print_line(listener->address().text());
+  });
+  if (world.rank() != 0) return store->follow();
+  const std::jthread watcher(watch, std::ref(*front), std::ref(*listener), std::ref(*queue));
+  queue->serve();
+  (void)store->lead(Step::stop);
+}
+
+}  // namespace
+
+int run_service(const Options& options, const std::vector<std::string>& arguments) {
+  if (options.verb != Options::Verb::serve) {
+    return launcher_rank().value_or(0) != 0 || run_remote(options) ? 0 : 1;
+  }
+  if (!launcher_rank()) {
+    (void)ServerSettings(options);
+    const int ranks =
+        options.ranks.value_or(options.mesh.empty() ? 1 : ranks_for(parse_mesh(options.mesh)));
+    if (ranks != 1) return start_server_ranks(ranks, arguments);
+    prepare_single_rank();
+  }
+  catch_stop_signals();
+  serve(World({.device = options.device}), options);
+  return 0;
+}
+
+}  // namespace shardex::detail

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/src/executor.h"
+#include "launch/src/options.h"
+#include "launch/src/serve/transfers.h"
+#include "ops/src/meter.h"
+#include "shardex/v1/service.pb.h"
+
+namespace shardex::detail {
+
+/// What rank 0 has all ranks do. No step waits for a client.
+enum class Step : char {
+  run,            ///< With a Request.
+  open_download,  ///< With a FetchRequest. Reads the first chunk too.
+  read,           ///< With the most chunks to read, as a byte. The last closes the download.
+  open_upload,    ///< With the header.
+  write,          ///< The next chunk.
+  commit,         ///< With the header again. Closes the upload.
+  close,          ///< Gives a transfer up, if it is still open.
+  measure,
+  stop,
+};
+
+/// One rank's part of the server: the executor with its tensors, and the open transfers.
+/// Only one thread may use it. Its calls throw only if the World became unusable.
+class Store {
+ public:
+  Store(const World& world, const Options& options);
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+
+  /// Collective.
+  [[nodiscard]] v1::Reply run(const v1::Request& request);
+
+  /// On ranks other than 0: performs the steps that it hands out, until `stop`.
+  void follow();
+  /// On rank 0: has every rank perform a step. `transfer` is a number of the caller's choice, and
+  /// `data` holds or receives chunks. A step that fails closes its transfer.
+  [[nodiscard]] v1::Reply lead(Step step, std::int64_t transfer = 0,
+                               const std::string& message = {}, Buffers data = {});
+
+  [[nodiscard]] bool is_open(std::int64_t transfer) const {
+    return downloads_.contains(transfer) || uploads_.contains(transfer);
+  }
+  /// On rank 0.
+  [[nodiscard]] v1::Statistics statistics();
+  [[nodiscard]] std::vector<v1::ListResponse> listing();
+
+ private:
+  using Header = v1::UploadRequest::Header;
+
+  v1::Reply perform(Step step, std::int64_t transfer, std::string_view message, Buffers data);
+  v1::Reply open_download(std::int64_t transfer, const v1::FetchRequest& request, Buffers data);
+  void read(std::int64_t transfer, int most, Buffers data);
+  void open_upload(std::int64_t transfer, const Header& header);
+  v1::Reply commit(std::int64_t transfer, const Header& header);
+  void close(std::int64_t transfer);
+  void measure();
+
+  void check_room_for_name(std::string_view verb, const std::string& name);
+  void check_room_for_transfer(std::string_view verb, const Spec& spec) const;
+  /// The mesh of a request that gives `layout` and names none.
+  [[nodiscard]] Mesh default_mesh(const std::string& layout) const;
+
+  World world_;
+  std::optional<Mesh> mesh_;
+  std::size_t max_tensors_;
+  std::size_t max_transfers_;
+  std::shared_ptr<Meter> meter_;
+  Meter::Scope metered_;
+  Executor executor_;
+  std::map<std::int64_t, Download> downloads_;
+  std::map<std::int64_t, Upload> uploads_;
+  std::vector<std::int64_t> measures_;
+};
+
+}  // namespace shardex::detail

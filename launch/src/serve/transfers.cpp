@@ -1,0 +1,107 @@
+#include "launch/src/serve/transfers.h"
+
+#include "dist/src/redistribute.h"
+#include "dist/src/tensor_access.h"
+#include "launch/src/serve/settings.h"
+#include "launch/src/workspace.h"
+#include "mesh/src/fail.h"
+#include "ops/src/access.h"
+#include "ops/src/backend.h"
+#include "ops/src/meter.h"
+#include "ops/src/views.h"
+
+namespace shardex::detail {
+namespace {
+
+Layout on_front(const Shape& shape) { return {Mesh({Mesh::Dim{"", 1}}), shape}; }
+
+Tensor chunk_of(const Tensor& x, const Box& box) {
+  std::vector<IndexItem> items;
+  items.reserve(box.shape.size());
+  for (std::size_t axis = 0; axis < box.shape.size(); ++axis) {
+    items.emplace_back(Slice{box.offset[axis], box.offset[axis] + box.shape[axis]});
+  }
+  return x[Index(std::move(items))];
+}
+
+}  // namespace
+
+Chunks chunks_for_transfer(const Shape& shape, DType dtype) {
+  return {shape, chunk_bytes / item_size(dtype)};
+}
+
+Download::Download(const World& world, const Operand& x)
+    : world_(world),
+      source_(as_tensor(world, Runtime::of(world).everyone(),
+                        is_tensor(x) ? x : local_array("fetch", x).to(world.device()))),
+      chunks_(chunks_for_transfer(x.shape(), x.dtype())) {}
+
+void Download::read(int most, Buffers data) {
+  // What is stored can always be fetched, however full the quota is.
+  const Meter::Scope unmetered(nullptr);
+  if (!source_) {
+    fail(ErrorKind::memory, "fetch",
+         "the tensor was written during the download, and there was no memory to keep its old "
+         "value; fetch it again");
+  }
+  Runtime& runtime = Runtime::of(world_);
+  const DType dtype = source_->dtype();
+  const Device& device = world_.device();
+  const bool on_host = device.kind() == DeviceKind::cpu;
+  Exchange exchange(runtime, device);
+  std::vector<Array> gathered;
+  for (; std::ssize(gathered) < most && !finished(); ++next_) {
+    const Box box = chunks_[next_];
+    const Tensor from = chunk_of(*source_, box);
+    const Tensor to = make_tensor(world_, on_front(box.shape), dtype, [&](const Box& /*whole*/) {
+      std::string& bytes = *data[gathered.size()];
+      bytes.resize(product(box.shape) * item_size(dtype));
+      return on_host ? Array::wrap(bytes.data(), box.shape, dtype)
+                     : Array::empty(box.shape, dtype, device);
+    });
+    gathered.push_back(to.local());
+    if (from.layout().pending()) {
+      transfer(from, to);  // A reduction cannot share its exchange.
+    } else {
+      const Plan plan = plan_for(runtime, from.layout(), to.layout());
+      add_step(exchange, plan, plan.move, {from.local(), from.box()}, {to.local(), to.box()});
+    }
+  }
+  exchange.run();
+  for (std::size_t at = 0; !on_host && at < std::min(data.size(), gathered.size()); ++at) {
+    Backend::of(device).download(gathered[at].data(), data[at]->data(), data[at]->size());
+  }
+}
+
+void Download::protect_from(const Array& written) {
+  if (!source_ || !may_overlap(source_->local(), written)) return;
+  try {
+    source_ = TensorAccess::make(world_, source_->layout(), source_->local().copy());
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::memory) throw;
+    source_.reset();
+  }
+}
+
+Upload::Upload(const World& world, const Spec& spec)
+    : tensor_(empty_tensor(
+          world,
+          spec.layout() ? *spec.layout() : Layout(Runtime::of(world).everyone(), spec.shape()),
+          spec.dtype())),
+      is_local_(!spec.layout()),
+      chunks_(chunks_for_transfer(spec.shape(), spec.dtype())) {}
+
+void Upload::write(Buffers data) {
+  const Meter::Scope unmetered(nullptr);
+  const Box box = chunks_[next_++];
+  const World& world = tensor_.world();
+  const Tensor chunk =
+      make_tensor(world, on_front(box.shape), tensor_.dtype(), [&](const Box& /*whole*/) {
+        return Array::wrap(data[0]->data(), box.shape, tensor_.dtype()).to(world.device());
+      });
+  transfer(chunk, chunk_of(tensor_, box));
+}
+
+Operand Upload::value() const { return is_local_ ? Operand(tensor_.local()) : Operand(tensor_); }
+
+}  // namespace shardex::detail

@@ -1,0 +1,162 @@
+"""The gRPC side of the client.
+
+The schema comes from the server, by reflection, into a pool of its own. So the package holds no
+generated code that would tie it to one version of protobuf, or clash with the user's own.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ipaddress
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+_SERVICE = "shardex.v1.Slicer"
+_ERRORS_BY_CODE: dict[str, type[Exception]] = {
+    "DEADLINE_EXCEEDED": TimeoutError,
+    "PERMISSION_DENIED": PermissionError,
+    "UNAUTHENTICATED": PermissionError,
+    "UNAVAILABLE": ConnectionError,
+}
+_ERRORS_BY_KIND: dict[str, type[Exception]] = {
+    "FILE": OSError,
+    "INDEX": IndexError,
+    "MEMORY": MemoryError,
+    "TYPE": TypeError,
+    "VALUE": ValueError,
+}
+
+
+def _is_loopback(address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdecimal():
+        raise ValueError(f"[connect] got {address!r}; expected HOST:PORT, such as 127.0.0.1:7450")
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _plain(value: Any) -> Any:
+    """A message as a dict. Unlike in protobuf's JSON, numbers are numbers and zeros are there."""
+    if hasattr(value, "DESCRIPTOR"):
+        return {
+            field.name: _plain(getattr(value, field.name))
+            for field in value.DESCRIPTOR.fields
+            if not field.has_presence or value.HasField(field.name)
+        }
+    if isinstance(value, Mapping):
+        return {key: _plain(entry) for key, entry in value.items()}
+    return value if isinstance(value, str | bytes | int | float) else list(map(_plain, value))
+
+
+class Channel:
+    """Calls the methods of the service by name. Messages go in as dicts."""
+
+    def __init__(
+        self,
+        address: str,
+        token: str | None,
+        tls_ca: str | os.PathLike[str] | None,
+        timeout: float | None,
+    ) -> None:
+        try:
+            import grpc
+            from grpc_reflection.v1alpha import reflection_pb2_grpc
+        except ImportError as error:
+            raise ImportError("connect needs gRPC: pip install grpcio grpcio-reflection") from error
+        self.address = address.strip()
+        self._rpc_error = grpc.RpcError
+        metadata = [] if token is None else [("authorization", f"Bearer {token.strip()}")]
+        self._call_options = {"metadata": metadata, "timeout": timeout}
+        is_local = _is_loopback(self.address)
+        options = [
+            ("grpc.enable_http_proxy", int(not is_local)),
+            ("grpc.max_receive_message_length", 256 << 20),
+        ]
+        target = f"dns:///{self.address}"
+        if is_local and tls_ca is None:
+            self._channel = grpc.insecure_channel(target, options)
+        else:
+            trusted = None if tls_ca is None else Path(tls_ca).read_bytes()
+            credentials = grpc.ssl_channel_credentials(trusted)
+            self._channel = grpc.secure_channel(target, credentials, options)
+        try:
+            with self._translating():
+                self._methods = self._learn(reflection_pb2_grpc.ServerReflectionStub(self._channel))
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def call(self, method: str, request: Mapping[str, Any]) -> dict[str, Any]:
+        stub, message = self._methods[method]
+        with self._translating():
+            return dict(_plain(stub(message(**request), **self._call_options)))
+
+    def stream(self, method: str, request: Mapping[str, Any]) -> Iterator[Any]:
+        stub, message = self._methods[method]
+        responses = stub(message(**request), **self._call_options)
+        try:
+            with self._translating():
+                yield from responses
+        finally:
+            responses.cancel()
+
+    def send(self, method: str, requests: Iterator[Mapping[str, Any]]) -> None:
+        stub, message = self._methods[method]
+        # gRPC would hide what is wrong with the first message behind an error of its own.
+        first = message(**next(requests))
+
+        def messages() -> Iterator[Any]:
+            yield first
+            yield from (message(**request) for request in requests)
+
+        with self._translating():
+            stub(messages(), **self._call_options)
+
+    def _learn(self, reflection: Any) -> dict[str, tuple[Any, Any]]:
+        """For each method, what calls it and the class of its requests."""
+        from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+        from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
+
+        question = ServerReflectionRequest(file_containing_symbol=_SERVICE)
+        (answer,) = reflection.ServerReflectionInfo(iter([question]), **self._call_options)
+        files = answer.file_descriptor_response.file_descriptor_proto
+        if not files:
+            raise ConnectionError(f"[connect] the server at {self.address} is not Shardex")
+        pool = descriptor_pool.DescriptorPool()
+        classes = message_factory.GetMessages(
+            [descriptor_pb2.FileDescriptorProto.FromString(file) for file in files], pool
+        )
+        methods = {}
+        for method in pool.FindServiceByName(_SERVICE).methods:
+            ends = (method.client_streaming, method.server_streaming)
+            kind = "_".join("stream" if streams else "unary" for streams in ends)
+            request = classes[method.input_type.full_name]
+            stub = getattr(self._channel, kind)(
+                f"/{_SERVICE}/{method.name}",
+                request_serializer=request.SerializeToString,
+                response_deserializer=classes[method.output_type.full_name].FromString,
+            )
+            methods[method.name] = (stub, request)
+        return methods
+
+    @contextlib.contextmanager
+    def _translating(self) -> Iterator[None]:
+        """Raises Python's own exceptions. gRPC's, with the status code, is their cause."""
+        try:
+            yield
+        except self._rpc_error as error:
+            code, message = error.code().name, error.details()
+            kind = dict(error.trailing_metadata() or ()).get("shardex-error-kind", "")
+            if not kind:
+                message = f"[connect] {code} from {self.address}: {message}"
+            if code == "NOT_FOUND":
+                raise (FileNotFoundError if kind == "FILE" else KeyError)(message) from error
+            known = _ERRORS_BY_CODE.get(code) or _ERRORS_BY_KIND.get(kind, RuntimeError)
+            raise known(message) from error

@@ -1,0 +1,140 @@
+"""Starting, securing and stopping. Nothing here listens beyond loopback."""
+
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+from server import (
+    TIMEOUT,
+    Client,
+    Code,
+    Server,
+    array_of,
+    assert_same,
+    descendants,
+    pb,
+    refused,
+    shardex,
+    wait_until,
+)
+
+X = np.arange(12.0).reshape(3, 4)
+BIG = np.arange(4 << 20)
+TLS = ["--tls-cert", "cert.pem", "--tls-key", "key.pem"]
+
+
+def assert_fails(arguments: list[str], *words: str) -> None:
+    done = shardex(*arguments)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+@pytest.mark.usefixtures("token")
+def test_unsafe_settings_are_refused() -> None:
+    # The root does not exist, so nothing would listen even if the check of the address let it pass.
+    serve = ["serve", "--root", "absent"]
+    for host in ["0.0.0.0", "[::]", "192.0.2.1", "127.0.0.1.invalid"]:
+        for some in [[], TLS, ["--token-file", "token"]]:
+            assert_fails([*serve, "--listen", f"{host}:0", *some], "needs TLS and a token")
+    assert_fails([*serve, "--listen", "192.0.2.1:0", *TLS, "--token-file", "token"], "'absent'")
+    Path("short").write_text("secret\n")
+    assert_fails([*serve, "--token-file", "short"], "16 to 1024")
+    assert_fails([*serve, "--token-file", "none"], "No such file")
+    assert_fails([*serve, *TLS[:2]], "expected both")
+    assert_fails([*serve, "--listen", "127.0.0.1:70000"], "HOST:PORT")
+    assert_fails(["serve", "--root", ".", "--token-file", "token"], "under --root")
+    assert_fails(["serve", "--tls-cert", "cert.pem", "--tls-key", "token"], "PEM")
+    assert_fails(["serve", "x=absent.npy"], "absent.npy")
+
+
+def test_a_taken_port(server: Server) -> None:
+    assert server.address.startswith("127.0.0.1:")
+    assert_fails(["serve", "--mesh", "2", "--listen", server.address], server.address, "is taken")
+
+
+def test_no_server_there() -> None:
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{silent.getsockname()[1]}"
+        assert_fails(["list", "--connect", address], "UNAVAILABLE", address)
+
+
+def test_tls_and_token(tmp_path: Path, token: str) -> None:
+    ca = tmp_path / "cert.pem"
+    with Server(tmp_path, *TLS, "--token-file", "token", "--stall-timeout", "1") as server:
+        client = Client(server.address, token, ca)
+        client.upload("x", BIG)
+        for wrong in ["", token[:-1], token + "0", token[::-1]]:
+            stranger = Client(server.address, wrong, ca)
+            for call in [
+                lambda c: c.run(drop={"name": "x"}),
+                lambda c: c.fetch("x[0]"),
+                lambda c: c.upload("x", X),
+                lambda c: c.names(),
+                lambda c: c.statistics(),
+                lambda c: c.stub.Stop(pb.StopRequest(), **c.options),
+                lambda c: ProtoReflectionDescriptorDatabase(c.channel).get_services(),
+            ]:
+                with refused(Code.UNAUTHENTICATED, "token"):
+                    call(stranger)
+        health_pb2_grpc.HealthStub(stranger.channel).Check(health_pb2.HealthCheckRequest())
+        with refused(Code.UNAVAILABLE):
+            Client(server.address, token).names()
+
+        np.save("x.npy", X)
+        for verb in [
+            {"load": {"name": "y", "path": "x.npy"}},
+            {"save": {"name": "x", "path": "y"}},
+        ]:
+            with refused(Code.PERMISSION_DENIED, "without --root"):
+                client.run(**verb)
+
+        stalled = Client(server.address, token, ca, slow=True).download("x")
+        wait_until(lambda: "stalled for 1 s" in server.log.read_text())
+        assert client.statistics().open_transfers == 0
+        with refused(Code.CANCELLED):
+            list(stalled)
+
+        connect = ["--connect", server.address, "--tls-ca", "cert.pem"]
+        assert_fails(["stop", *connect], "got no token")
+        assert shardex("stop", *connect, "--token-file", "token").returncode == 0
+        assert server.process.wait(TIMEOUT) == 0
+        assert token[:-1] not in server.log.read_text()
+
+
+def test_read_only_and_a_clean_stop(tmp_path: Path, token: str) -> None:
+    np.save("x.npy", BIG)
+    options = ["--mesh", "2", "--read-only", "--root", "root", "--token-file", "token"]
+    with Server(tmp_path, "x=x.npy:S0", *options) as server:
+        np.save("root/y.npy", X)
+        client = Client(server.address, token)
+        for verb in ["load", "get", "set", "save", "drop", "split", "merge"]:
+            with refused(Code.PERMISSION_DENIED, "read-only"):
+                client.run(**{verb: {}})
+        with refused(Code.PERMISSION_DENIED, "read-only"):
+            client.upload("y", X)
+        with refused(Code.PERMISSION_DENIED, "read-only"):
+            client.stub.Stop(pb.StopRequest(), **client.options)
+        assert client.run(describe={"name": "x"}).layout == "S0"
+        assert client.run(explain={"expr": "x[1:]"}).shape == [BIG.size - 1]
+        assert client.run(info={"path": "y.npy"}).shape == [3, 4]
+        assert client.statistics().ranks[1].quota_bytes > 0
+
+        processes = descendants(server.process.pid)
+        responses = Client(server.address, token, slow=True).download("x")
+        first = next(responses)
+        server.process.terminate()
+        health = health_pb2_grpc.HealthStub(client.channel)
+        ask = health_pb2.HealthCheckRequest()
+        wait_until(lambda: health.Check(ask).status == health_pb2.HealthCheckResponse.NOT_SERVING)
+        with refused(Code.UNAVAILABLE, "stopping"):
+            client.names()
+        assert_same(array_of([first, *responses]), BIG)
+        assert server.process.wait(TIMEOUT) == 0
+        assert not any(Path(f"/proc/{pid}").exists() for pid in processes)

@@ -1,0 +1,77 @@
+"""The verbs of the program, with --connect."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+from server import Client, Server, assert_same, shardex
+
+X = np.arange(900 * 500, dtype=np.float32).reshape(900, 500)
+
+
+def connected(server: Server, *arguments: str, stdin: str = "", status: int = 0) -> str:
+    done = shardex(*arguments, "--connect", server.address, stdin=stdin)
+    assert done.returncode == status, done.stderr
+    return done.stdout or done.stderr
+
+
+def test_get_and_set_use_the_clients_files(server: Server, client: Client) -> None:
+    mask = X[:, 0] % 3 == 0
+    np.save("x.npy", np.asfortranarray(X.astype(">f4")))
+    np.save("m.npy", mask)
+    text = connected(server, "get", "x[:, 1:][m]", "x=x.npy:S0,S1", "m=m.npy", "-o", "out.npy")
+    assert "float32[300, 499]" in text
+    assert_same(np.load("out.npy"), X[:, 1:][mask])
+    assert connected(server, "list") == "m: bool[900]\nx: float32[900, 500] S0,S1 on 2x2\n"
+
+    connected(server, "set", "x[m] = 0")
+    connected(server, "set", "x[0] += 2", "-o", "out.safetensors")
+    expected = np.where(mask[:, None], 0, X)
+    expected[0] += 2
+    assert_same(load_file("out.safetensors")["tensor"], expected)
+
+    reply = json.loads(connected(server, "get", "x.T", "--as", "y", "--to", "R,S1", "--json"))
+    explained = json.loads(connected(server, "explain", "x.T", "--to", "R,S1", "--json"))
+    assert reply["layout"] == explained["layout"] == "R,S1"
+    assert reply["bytes_moved"] == explained["bytes_moved"]
+    assert_same(client.fetch("y"), expected.T)
+
+    assert "--as NAME" in connected(server, "get", "x", "--to", "R,R", status=1)
+    assert "900" in connected(server, "get", "x[900]", "-o", "out.npy", status=1)
+    assert_same(np.load("out.npy"), X[:, 1:][mask])
+    assert not list(Path().glob(".*"))
+
+
+@pytest.mark.usefixtures("client")
+def test_run_replies_as_it_does_without_a_server(server: Server) -> None:
+    for folder in [server.root, Path()]:
+        np.save(folder / "x.npy", X)
+    requests = [
+        {"load": {"name": "x", "path": "x.npy", "mesh": "2x2", "layout": "S0,S1"}},
+        {"get": {"name": "y", "expr": "x[::-3][x[::3] > 9]", "layout": "R,S0"}},
+        {"set": {"target": "y[[0, 0]]", "value": 1.5, "accumulate": True}},
+        {"get": {"name": "z", "expr": "y[[1000000]]"}},
+        {"describe": {"name": "y"}},
+        {"save": {"name": "y", "path": "y.npy"}},
+        {"drop": {"name": "y"}},
+    ]
+    script = "".join(json.dumps(request) + "\n" for request in requests)
+
+    def replies(text: str) -> list[dict]:
+        return [json.loads(line) | {"seconds": 0} for line in text.splitlines()]
+
+    alone = replies(shardex("run", "-", "-n", "4", "--keep-going", stdin=script).stdout)
+    assert replies(connected(server, "run", "-", "--keep-going", stdin=script, status=1)) == alone
+    assert replies(connected(server, "run", "-", stdin=script, status=1)) == alone[:4]
+    assert_same(np.load(server.root / "y.npy"), np.load("y.npy"))
+
+
+def test_info_checkpoint_and_stats(server: Server) -> None:
+    save_file({"w": X}, server.root / "w.safetensors")
+    (server.root / "w.json").write_text('[{"match": "w", "axis": 1}]')
+    connected(server, "checkpoint", "split", "w.safetensors", "w", "--ranks=3", "--rules=w.json")
+    assert "1 tensor in 3 pieces" in connected(server, "info", "w")
+    assert "quota MiB" in connected(server, "stats")
+    assert len(json.loads(connected(server, "stats", "--json"))["ranks"]) == 4
