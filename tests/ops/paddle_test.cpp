@@ -109,6 +109,45 @@ TEST(Paddle, InferenceLeavesRunTimeBoundsUnknown) {
             "int8[6] R,S0 on 2x2");
 }
 
+TEST(Paddle, InferenceGainsFactsOnlyIfItSucceeds) {
+  const SymbolicSpec x = parse_spec("int8[S,T,3]");
+  Facts facts;
+  EXPECT_TRUE(refuses(
+      [&] {
+        (void)paddle::infer_slice(
+            x, {.axes = {}, .starts = {}, .ends = {}, .decrease_axis = {1, 2}}, facts);
+      },
+      ErrorKind::value, {"cannot drop axis 2"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        (void)paddle::infer_set_value(x, {{0}, {2}, {3}, {}, {0}}, parse_spec("int8[5]"), facts);
+      },
+      ErrorKind::value, {"does not fit"}));
+  EXPECT_EQ(to_string(facts), to_string(Facts()));
+  EXPECT_EQ(to_string(paddle::infer_slice(x, {{2}, {0}, {2}, {}, {}, {1}}, facts)), "int8[S, 2]");
+  EXPECT_EQ(to_string(facts), "T == 1");
+}
+
+TEST(Paddle, AnExtremeOf32BitsIsOpenOnlyAtItsOwnEnd) {
+  constexpr std::int64_t length = 3'000'000'000;
+  char byte = 0;
+  const Array x = Array::wrap(&byte, {length}, DType::int8, {0});
+  const auto expect_length = [&](std::int64_t start, std::int64_t end, int step,
+                                 std::int64_t wanted) {
+    EXPECT_EQ(paddle::strided_slice(x, {{0}, {start}, {end}, {step}}).shape(), Shape{wanted});
+    const SliceAttributes named{{0}, {start}, {end}, {Length::named("k")}};
+    EXPECT_EQ(inferred("int8[3000000000]", named, step > 0 ? "k == 1" : "k == -1"),
+              "int8[" + std::to_string(wanted) + "]");
+    EXPECT_EQ(inferred("int8[3000000000]", named), "int8[-1]");
+  };
+  expect_length(INT32_MIN, INT32_MAX, 1, length);
+  expect_length(INT32_MAX, INT32_MIN, -1, length);
+  expect_length(INT32_MAX, length, 1, length - INT32_MAX);
+  expect_length(0, INT32_MIN, 1, length + INT32_MIN);
+  expect_length(-1, INT32_MAX, -1, length - 1 - INT32_MAX);
+  expect_length(INT32_MIN, -length, -1, length + INT32_MIN);
+}
+
 TEST(Paddle, BadAttributesAreNamed) {
   const Array x = Array::arange({4, 6});
   const auto refused = [&](const SliceAttributes& attributes, ErrorKind kind, const char* part) {

@@ -11,7 +11,8 @@
 #include "shardex/symbolic.h"
 
 /// PaddlePaddle's slicing operators on local arrays, and their static inference. `paddle.h` has
-/// them on tensors. Bounds mean what they do in NumPy, except that 2^31 - 1 and -2^31 are open.
+/// them on tensors. Bounds mean what they do in NumPy, except that an upper bound of 2^31 - 1 and
+/// a lower one of -2^31 are open.
 namespace shardex::paddle {
 
 /// A number, or an integer Array or Tensor of at most one axis, which gives an entry for each of
@@ -81,7 +82,8 @@ void set_value_in_place(const Array& x, const SetValueAttributes& attributes, co
                                               const Operand& value, const Array& grad);
 
 /// The results, from shapes alone. A length is unknown if its bounds have no data, or if its flag
-/// is -1 and they are not symbolic. Throws for what is certain to fail.
+/// is -1 and they are not symbolic. Throws for what is certain to fail. `facts` is treated as by
+/// `infer`, and gains that each dropped axis has length 1.
 [[nodiscard]] SymbolicSpec infer_slice(const SymbolicSpec& x, const SliceAttributes& attributes,
                                        Facts& facts, Policy policy = Policy::in_place);
 [[nodiscard]] SymbolicSpec infer_strided_slice(const SymbolicSpec& x,

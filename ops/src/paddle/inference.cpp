@@ -19,24 +19,38 @@ std::optional<Array> if_at_hand(const Operand& bound) {
 
 // Under a flag of -1, numbers only hold the place of what arrives later. So does the start of a
 // dropped axis, since -1:0 is then no slice.
-SymbolicSlice known_part(const Window::Axis& axis) {
+bool bounds_are_known(const Window::Axis& axis) {
+  if (!axis.at_run_time) return true;
   const SymbolicSlice& slice = axis.slice;
-  if (!axis.at_run_time) return slice;
-  const bool numbers = slice.start->number() && slice.stop->number() && slice.step.number();
-  if (!numbers && !axis.dropped) return slice;
+  return !axis.dropped && !(slice.start->number() && slice.stop->number() && slice.step.number());
+}
+
+SymbolicSlice known_part(const Window::Axis& axis, const Length& length, const Facts& facts) {
+  const SymbolicSlice& slice = axis.slice;
+  if (bounds_are_known(axis)) {
+    const SymbolicSlice forward = opened(slice, Direction::forward);
+    const SymbolicSlice backward = opened(slice, Direction::backward);
+    if (facts.proves(slice.step >= 0)) return forward;
+    if (facts.proves(slice.step <= 0)) return backward;
+    // Without the sign of the step, it must not matter which bounds are open.
+    if (forward == backward || facts.proves(length <= INT32_MAX)) return slice;
+  }
   return {Length::unknown(), Length::unknown(), slice.step};
 }
 
 SymbolicSpec infer_window(const SymbolicSpec& x, const Window& window, Facts& facts) {
   SymbolicIndex slices;
-  for (const Window::Axis& axis : window.axes) slices.emplace_back(known_part(axis));
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    slices.emplace_back(known_part(window.axes[axis], x.shape[axis], facts));
+  }
   const SymbolicSpec sliced = infer(x, slices, facts);
   SymbolicIndex picks;
   for (int axis = 0; axis < x.ndim(); ++axis) {
     picks.insert(picks.end(), window.new_axes[axis], new_axis);
     if (!window.axes[axis].dropped) {
       picks.emplace_back(SymbolicSlice{});
-    } else if (facts.allows(equal(sliced.shape[axis], 1))) {
+    } else if (const Fact is_one = equal(sliced.shape[axis], 1); facts.allows(is_one)) {
+      if (!facts.proves(is_one)) facts.assume(is_one);
       picks.emplace_back(Length(0));
     } else {
       window.refuse_to_drop(axis, sliced.shape[axis]);
@@ -67,7 +81,11 @@ SymbolicSpec unsharded(SymbolicSpec x, const SliceAttributes& attributes) {
 SymbolicSpec infer_read(std::string_view operation, Strides strides, const SymbolicSpec& x,
                         const SliceAttributes& attributes, Facts& facts, Policy policy) {
   const Window window = window_of(operation, x.ndim(), attributes, strides, if_at_hand);
-  return infer_window(policy == Policy::unshard ? unsharded(x, attributes) : x, window, facts);
+  Facts gained = facts;
+  SymbolicSpec result =
+      infer_window(policy == Policy::unshard ? unsharded(x, attributes) : x, window, gained);
+  facts = std::move(gained);
+  return result;
 }
 
 }  // namespace
@@ -84,21 +102,23 @@ SymbolicSpec infer_strided_slice(const SymbolicSpec& x, const SliceAttributes& a
 
 SymbolicSpec infer_set_value(const SymbolicSpec& x, const SetValueAttributes& attributes,
                              const SymbolicSpec& value, Facts& facts) {
+  Facts gained = facts;
   const SymbolicShape window =
-      infer_window(x, window_of("set_value", x.ndim(), attributes, if_at_hand), facts).shape;
+      infer_window(x, window_of("set_value", x.ndim(), attributes, if_at_hand), gained).shape;
   const bool empty = std::any_of(window.begin(), window.end(), [&](const Length& length) {
-    return facts.proves(equal(length, 0));
+    return gained.proves(equal(length, 0));
   });
   for (int back = 1; back <= value.ndim() && !empty; ++back) {
     const Length& length = value.shape.end()[-back];
     const Length wanted = back <= window.size() ? window.end()[-back] : Length(1);
-    if (facts.allows(equal(length, 1)) || facts.allows(equal(length, wanted))) continue;
+    if (gained.allows(equal(length, 1)) || gained.allows(equal(length, wanted))) continue;
     fail(ErrorKind::value, "set_value",
          "a value of shape {} does not fit the window {}: its axis {} has length {}; expected {} "
          "or 1",
          to_string(value.shape), to_string(window), value.ndim() - back, to_string(length),
          to_string(wanted));
   }
+  facts = std::move(gained);
   SymbolicSpec result = x;
   result.values.reset();
   return result;

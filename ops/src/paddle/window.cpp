@@ -64,12 +64,6 @@ std::vector<Entry> entries_of(std::string_view operation, std::string_view name,
   return entries;
 }
 
-// Paddle's front end writes an open bound as the extreme of 32 bits, which an axis can pass.
-Length widened(const Length& bound) {
-  if (bound == INT32_MAX) return INT64_MAX;
-  return bound == INT32_MIN ? Length(-INT64_MAX) : bound;
-}
-
 // The lists that the operators have in common, under the names that each gives them.
 struct Lists {
   const std::vector<std::int64_t>& axes;
@@ -102,7 +96,7 @@ Window read_lists(std::string_view operation, int ndim, const Lists& lists, cons
            at);
     }
     Window::Axis& axis = window.axes[axes[at]];
-    axis.slice = {widened(starts[at].value), widened(ends[at].value), steps[at].value};
+    axis.slice = {starts[at].value, ends[at].value, steps[at].value};
     axis.at_run_time = lists.flags != nullptr ? !lists.flags->empty() && (*lists.flags)[at] == -1
                                               : starts[at].from_array || ends[at].from_array;
   }
@@ -110,6 +104,15 @@ Window read_lists(std::string_view operation, int ndim, const Lists& lists, cons
 }
 
 }  // namespace
+
+SymbolicSlice opened(SymbolicSlice slice, Direction direction) {
+  const bool forward = direction == Direction::forward;
+  std::optional<Length>& low = forward ? slice.start : slice.stop;
+  std::optional<Length>& high = forward ? slice.stop : slice.start;
+  if (low == Length(INT32_MIN)) low.reset();
+  if (high == Length(INT32_MAX)) high.reset();
+  return slice;
+}
 
 Window window_of(std::string_view operation, int ndim, const paddle::SliceAttributes& attributes,
                  Strides strides, const ReadBound& read) {
@@ -161,7 +164,10 @@ Index Window::index(const Shape& shape) const {
       return bound ? bound->number() : std::nullopt;
     };
     const Axis& axis = axes[at];
-    Slice slice{number(axis.slice.start), number(axis.slice.stop), *number(axis.slice.step)};
+    const std::int64_t step = *number(axis.slice.step);
+    const SymbolicSlice bounds =
+        opened(axis.slice, step > 0 ? Direction::forward : Direction::backward);
+    Slice slice{number(bounds.start), number(bounds.stop), step};
     items.insert(items.end(), new_axes[at], new_axis);
     if (!axis.dropped) {
       items.emplace_back(slice);

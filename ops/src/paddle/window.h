@@ -30,6 +30,10 @@ struct Window {
   [[noreturn]] void refuse_to_drop(int axis, const Length& length) const;
 };
 
+/// Paddle's front end writes an open bound as the extreme of 32 bits, which an axis can pass. At
+/// the other end of a slice, that number is a position like any other.
+[[nodiscard]] SymbolicSlice opened(SymbolicSlice slice, Direction direction);
+
 /// Whether the operator has `strides`.
 enum class Strides { none, given };
 
