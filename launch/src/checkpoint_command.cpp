@@ -57,10 +57,6 @@ std::string printable(const std::string& text) {
   return quoted.substr(1, quoted.size() - 2);
 }
 
-std::string counted(int count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 std::string headline(const std::string& path, const Checkpoint& checkpoint) {
   std::int64_t bytes = 0;
   for (const Checkpoint::File& file : checkpoint.files()) bytes += file.bytes();

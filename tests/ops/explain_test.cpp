@@ -111,6 +111,29 @@ TEST(Explain, ShowsWhoHoldsWhatOfOneTensor) {
   EXPECT_LT(to_svg(spec_of("int8[4096,4096]:S0,S1", "1024x1024")).size(), 20'000);
 }
 
+TEST(Explain, MovesAResultWhoseHolderIsNotKnown) {
+  const Explanation explanation =
+      explain("x[k]", {{"x", spec_of("int8[8,6]:S0,S1", "2x2")}, {"k", parse_spec("int64[]")}},
+              {.to_mesh = parse_mesh("2x2@4,5,6,7")});
+  EXPECT_EQ(to_string(explanation.result), "int8[6] Only?,S0 on 2x2@4,5,6,7");
+  EXPECT_EQ(explanation.moved.bytes, 6);
+  EXPECT_EQ(explanation.moved.precision, Amount::Precision::at_most);
+}
+
+TEST(Explain, WritesOneInTheSingular) {
+  const std::string text = to_string(
+      explain("x[1:]", {{"x", spec_of("int8[2]:S0", "2")}}, {parse_placements("Only0"), {}, 1}));
+  EXPECT_THAT(text, HasSubstr("1 byte in 1 message\n"));
+  EXPECT_THAT(text, HasSubstr("nodes of 1 rank,"));
+}
+
+TEST(Explain, CutsALongTitleShort) {
+  std::string expression = "x";
+  for (int step = 0; step < 10; ++step) expression += "[::-1]";
+  EXPECT_THAT(to_svg(explain(expression, {{"x", spec_of("int8[4]:S0", "2")}})),
+              HasSubstr(">after: " + expression.substr(0, 39) + "..<"));
+}
+
 TEST(Explain, RefusesWhatItCannotCount) {
   const SymbolicSpec huge = spec_of("int64[288230376151711744]:S0", "64");
   EXPECT_TRUE(refuses(

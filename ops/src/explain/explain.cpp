@@ -16,19 +16,11 @@ namespace {
 constexpr std::string_view operation = "explain";
 
 // The placements that a result keeps when only its mesh is changed. Sizes belong to the old mesh.
-Placements kept_kinds(const SymbolicSpec& result, const Mesh& mesh) {
-  if (!result.mesh) return Placements(mesh.ndim());
-  Placements kinds;
-  for (const SymbolicPlacement& placement : result.placements) {
-    if (const std::optional<int> axis = axis_cut(placement)) {
-      kinds.emplace_back(Shard(*axis));
-    } else if (const auto* known = std::get_if<Placement>(&placement)) {
-      kinds.push_back(*known);
-    } else {
-      fail(ErrorKind::value, operation,
-           "got a mesh and no layout for a result placed {}; expected a layout too",
-           to_string(result.placements));
-    }
+SymbolicPlacements kept_kinds(const SymbolicSpec& result, const Mesh& mesh) {
+  if (!result.mesh) return SymbolicPlacements(mesh.ndim());
+  SymbolicPlacements kinds = result.placements;
+  for (SymbolicPlacement& kind : kinds) {
+    if (const std::optional<int> axis = axis_cut(kind)) kind = Placement(Shard(*axis));
   }
   return kinds;
 }
@@ -41,9 +33,9 @@ std::optional<SymbolicSpec> target_for(const SymbolicSpec& result, const Explain
          to_string(*options.to));
   }
   const Mesh& mesh = options.to_mesh ? *options.to_mesh : *result.mesh;
-  const Placements placements = options.to ? *options.to : kept_kinds(result, mesh);
   const SymbolicSpec target(result.dtype, result.shape, mesh,
-                            {placements.begin(), placements.end()});
+                            options.to ? SymbolicPlacements(options.to->begin(), options.to->end())
+                                       : kept_kinds(result, mesh));
   // A Layout leaves out sizes that are the default.
   const std::optional<Spec> known = target.concrete();
   return known ? SymbolicSpec(*known) : target;

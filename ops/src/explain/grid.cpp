@@ -11,6 +11,8 @@
 namespace shardex::detail {
 namespace {
 
+constexpr int most_bands = 8;
+
 // A layout that has the holders of a symbolic spec. An axis whose edges are not known has one
 // entry for each coordinate, and a placement that is not known is Replicate.
 struct StandIn {
@@ -54,7 +56,7 @@ struct Bands {
   std::int64_t count = 1;
 };
 
-Bands bands_along(const StandIn& tensor, const std::vector<int>& axes, int most) {
+Bands bands_along(const StandIn& tensor, const std::vector<int>& axes) {
   Bands bands;
   std::vector<std::vector<int>> filled;  // The intervals of each axis that are not empty.
   for (const int axis : axes) {
@@ -68,7 +70,7 @@ Bands bands_along(const StandIn& tensor, const std::vector<int>& axes, int most)
   for (std::int64_t number = 0; number < bands.count; ++number) {
     Grid::Band& band = bands.shown.emplace_back();
     int& offset = bands.offsets.emplace_back();
-    if (bands.count > most && number == most - 2) {
+    if (bands.count > most_bands && number == most_bands - 2) {
       band.share = 0;
       number = bands.count - 2;
       continue;
@@ -118,7 +120,7 @@ std::string axes_text(const std::vector<int>& axes) {
 
 }  // namespace
 
-Grid::Grid(const SymbolicSpec& spec, int most) {
+Grid::Grid(const SymbolicSpec& spec) {
   if (std::count(spec.shape.begin(), spec.shape.end(), Length(0)) > 0) {
     notes.emplace_back("it has no elements");
     return;
@@ -138,8 +140,8 @@ Grid::Grid(const SymbolicSpec& spec, int most) {
     across.push_back(down.back());
     down.pop_back();
   }
-  const Bands row_bands = bands_along(tensor, down, most);
-  const Bands column_bands = bands_along(tensor, across, most);
+  const Bands row_bands = bands_along(tensor, down);
+  const Bands column_bands = bands_along(tensor, across);
   row_axes = axes_text(down);
   column_axis = axes_text(across);
   rows = row_bands.shown;

@@ -16,8 +16,8 @@ struct Grid {
     double share = 1;  ///< Its length, as a part of the longest.
   };
 
-  /// Shows at most `most` rows and columns: the first ones, a gap, and the last.
-  Grid(const SymbolicSpec& spec, int most);
+  /// Of many rows or columns, shows the first ones, a gap, and the last.
+  explicit Grid(const SymbolicSpec& spec);
 
   std::string row_axes, column_axis;  ///< Such as "axis 1". Empty if nothing is cut that way.
   std::vector<Band> rows, columns;

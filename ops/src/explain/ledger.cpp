@@ -179,7 +179,6 @@ void Ledger::fetch(Cargo cargo, const SymbolicSpec& from, const SymbolicSpec& to
 
 Amount Ledger::route(Cargo cargo, const SymbolicSpec& from, const SymbolicSpec& to) {
   if (!from.mesh || !to.mesh || bytes_of(to) == 0 || in_place(from, to)) return {};
-  // It throws if the sums below could overflow.
   Amount amount{most_moved(from, to), Precision::at_most};
   const std::optional<Spec> source = from.concrete();
   const std::optional<Spec> target = to.concrete();
@@ -199,7 +198,7 @@ Amount Ledger::route(Cargo cargo, const SymbolicSpec& from, const SymbolicSpec& 
     return amount;
   }
   Amount& total = cargo == Cargo::data ? data_ : control_;
-  (void)(total.bytes + amount.bytes);
+  (void)(total.bytes + amount.bytes);  // Throws if the sums below could overflow.
   std::int64_t moved = 0;
   for_each_transfer(held, wanted, nodes_, [&](int sender, int receiver, const Box& box) {
     if (sender == receiver) return;

@@ -14,7 +14,7 @@ using namespace detail;
 
 namespace {
 
-constexpr int most_bands = 8;
+constexpr int longest_title = 48;
 constexpr int line = 18;
 constexpr int border = 16;
 constexpr int side = 224;  // Of a grid or the matrix, unless labels need more.
@@ -148,9 +148,11 @@ Drawing cells_of(const Grid& grid) {
 }
 
 Drawing layout_panel(std::string_view title, const SymbolicSpec& spec) {
-  const Grid grid(spec, most_bands);
+  const Grid grid(spec);
   Drawing panel;
-  panel.add_line(title, bold);
+  panel.add_line(title.size() > longest_title ? fmt::format("{:.{}}..", title, longest_title - 2)
+                                              : std::string(title),
+                 bold);
   // Placements get a line of their own, which keeps the panel narrow.
   const std::string words = brief(spec);
   const std::size_t end = spec.mesh ? words.find(']') + 1 : words.size();
@@ -166,6 +168,13 @@ std::string shade_of(std::int64_t bytes, std::int64_t most) {
   const double part = static_cast<double>(bytes) / static_cast<double>(most);
   const auto mix = [&](int pale, int dark) { return std::lround(pale + (dark - pale) * part); };
   return fmt::format("#{:02x}{:02x}{:02x}", mix(0xbd, 0x0b), mix(0xd7, 0x55), mix(0xee, 0xa0));
+}
+
+// The ranks of one row of the matrix: "3", or "128-255".
+std::string group_label(const Transfers& transfers, int group) {
+  const int first = group * transfers.group_size;
+  const int last = std::min(first + transfers.group_size, transfers.ranks) - 1;
+  return first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
 }
 
 Drawing matrix_of(const Transfers& transfers, std::int64_t most) {

@@ -29,6 +29,10 @@ std::string control_text(const Amount& control) {
 
 }  // namespace
 
+std::string counted(std::int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string short_bytes(std::int64_t bytes) {
   constexpr std::array<std::string_view, 6> units{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   if (bytes < 1024) return fmt::format("{} B", bytes);
@@ -39,7 +43,7 @@ std::string short_bytes(std::int64_t bytes) {
 }
 
 std::string readable_bytes(std::int64_t bytes) {
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
+  if (bytes < 1024) return counted(bytes, "byte");
   return fmt::format("{} bytes ({})", bytes, short_bytes(bytes));
 }
 
@@ -57,12 +61,6 @@ std::string brief(const SymbolicSpec& spec) {
   return text;
 }
 
-std::string group_label(const Transfers& transfers, int group) {
-  const int first = group * transfers.group_size;
-  const int last = std::min(first + transfers.group_size, transfers.ranks) - 1;
-  return first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
-}
-
 std::vector<Figure> figures_of(const Explanation& explanation) {
   std::vector<Figure> figures;
   const auto add = [&]<class... Args>(const char* label, fmt::format_string<Args...> format,
@@ -75,14 +73,13 @@ std::vector<Figure> figures_of(const Explanation& explanation) {
   if (!transfers || transfers->count == 0) {
     add("moved", "{}", amount_text(explanation.moved));
   } else {
-    add("moved", "{} in {} message{}", amount_text(explanation.moved), transfers->count,
-        transfers->count == 1 ? "" : "s");
+    add("moved", "{} in {}", amount_text(explanation.moved), counted(transfers->count, "message"));
     add("busiest", "rank {} sends {}; rank {} receives {}", transfers->sender.number,
         short_bytes(transfers->sender.bytes), transfers->receiver.number,
         short_bytes(transfers->receiver.bytes));
     if (const std::optional<Transfers::Nodes>& nodes = transfers->nodes) {
-      add("nodes", "{} inside nodes of {} ranks, {} between them", short_bytes(nodes->bytes_inside),
-          nodes->ranks_per_node, short_bytes(nodes->bytes_between));
+      add("nodes", "{} inside nodes of {}, {} between them", short_bytes(nodes->bytes_inside),
+          counted(nodes->ranks_per_node, "rank"), short_bytes(nodes->bytes_between));
       if (nodes->bytes_between > 0) {
         figures.back().text += fmt::format("; most from node {}: {}", nodes->sender.number,
                                            short_bytes(nodes->sender.bytes));

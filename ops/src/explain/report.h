@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "shardex/explain.h"
@@ -9,6 +10,8 @@
 /// The words that the text and the picture of an explanation share.
 namespace shardex::detail {
 
+/// "1 rank", "2 ranks".
+[[nodiscard]] std::string counted(std::int64_t count, std::string_view noun);
 /// "512 B", "1.5 KiB".
 [[nodiscard]] std::string short_bytes(std::int64_t bytes);
 /// "512 bytes", "1536 bytes (1.5 KiB)".
@@ -16,8 +19,6 @@ namespace shardex::detail {
 
 /// A spec in which long lists of sizes or ranks are cut short.
 [[nodiscard]] std::string brief(const SymbolicSpec& spec);
-/// The ranks of one row of the matrix: "3", or "128-255".
-[[nodiscard]] std::string group_label(const Transfers& transfers, int group);
 
 struct Figure {
   std::string label;

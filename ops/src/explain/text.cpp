@@ -11,7 +11,6 @@ using namespace detail;
 
 namespace {
 
-constexpr int most_bands = 8;
 constexpr int most_messages = 16;
 
 void add_line(std::string& text, std::string_view line) {
@@ -77,7 +76,7 @@ std::string message_list(const Transfers& transfers) {
 }  // namespace
 
 std::string to_grid(const SymbolicSpec& spec) {
-  const Grid grid(spec, most_bands);
+  const Grid grid(spec);
   std::string text = brief(spec) + '\n';
   if (!grid.holders.empty()) text += table(grid);
   for (const std::string& note : grid.notes) text += fmt::format("  {}\n", note);
