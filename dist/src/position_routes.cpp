@@ -40,8 +40,9 @@ PlacedIndex::PlacedIndex(std::string_view operation, const Tensor& data,
       known_(known_on(data.mesh(), selectors)) {
   const Layout held = known_ ? Layout(data.mesh(), layout_.shape()) : layout_;
   for (std::size_t axis = 0; axis < selectors.size(); ++axis) {
-    arrays_.push_back(fetch_index(data.world(), selectors[axis].array, held));
-    check_positions(operation, arrays_.back(), selectors[axis].source_axis, data.shape()[axis]);
+    const Array index = fetch_index(data.world(), selectors[axis].array, held);
+    arrays_.push_back(
+        checked_positions(operation, index, selectors[axis].source_axis, data.shape()[axis]));
   }
 }
 

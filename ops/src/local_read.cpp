@@ -44,8 +44,9 @@ std::vector<Array> local_positions(std::string_view operation, const Array& view
   const Shape shape = broadcast_positions(operation, selectors);
   std::vector<Array> positions;
   for (std::size_t axis = 0; axis < selectors.size(); ++axis) {
-    positions.push_back(broadcast(on_device(selectors[axis].array), shape));
-    check_positions(operation, positions.back(), selectors[axis].source_axis, view.shape()[axis]);
+    positions.push_back(checked_positions(operation,
+                                          broadcast(on_device(selectors[axis].array), shape),
+                                          selectors[axis].source_axis, view.shape()[axis]));
   }
   return positions;
 }
@@ -63,8 +64,7 @@ void take(const Array& view, const std::vector<Array>& positions, const Array& t
   const Locator locator = locator_for(view, positions);
   const Array buffer = position_list(locator.batch_size(), view.device());
   for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
-    const Array batch = narrow(buffer, 0, 0, std::min(buffer.size(), locator.count() - first));
-    locator.locate(first, batch);
+    const Array batch = locator.batch(first, buffer);
     Backend::of(view).copy_rows({view, static_cast<int>(positions.size()), batch},
                                 {to, positions[0].ndim(), {}, first}, batch.size());
   }

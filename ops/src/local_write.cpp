@@ -128,8 +128,7 @@ Commit prepare_put(const Array& target, std::vector<Array> positions, const Arra
   const Array source = apart_from(value, target);
   return [=] {
     for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
-      const Array batch = narrow(buffer, 0, 0, std::min(buffer.size(), locator.count() - first));
-      locator.locate(first, batch);
+      const Array batch = locator.batch(first, buffer);
       Backend::of(target).scatter_rows({source, value_axes, {}, first}, {target, axes, batch},
                                        batch.size(), accumulate, scratch);
     }

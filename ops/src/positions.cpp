@@ -1,5 +1,7 @@
 #include "ops/src/positions.h"
 
+#include "ops/src/access.h"
+#include "ops/src/resolve.h"
 #include "ops/src/views.h"
 
 namespace shardex::detail {
@@ -21,6 +23,17 @@ Array reordered(const Array& list, const Array& order) {
   Array result = position_list(order.size(), list.device());
   Backend::of(list).copy_rows({list, list.ndim(), order}, {result}, order.size());
   return result;
+}
+
+Array checked_positions(std::string_view operation, const Array& index, int source_axis,
+                        std::int64_t length) {
+  if (index.dtype() == DType::int64 && index.is_contiguous()) {
+    Array plain =
+        ArrayAccess::view(index, index.data(), index.shape(), index.strides(), DType::uint64);
+    if (!Backend::of(plain).find_outside(plain, length)) return plain;
+  }
+  check_positions(operation, index, source_axis, length);
+  return index;
 }
 
 Locator::Locator(std::vector<Array> arrays, const std::vector<Split>& splits)
@@ -50,6 +63,17 @@ void Locator::locate(std::int64_t first, const Array& positions, const Array* ce
   for (std::size_t axis = 0; axis < arrays_.size(); ++axis) {
     Backend::of(device()).locate(arrays_[axis], first, edges_[axis], axis == 0, positions, cells);
   }
+}
+
+Array Locator::batch(std::int64_t first, const Array& buffer) const {
+  const std::int64_t size = std::min(buffer.size(), count() - first);
+  const Array& index = arrays_[0];
+  if (arrays_.size() == 1 && index.dtype() == DType::uint64 && index.is_contiguous()) {
+    return carve(index, first * item_size(DType::int64), {size}, DType::int64);
+  }
+  Array positions = narrow(buffer, 0, 0, size);
+  locate(first, positions);
+  return positions;
 }
 
 std::vector<Entries> Locator::by_cell() const {

@@ -17,6 +17,11 @@ namespace shardex::detail {
 /// `list[order]`, for position lists.
 [[nodiscard]] Array reordered(const Array& list, const Array& order);
 
+/// `index`, once `check_positions` has passed. If it is int64 and none is negative, it is a uint64
+/// view, which tells a Locator that it needs no conversion.
+[[nodiscard]] Array checked_positions(std::string_view operation, const Array& index,
+                                      int source_axis, std::int64_t length);
+
 /// Entries of a broadcast index: their row-major `numbers`, and the flat `positions` that they
 /// name within one cell of the data.
 struct Entries {
@@ -40,6 +45,8 @@ class Locator {
 
   /// The entries from number `first` on, as many as `positions` has room for.
   void locate(std::int64_t first, const Array& positions, const Array* cells = nullptr) const;
+  /// As many, as far as there are any, in `buffer` or where the index has them. For one cell.
+  [[nodiscard]] Array batch(std::int64_t first, const Array& buffer) const;
   /// The entries of each cell, in ascending order of their numbers.
   [[nodiscard]] std::vector<Entries> by_cell() const;
   /// The same for one cell.

@@ -26,7 +26,15 @@ int partner_axis(const Units& units) {
 void copy_lines(std::byte* from, std::byte* to, const Units& units, Stores stores, Part part) {
   const Offsets<2> steps = units.walk.axes[0].strides;
   const MoveLoop loop = line_loop(units.unit, steps[0], steps[1], stores);
+  // The processor does not foresee a source that is read backwards a line at a time.
+  const std::int64_t span = -steps[0] * units.walk.axes[0].length;
+  const bool fetches_ahead = units.walk.ndim > 1 && span > 0 && span <= 2 * tile_bytes &&
+                             -steps[0] <= cache_line && units.walk.size * -steps[0] > 1 << 20;
   for_each_line(units.walk, part.of(units.walk.size), [&](Offsets<2> at, std::int64_t count) {
+    if (fetches_ahead) {
+      const std::byte* next = from + at[0] + units.walk.axes[1].strides[0];
+      for (std::int64_t back = span; back > 0; back -= cache_line) __builtin_prefetch(next - back);
+    }
     loop({from + at[0], steps[0]}, {to + at[1], steps[1]}, count, units.unit);
   });
 }

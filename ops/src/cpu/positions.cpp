@@ -73,7 +73,8 @@ std::optional<std::int64_t> CpuBackend::find_outside(const Array& index, std::in
     for_each_index_block(
         flat, index.dtype(), part.of(flat.size()),
         [&](std::int64_t first, const std::int64_t* indices, std::int64_t count) {
-          if (all_within(indices, count, has_sign ? -length : 0, length - 1)) return;
+          if (found < first || all_within(indices, count, has_sign ? -length : 0, length - 1))
+            return;
           const std::int64_t* bad = std::find_if(indices, indices + count, [=](std::int64_t at) {
             return has_sign ? is_outside(at, length) : is_outside<std::uint64_t>(at, length);
           });

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdlib>
+
 #include "ops/src/cpu/loops/loops.h"
 #include "ops/src/kernels/host_device.h"
 
@@ -27,5 +30,23 @@ class Lookahead {
   std::int64_t ahead_;
   std::int64_t end_;
 };
+
+/// Calls `body(j)` for each of `count` narrow units that are written. A store that misses the cache
+/// holds up the later ones, so where the units are far apart, their places are fetched ahead.
+template <class Body>
+SHARDEX_HOST_DEVICE void for_each_store(const Side& to, std::int64_t count, const Body& body) {
+  constexpr std::int64_t ahead = 32;
+  std::int64_t j = 0;
+  if (to.at != nullptr && count > 8 * ahead) {
+    const auto [low, high] = std::minmax_element(to.at, to.at + ahead);
+    const bool far = (*high - *low) * std::abs(to.step) > 1 << 20;
+    for (; far && j < count - ahead; ++j) {
+      __builtin_prefetch(to[j + ahead], 1);
+      body(j);
+    }
+  }
+#pragma GCC unroll 4
+  for (; j < count; ++j) body(j);
+}
 
 }  // namespace shardex::detail::cpu

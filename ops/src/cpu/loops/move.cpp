@@ -17,8 +17,7 @@ void copy_narrow(const Side& from_side, const Side& to_side, std::int64_t count,
   // Copies that the stores cannot alias, so that the compiler makes a loop for each kind of side.
   const Side from = from_side;
   const Side to = to_side;
-#pragma GCC unroll 4
-  for (std::int64_t j = 0; j < count; ++j) copy_unit<size, exact>(from[j], to[j], unit);
+  for_each_store(to, count, [&](std::int64_t j) { copy_unit<size, exact>(from[j], to[j], unit); });
 }
 
 void copy_wide(const Side& from, const Side& to, std::int64_t count, std::int64_t unit) {

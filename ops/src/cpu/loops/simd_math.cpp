@@ -68,10 +68,10 @@ void add_units(const Side& from_side, const Side& to_side, std::int64_t count, s
   const Side from = from_side;
   const Side to = to_side;
   if (unit == sizeof(T)) {
-    for (std::int64_t j = 0; j < count; ++j) {
+    for_each_store(to, count, [&](std::int64_t j) {
       T& sum = *reinterpret_cast<T*>(to[j]);
       sum = add(sum, *reinterpret_cast<const T*>(from[j]));
-    }
+    });
     return;
   }
   const Lookahead lookahead(to, count, unit);
