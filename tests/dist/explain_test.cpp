@@ -1,7 +1,9 @@
 #include "shardex/explain.h"
 
+#include <algorithm>
 #include <numeric>
 
+#include "dist/src/runtime.h"
 #include "mesh/src/text.h"
 #include "tests/dist/placed.h"
 
@@ -18,6 +20,13 @@ std::string expression_for(const Index& index, SymbolicInputs& inputs) {
     return name;
   };
   return "x[" + (index.items().empty() ? "()" : detail::join(index.items(), ", ", text_of)) + "]";
+}
+
+// The nodes decide which replica sends.
+ExplainOptions on_these_nodes(ExplainOptions options = {}) {
+  const std::vector<int>& nodes = detail::Runtime::of(world()).nodes();
+  options.ranks_per_node = static_cast<int>(std::count(nodes.begin(), nodes.end(), 0));
+  return options;
 }
 
 // Whether `counted` bytes are what an amount allows. Names are lengths of the result.
@@ -69,7 +78,7 @@ TEST(Explain, PredictsTheBytesOfBasicIndicesAndReshards) {
     SymbolicInputs inputs{{"x", x.spec()}};
     const std::string expression = expression_for(index, inputs);
     const Explanation explanation =
-        explain(expression, inputs, {.to = to.placements(), .to_mesh = to.mesh()});
+        explain(expression, inputs, on_these_nodes({.to = to.placements(), .to_mesh = to.mesh()}));
     EXPECT_TRUE(explanation.transfers && explanation.control.number() == 0);
     std::int64_t held = 0;
     expect_predicted(explanation, [&] {
@@ -96,7 +105,7 @@ TEST(Explain, BoundsTheBytesOfMasksAndPositions) {
         });
     SymbolicInputs inputs{{"x", x.spec()}};
     const std::string expression = expression_for(index, inputs);
-    expect_predicted(explain(expression, inputs), [&] { return x[index]; });
+    expect_predicted(explain(expression, inputs, on_these_nodes()), [&] { return x[index]; });
   }
 }
 
@@ -109,7 +118,7 @@ TEST(Explain, PredictsTheBytesOfComparisonsAndCasts) {
     const Tensor y =
         placed(random, random_array(random, random_broadcast(random, x.shape()), x.dtype()), mesh);
     const Explanation explanation =
-        explain("x.astype(int64) < y", {{"x", x.spec()}, {"y", y.spec()}});
+        explain("x.astype(int64) < y", {{"x", x.spec()}, {"y", y.spec()}}, on_these_nodes());
     EXPECT_TRUE(explanation.transfers);
     expect_predicted(explanation, [&] { return x.astype(DType::int64) < y; });
   }
