@@ -41,7 +41,8 @@ void require_success(const v1::Reply& reply) {
 
 // Chunks of a download that the ranks gather in one turn. Their memory is used again and again.
 struct Batch {
-  static constexpr char most = 4;
+  // More makes an exchange of several rounds, which is slow where ranks share cores.
+  static constexpr char most = 1;
 
   std::array<v1::FetchResponse, most> messages;
   std::int64_t size = 0;
