@@ -22,7 +22,7 @@ std::string control_text(const Amount& control) {
   if (control.precision != Amount::Precision::at_least) {
     return amount_text(control) + " of masks and positions";
   }
-  const std::string rest = "counts or positions, which the data decides";
+  std::string rest = "counts or positions, which the data decides";
   if (control.bytes == 0 || control.bytes.is_unknown()) return rest;
   return fmt::format("{} to place the index, then {}", amount_text({control.bytes}), rest);
 }

@@ -28,8 +28,8 @@ bool bounds_are_known(const Window::Axis& axis) {
 SymbolicSlice known_part(const Window::Axis& axis, const Length& length, const Facts& facts) {
   const SymbolicSlice& slice = axis.slice;
   if (bounds_are_known(axis)) {
-    const SymbolicSlice forward = opened(slice, Direction::forward);
-    const SymbolicSlice backward = opened(slice, Direction::backward);
+    SymbolicSlice forward = opened(slice, Direction::forward);
+    SymbolicSlice backward = opened(slice, Direction::backward);
     if (facts.proves(slice.step >= 0)) return forward;
     if (facts.proves(slice.step <= 0)) return backward;
     // Without the sign of the step, it must not matter which bounds are open.
