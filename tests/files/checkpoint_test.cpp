@@ -168,6 +168,19 @@ TEST_F(Checkpoints, AFailureOnOneRankLeavesTheOldFolder) {
   EXPECT_TRUE(same(load(world(), path("out")), whole));
 }
 
+TEST_F(Checkpoints, ADrySaveChecksAndWritesNothing) {
+  const Array whole = Array::arange({4});
+  store(whole, "out");
+  const TensorSet other{{{"v", zeros(world(), Layout(line_mesh(), {2}), DType::int8)}}};
+  const auto dry = [&](const char* name) {
+    save_checkpoint(world(), other, path(name), {.dry_run = true});
+  };
+  for (const char* name : {"out", "new", "new.safetensors"}) dry(name);
+  EXPECT_TRUE(all_refuse([&] { dry("none/a.safetensors"); }, ErrorKind::file, {"does not exist"}));
+  EXPECT_EQ(listing(), (std::set<std::string>{"out"}));
+  EXPECT_TRUE(same(load(world(), path("out")), whole));
+}
+
 TEST_F(Checkpoints, BadCallsFailOnEveryRank) {
   store(Array::arange({4}), "out");
   const Tensor wide = zeros(world(), Layout(line_mesh(), {2}), DType::complex128);

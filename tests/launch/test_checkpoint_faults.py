@@ -109,6 +109,7 @@ def test_bad_folders() -> None:
             json.dumps({"weight_map": {"w": file}})
         )
         cases.append((merge(str(folder), "out"), [str(folder), file, "'w'", part]))
+    cases.append((merge("gpt2", "good"), ["good", MANIFEST, "another folder"]))
     Path("nothing").mkdir()
     assert_refused([*cases, (info("nothing"), ["without a checkpoint"])])
 
@@ -165,9 +166,10 @@ def old_output() -> dict[str, bytes | None]:
 def test_a_full_disk_leaves_everything_as_it_was() -> None:
     write_zeros(20)
     old_output()
+    run_well([merge("out", "whole")])
     before = snapshot()
     requests = [split("w.safetensors", path, 2, []) for path in ("out", "new")]
-    requests += [merge("w.safetensors", path) for path in ("old.safetensors", "out")]
+    requests += [merge("w.safetensors", path) for path in ("old.safetensors", "whole")]
     for reply in run(requests, before=["prlimit", f"--fsize={16 << 20}"]):
         assert_names(reply, "cannot write", "File too large")
     assert snapshot() == before

@@ -62,6 +62,11 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
   detail::Runtime& runtime = detail::Runtime::of(world);
   runtime.collective("save", fmt::format("{} tensors to '{}'", set.tensors.size(), path), [&] {
     detail::Catalog catalog = detail::catalog_for(world, set, path);
+    if (options.dry_run) {
+      if (world.rank() == 0) detail::CatalogWriter::check(catalog);
+      (void)detail::lay_out(catalog);
+      return;
+    }
     detail::CatalogWriter writer(world, catalog, options.sync);
     std::size_t number = 0;
     for (const auto& [name, x] : set.tensors) {

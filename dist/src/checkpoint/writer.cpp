@@ -54,6 +54,12 @@ CatalogWriter::CatalogWriter(const World& world, Catalog& catalog, bool sync)
 void CatalogWriter::check(const Catalog& catalog) {
   if (catalog.kind == Kind::safetensors) return Output::check(catalog.path);
   FolderOutput::check(catalog.path);
+  if (catalog.kind == Kind::indexed && is_present(current_path(catalog.path, manifest_name))) {
+    cannot(Access::write, catalog.path,
+           fmt::format("it holds {}, whose pieces would be read instead of the merged model; "
+                       "expected another folder",
+                       manifest_name));
+  }
 }
 
 void CatalogWriter::make_files() {
