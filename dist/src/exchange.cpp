@@ -74,8 +74,10 @@ void Exchange::reserve(Agreement::Terms& terms) {
   }
   if (width == 0) return;
 
-  const std::int64_t room =
-      std::max(runtime_.staging_bytes() / Transport::slots, width * widest_element);
+  // A round has at most a segment to and from each rank, so more room would never be used.
+  const std::int64_t useful = channel_.transport->largest_segment() * 2 * runtime_.size();
+  const std::int64_t room = std::max(std::min(runtime_.staging_bytes() / Transport::slots, useful),
+                                     width * widest_element);
   const std::int64_t slot = ceil_div(room, staging_alignment) * staging_alignment;
   if (channel_.staging.size() < slot * Transport::slots) {
     channel_.staging = Array::empty({slot * Transport::slots}, DType::uint8, channel_.device);

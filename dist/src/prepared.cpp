@@ -1,7 +1,5 @@
 #include "dist/src/prepared.h"
 
-#include <algorithm>
-
 #include "mesh/src/fail.h"
 #include "ops/src/dtypes.h"
 #include "ops/src/views.h"
@@ -9,13 +7,15 @@
 namespace shardex::detail {
 
 Prepared::Prepared(const World& world, std::vector<Array> targets)
-    : world_(world), runtime_(Runtime::of(world)), targets_(std::move(targets)) {
+    : world_(world),
+      runtime_(Runtime::of(world)),
+      targets_(std::move(targets)),
+      written_(targets_) {
   exchanges_.emplace_back(runtime_, world.device());
 }
 
 Array Prepared::unaffected(Array source) {
-  const auto overlaps = [&](const Array& target) { return may_overlap(source, target); };
-  if (std::none_of(targets_.begin(), targets_.end(), overlaps)) return source;
+  if (!written_.may_overlap(source)) return source;
   Array snapshot = Array::empty(source.shape(), source.dtype(), source.device());
   snapshots_.push_back({{std::move(source)}, {snapshot}});
   return snapshot;
@@ -44,7 +44,10 @@ void Prepared::add_fill(const Array& element, const Array& to) {
 
 void Prepared::finish(const std::string& description) {
   Exchange::prepare(runtime_, exchanges_);
-  description_ = fmt::format("number {}, {:.200}", runtime_.next_serial(), description);
+  // A rank that failed just now would skip a number, and differ from the others ever after.
+  runtime_.agree();
+  const std::int64_t serial = runtime_.next_serial();
+  description_ = fmt::format("number {}, {:.200}", serial, description);
 }
 
 void Prepared::run() const {

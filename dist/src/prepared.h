@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dist/src/redistribute.h"
+#include "ops/src/footprint.h"
 
 namespace shardex::detail {
 
@@ -29,6 +30,7 @@ class Prepared {
   World world_;
   Runtime& runtime_;
   std::vector<Array> targets_;
+  Footprint written_;
   /// Of the sources that a run may overwrite.
   std::vector<RowCopy> snapshots_;
   /// The first takes every plan that folds nothing.

@@ -1,5 +1,6 @@
 #include "ops/src/views.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "mesh/src/fail.h"
@@ -7,6 +8,7 @@
 #include "mesh/src/text.h"
 #include "ops/src/access.h"
 #include "ops/src/backend.h"
+#include "ops/src/footprint.h"
 
 namespace shardex::detail {
 namespace {
@@ -110,6 +112,29 @@ bool may_overlap(const Array& a, const Array& b) {
   const auto [a_low, a_high] = extent(a);
   const auto [b_low, b_high] = extent(b);
   return a_low < b_high && b_low < a_high;
+}
+
+Footprint::Footprint(std::span<const Array> arrays) {
+  std::vector<std::pair<std::uintptr_t, std::uintptr_t>> ranges;
+  for (const Array& array : arrays) {
+    if (array.size() > 0) ranges.push_back(extent(array));
+  }
+  std::sort(ranges.begin(), ranges.end());
+  for (const auto& [low, high] : ranges) {
+    if (bounds_.empty() || low > bounds_.back()) {
+      bounds_.insert(bounds_.end(), {low, high});
+    } else {
+      bounds_.back() = std::max(bounds_.back(), high);
+    }
+  }
+}
+
+bool Footprint::may_overlap(const Array& array) const {
+  if (array.size() == 0) return false;
+  const auto [low, high] = extent(array);
+  const auto next = std::upper_bound(bounds_.begin(), bounds_.end(), low);
+  const bool starts_inside = (next - bounds_.begin()) % 2 == 1;
+  return starts_inside || (next != bounds_.end() && *next < high);
 }
 
 std::vector<int> permutation(const std::vector<int>& axes, int ndim) {

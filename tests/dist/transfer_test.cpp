@@ -74,6 +74,64 @@ TEST(Transfer, ReadsEverySourceBeforeItWrites) {
   }
 }
 
+// The targets lie before, after, between and around the sources, in no order.
+TEST(Transfer, ShufflesRowsAndColumnsOfOneTensor) {
+  Random random(63);
+  for (int trial = 0; trial < trials(10) && !any_failure(); ++trial) {
+    const Array before = Array::arange({12, 12}, DType::int16);
+    const Array expected = before.copy();
+    const Tensor x = distribute(world(), before, line_mesh(), {Shard(trial % 2)});
+    std::vector<Transfer::Copy> copies;
+    const auto add = [&](const Index& from, const Index& to) {
+      copies.push_back({x[from], x[to]});
+      expected.set(to, before[from]);
+    };
+    add({random.between(0, 11), Slice{2, 9}}, {Slice{2, 9}, 11});
+    for (std::int64_t step = 0; step < 12; ++step) {
+      if (random.chance(0.3)) continue;
+      add({random.between(0, 11), Slice{1, 12}}, {step * 5 % 12, Slice{0, 11}});
+    }
+    Transfer(copies).run();
+    EXPECT_TRUE(has_value(x, expected));
+  }
+}
+
+TEST(Transfer, WorksAfterOneRankRanOutOfMemoryInPreparingOne) {
+  if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "the GPU's runtime allocates for itself";
+  const Tensor x = arange(world(), Layout(line_mesh(), {12, 12}, {Shard(0)}));
+  const Tensor y = zeros(world(), Layout(line_mesh(), {12, 12}, {Shard(1)}), x.dtype());
+  const auto prepare = [&] { (void)Transfer(x, y); };
+  const std::int64_t count = world().all_gather({allocations_during(prepare)})[0];
+  int failures = 0;
+  for (std::int64_t at = 0; at < count && !any_failure(); at += count / 25 + 1) {
+    try {
+      world().together("prepare", [&] {
+        world().rank() == 0 ? with_failing_allocation(at, prepare) : prepare();
+      });
+    } catch (const Error& error) {
+      EXPECT_EQ(error.kind(), ErrorKind::memory) << error.what();
+      ++failures;
+    }
+    EXPECT_NO_THROW(Transfer(x, y).run()) << "after allocation " << at << " of " << count;
+  }
+  EXPECT_GT(failures, 0);
+  EXPECT_TRUE(has_value(y, Array::arange({12, 12})));
+}
+
+TEST(Transfer, RanksMayDifferInTheirOptions) {
+  if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "a GPU would set aside gigabytes";
+  const Shape staging{INT64_MAX, std::int64_t{1} << 50, 5000, 1, 1 << 20};
+  const int rank = world().rank();
+  const World mixed({.staging_bytes = staging[rank % 5], .ranks_per_node = rank < 4 ? 4 : 1});
+  const Array whole = Array::arange({41, 37}, DType::float64);
+  const Tensor x = distribute(mixed, whole, line_mesh(), {Shard(0)});
+  const Tensor terms = x.reshard({Partial()});
+  const Tensor y = zeros(mixed, Layout(line_mesh(), x.shape(), {Shard(1)}), x.dtype());
+  Transfer({{x, y}, {terms[{Slice{.step = -1}}], x}}).run();
+  EXPECT_TRUE(same(collect(y), whole));
+  EXPECT_TRUE(same(collect(x), whole[{Slice{.step = -1}}]));
+}
+
 TEST(Transfer, TakesLocalArraysAndNumbersWithoutSending) {
   const Tensor x = zeros(world(), Layout(line_mesh(), {2, 7}, {Shard(1)}), DType::float32);
   const Array row = Array::zeros({7}, DType::float32, world().device());

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "shardex/array.h"
+
+namespace shardex::detail {
+
+/// The address ranges of many arrays, to compare others with in logarithmic time.
+class Footprint {
+ public:
+  explicit Footprint(std::span<const Array> arrays);
+
+  /// Whether the range of `array` meets that of any of them, on whichever device.
+  [[nodiscard]] bool may_overlap(const Array& array) const;
+
+ private:
+  /// Where ranges begin and end, in turn and ascending. Those that meet are joined.
+  std::vector<std::uintptr_t> bounds_;
+};
+
+}  // namespace shardex::detail
