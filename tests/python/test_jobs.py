@@ -1,6 +1,7 @@
 """Whole programs: how MPI starts and ends, and that a failing rank ends the job."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -35,6 +36,18 @@ def test_importing_starts_nothing() -> None:
     assert done.stdout == "False set()\nTrue\n[1 2]\n"
     assert done.returncode == 1
     assert "RuntimeError: [collect] MPI has been finalized" in done.stderr
+
+
+@pytest.mark.parametrize("first", [True, False], ids=["protoc first", "shardex first"])
+def test_another_protobuf_shares_no_state(first: bool, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Sharing it corrupts the heap, which only sometimes crashes. So the loader is asked."""
+    monkeypatch.setenv("LD_DEBUG", "bindings")
+    modules = ["grpc_tools.protoc", "shardex"]
+    done = run(f"import {', '.join(modules if first else reversed(modules))}")
+    bindings = re.findall(r"binding file (\S+) .* to (\S+) .*`(.*protobuf.*)'", done.stderr)
+    assert (done.returncode, bool(bindings)) == (0, True)
+    shared = {name for a, b, name in bindings if ("grpc_tools" in a) != ("grpc_tools" in b)}
+    assert {name for name in shared if "null_symbol" not in name} == set()  # That is a constant.
 
 
 @pytest.mark.parametrize("start", SHARE_MPI.values(), ids=SHARE_MPI)
