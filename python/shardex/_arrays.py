@@ -141,7 +141,21 @@ def _from_numpy(array: NDArray[Any], shared: bool) -> Array:
     return _core.from_capsule(array.__dlpack__(max_version=_VERSION), None, shared)
 
 
+def _settled(tensor: Any, shared: bool) -> Any:
+    """A PyTorch tensor whose memory holds its value, which its `__dlpack__` does not ensure."""
+    dtensor = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
+    if isinstance(tensor, dtensor):
+        raise TypeError("got a DTensor; expected shardex.torch.from_dtensor of it, or a piece")
+    if hasattr(tensor, "wait"):  # The result of a collective that is under way.
+        tensor = tensor.wait()
+    if shared and (tensor.is_conj() or tensor.is_neg()):
+        raise ValueError("got a lazily conjugated or negated tensor; expected a clone of it")
+    return tensor.resolve_conj().resolve_neg()
+
+
 def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
+    if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+        source = _settled(source, shared)
     options = {}
     if world is not None and source.__dlpack_device__()[0] in (_CUDA, _MANAGED):
         options["stream"] = world.stream or _LEGACY_STREAM

@@ -105,7 +105,7 @@ def zeros(
     world: World | None = None,
 ) -> Tensor:
     """A tensor of zeros."""
-    return full(shape, 0, mesh, layout, dtype=dtype, world=world)
+    return full(shape, 0.0, mesh, layout, dtype=dtype, world=world)
 
 
 def arange(

@@ -22,7 +22,8 @@ def as_integer(number: SupportsIndex, bits: int = 64) -> int:
 
 def as_shape(lengths: ShapeLike, bits: int = 64) -> list[int]:
     """One integer or several, as NumPy takes a shape."""
-    items = lengths if isinstance(lengths, Iterable) else [lengths]
+    several = isinstance(lengths, Iterable) and getattr(lengths, "ndim", 1) > 0
+    items: Any = lengths if several else [lengths]
     return [as_integer(item, bits) for item in items]
 
 

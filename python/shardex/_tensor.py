@@ -27,6 +27,11 @@ from shardex._operands import as_comparand, as_index, as_operand, has_arrays
 from shardex._world import Arguments, World
 
 
+def _identity(array: NDArray[Any]) -> object:
+    """Equal for views of the same elements. The address of no elements means nothing."""
+    return array.__array_interface__ if array.size else array.shape
+
+
 class Tensor(_core.Tensor):
     """An array that is spread over a mesh, and is indexed as in NumPy.
 
@@ -87,9 +92,18 @@ class Tensor(_core.Tensor):
     def local(self) -> Any:
         """This rank's piece, without a copy: a NumPy array on the CPU, and an `Array` on a GPU.
 
-        Writes to it change the tensor. On a rank that holds no piece it has no elements.
+        Writes to it change this rank's memory alone, so all replicas must make the same ones.
+        On a rank that holds no piece it has no elements.
         """
         return natural(self._piece())
+
+    @local.setter
+    def local(self, value: Any) -> None:
+        # `x.local += 1` ends by assigning the array that it has already changed.
+        own = self.local
+        arrays = isinstance(own, np.ndarray) and isinstance(value, np.ndarray)
+        if not arrays or _identity(value) != _identity(own):
+            raise AttributeError("a tensor keeps its memory; write into it: x.local[...] = value")
 
     @property
     def piece(self) -> Array:
@@ -255,6 +269,14 @@ class Tensor(_core.Tensor):
 
     def __ixor__(self, other: Any) -> Self:
         return self._become(self ^ other)
+
+    def _refuse_arithmetic(self, other: Any) -> NoReturn:
+        raise TypeError(
+            "a distributed tensor has no arithmetic; use x.accumulate(index, value) to add in "
+            "place, and local_map or x.local for the rest"
+        )
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __radd__ = _refuse_arithmetic
 
     def _refuse_to_gather(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(

@@ -9,12 +9,12 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from shardex import _core
-from shardex._arrays import as_array, natural
+from shardex._arrays import Array, as_array, natural
 from shardex._functions import require_tensor
 from shardex._layouts import ShapeLike, as_integer, as_shape
 from shardex._operands import as_operand
 from shardex._tensor import Tensor
-from shardex._world import Arguments
+from shardex._world import Arguments, World
 
 Edge: TypeAlias = complex | Literal["periodic", "keep"]
 Edges: TypeAlias = Edge | Sequence[Edge] | None
@@ -49,6 +49,21 @@ def _box(box: Any, shape: tuple[int, ...]) -> tuple[list[int], list[int]]:
     return starts, as_shape(stop - start for start, stop in zip(starts, stops, strict=True))
 
 
+def _source(source: Any, world: World) -> Any:
+    operand = as_operand(source, world)
+    # Later runs would not see changes to an array that had to be copied.
+    watched = isinstance(source, np.ndarray) and source.size > 0
+    if watched and not np.may_share_memory(source, operand.numpy()):
+        raise ValueError("got a source that is unaligned or has swapped bytes; use astype()")
+    return operand
+
+
+def _destination(out: Any, world: World) -> Array:
+    if isinstance(out, list | tuple | numbers.Number | np.generic):
+        raise TypeError(f"got {type(out).__name__} to write into; expected an array")
+    return as_array(out, world, shared=True)
+
+
 class Transfer:
     """Copies into existing memory that are planned once, and then `run` many times.
 
@@ -63,7 +78,7 @@ class Transfer:
         if not copies or not all(isinstance(c, tuple | list) and len(c) == 2 for c in copies):
             raise TypeError("[transfer] expected one or more pairs of a source and a target")
         with Arguments("transfer", require_tensor("transfer", copies[0][1]).world) as world:
-            pairs = [(as_operand(a, world), require_tensor("transfer", b)) for a, b in copies]
+            pairs = [(_source(a, world), require_tensor("transfer", b)) for a, b in copies]
         self._prepared = _core.prepare_copies(pairs)
 
     @classmethod
@@ -76,7 +91,7 @@ class Transfer:
     def box(cls, x: Tensor, box: Any, out: Any, edges: Edges = None) -> Transfer:
         """`read_box` into `out`, which is this rank's own array of the box's shape."""
         with Arguments("transfer", require_tensor("transfer", x).world) as world:
-            arguments = *_box(box, x.shape), as_array(out, world, shared=True), _edges(edges)
+            arguments = *_box(box, x.shape), _destination(out, world), _edges(edges)
         return cls._of(_core.prepare_box(x, *arguments))
 
     @classmethod
@@ -88,7 +103,7 @@ class Transfer:
         """
         with Arguments("halo", require_tensor("halo", x).world) as world:
             each = as_shape(widths) * (x.ndim if np.ndim(widths) == 0 else 1)  # type: ignore[arg-type]
-            memory = as_array(() if padded is None else padded, world, shared=True)
+            memory = _destination(np.empty(0) if padded is None else padded, world)
             arguments = each, memory, _edges(edges)
         return cls._of(_core.prepare_halo(x, *arguments))
 

@@ -12,6 +12,7 @@ from shardex import _core
 
 _DEVICES = ("cpu", "cuda")
 _TRANSPORTS = ("automatic", "nccl", "staged")
+_KEPT_ERRORS = (IndexError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
 
 
 class BytesSent(NamedTuple):
@@ -159,6 +160,8 @@ class Arguments:
                 message = message.partition("] ")[2] or message
             # The library has one kind for both.
             sent = ValueError if isinstance(error, OverflowError | BufferError) else type(error)
+            if not issubclass(sent, _KEPT_ERRORS):
+                message = f"{sent.__name__}: {message}"
             self.world._fail(self.operation, sent, message.encode(errors="replace").decode())
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -148,11 +149,13 @@ class _Read(torch.autograd.Function):
     def forward(ctx: Any, x: DTensor, index: Any, placements: Any, world: Any) -> DTensor:
         source = from_dtensor(x, world=world)
         items = _index_of(index, source.world)
-        result = _core.get(source, items)
+        is_view = not any(isinstance(item, sx.Tensor | sx.Array | bool) for item in items)
+        # Taking a view is local, so the other ranks would not learn that it failed.
+        with Arguments("get", source.world) if is_view else nullcontext():
+            result = _core.get(source, items)
         _save_index(ctx, index, source.world)
         ctx.spec, ctx.device_mesh, ctx.placements = source._spec(), x.device_mesh, x.placements
         # Autograd would not know that a view shares the memory of x.
-        is_view = not any(isinstance(item, sx.Tensor | sx.Array | bool) for item in items)
         return _as_dtensor(result, x.device_mesh, placements, fresh=is_view)
 
     @staticmethod

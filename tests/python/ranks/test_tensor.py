@@ -74,6 +74,7 @@ def test_properties_are_local() -> None:
 def test_making_and_moving() -> None:
     whole = numbers(5, 2, 3)
     assert_same(sx.zeros((5, 2), SIZE, "S0"), np.zeros((5, 2)))
+    assert_same(sx.zeros(np.array(3), SIZE, "S0", dtype=None), np.zeros(np.array(3), dtype=None))
     assert_same(sx.full(5, 2, SIZE, "P"), np.full(5, 2))
     assert_same(sx.full((), 2.5, SIZE, "R", dtype=np.complex64), np.complex64(2.5))
     assert_same(sx.arange((5, 2), SIZE, "S1"), np.arange(10).reshape(5, 2))
@@ -91,6 +92,29 @@ def test_making_and_moving() -> None:
     for made in copies:
         assert_same(made, whole[1:])
     assert np.array_equal(sx.collect(copies[0]), whole[1:])
+
+
+def test_writes_to_the_local_piece() -> None:
+    x = sx.distribute(numbers(2 * SIZE, 2), LINE, "S0")
+    x.local += 1
+    row = x[0]  # Most ranks hold nothing of it.
+    row.local *= 2
+    for other in (x.local + 1, x.local[:, ::-1], 0):
+        with pytest.raises(AttributeError, match=r"x\.local\[\.\.\.\] = value"):
+            x.local = other
+    expected = numbers(2 * SIZE, 2) + 1
+    expected[0] *= 2
+    assert_same(x, expected)
+
+
+def test_which_results_are_views() -> None:
+    x = sx.distribute(numbers(4), LINE, "S0")
+    element = x[0]
+    x[x > 1][0] = 9  # Into a copy, as in NumPy.
+    x[[0, 3]] = x[[3, 0]]
+    x[[1, 1]] |= 8
+    assert_same(x, np.array([4, 10, 3, 1], np.int32))
+    assert element.item() == 4
 
 
 def test_ragged_pieces_and_pending_sums() -> None:
@@ -150,6 +174,9 @@ BAD_CALLS = [
     (TypeError, "exactly one element", float),
     (TypeError, "0-D", lambda x: list(x[0, 0])),
     (TypeError, "ufunc", np.exp),
+    (TypeError, r"x\.accumulate", lambda x: operator.iadd(x[[0]], 1)),
+    (TypeError, "no arithmetic", lambda x: np.ones(2) + x),
+    (RuntimeError, "KeyError: 'lost'", lambda x: sx.local_map(lambda piece: {}["lost"], x)),
     (TypeError, r"numpy\(\)", lambda x: np.zeros(9)[x]),
     (TypeError, "make a Tensor with", lambda x: sx.Tensor()),
     (TypeError, "expected a shardex.Tensor", lambda x: sx.nonzero([1])),

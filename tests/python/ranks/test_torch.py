@@ -75,6 +75,20 @@ def test_tensors_are_shared_through_dlpack(dtype: Any) -> None:
     assert x.astype(torch.float16).dtype == np.float16
 
 
+def test_tensors_whose_memory_is_not_their_value(mesh: Any) -> None:
+    conjugated = torch.tensor([1j, 2j]).conj()
+    for lazy in (conjugated, conjugated.imag):
+        assert_same(sx.distribute(lazy, LINE, "S0"), lazy.numpy(force=True))
+        with pytest.raises(ValueError, match="lazily"):
+            sx.from_local(lazy, LINE, "S0")
+    given = spread(numbers(*SHAPE), mesh, LAYOUTS[0])
+    for make in (sx.distribute, sx.from_local):
+        pending = given.redistribute(mesh, [dt.Replicate()] * 2, async_op=True).to_local()
+        assert_same(make(pending, LINE, "R"), numbers(*SHAPE))
+        with pytest.raises(TypeError, match="from_dtensor"):
+            make(given, LINE, "R")
+
+
 @pytest.mark.parametrize("placements", LAYOUTS, ids=str)
 def test_dtensors_convert_in_place(mesh: Any, placements: list[Any]) -> None:
     whole = leaf(*SHAPE).detach().numpy()
@@ -174,6 +188,8 @@ def test_refusals(mesh: Any) -> None:
         sxt.getitem(torch.ones(3), 0)
     with pytest.raises(IndexError, match="out of range"):
         sxt.getitem(x, [5])
+    with pytest.raises(IndexError, match="out of range"):
+        sxt.getitem(x, 5 if RANK == SIZE - 1 else 0)
     with pytest.raises(TypeError, match="expected PyTorch's Shard"):
         sxt.getitem(x, 0, [sx.Shard(0)] * 2)
     if SIZE > 1:

@@ -46,3 +46,17 @@ def test_refusals():
         sx.read_box(x, np.s_[:], "wrap")
     with pytest.raises(ValueError, match="read-only"):
         sx.Transfer.box(x, np.s_[:], np.broadcast_to(0, (4, 4)))
+
+
+def test_a_transfer_never_works_on_a_hidden_copy():
+    x, source = sx.arange(4, LINE, "S0"), np.zeros(4, np.int64)
+    transfer = sx.Transfer((np.broadcast_to(source, 4), x))  # Read-only is enough.
+    source[:] = 7
+    transfer.run()
+    assert_same(x, source)
+    with pytest.raises(ValueError, match="swapped"):
+        sx.Transfer((source.astype(">i8"), x))
+    with pytest.raises(TypeError, match="list to write into"):
+        sx.Transfer.box(x, np.s_[:2], [0, 0])
+    with pytest.raises(TypeError, match="list to write into"):
+        sx.Transfer.halo(x, 1, [0] * (len(x.local) + 2), 0)
