@@ -119,6 +119,31 @@ def test_errors_have_their_codes_and_change_nothing(server: Server, client: Clie
     assert_same(client.fetch("x"), X)
 
 
+def test_names_do_not_choose_the_code(server: Server, client: Client) -> None:
+    header = b'{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
+    (server.root / "w.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + b"1")
+    for name in [
+        "a': Permission denied",
+        "a': No such file or directory",
+        "a': its directory does not exist (on rank 1)",
+        "a': it leads outside the server's root",
+        "] there is no 'a'",
+    ]:
+        with refused(Code.NOT_FOUND):
+            client.run(load={"name": "x", "path": name + ".npy"})
+        with refused(Code.NOT_FOUND):
+            client.run(save={"name": name, "path": "x.npy"})
+        (server.root / (name + ".npy")).write_text("junk")
+        with refused(Code.FAILED_PRECONDITION):
+            client.run(load={"name": "x", "path": name + ".npy"})
+        with refused(Code.FAILED_PRECONDITION, "no tensor"):
+            client.run(load={"name": "x", "path": "w.safetensors", "tensor": name})
+        with refused(Code.INVALID_ARGUMENT):
+            client.fetch(name)
+        with refused(Code.INVALID_ARGUMENT):
+            client.upload("x", X, layout=name)
+
+
 def test_clients_see_one_order(server: Server, client: Client) -> None:
     client.upload("n", np.zeros((4, 50_000), np.int64), layout="S0,S1")
 

@@ -55,6 +55,7 @@ target_link_libraries(shardex_rpc
   PUBLIC shardex_dist shardex_proto gRPC::grpc++ gRPC::grpc++_reflection OpenSSL::Crypto)
 
 add_library(shardex_service OBJECT
+  doorbell.cpp
   failure.cpp
   front.cpp
   guards.cpp

@@ -1,6 +1,8 @@
 #include "launch/src/serve/failure.h"
 
 #include <array>
+#include <cerrno>
+#include <system_error>
 
 #include "dist/src/files/root.h"
 #include "proto/src/utf8.h"
@@ -16,23 +18,42 @@ std::string sendable(const std::string& message) {
   return valid_utf8(message.size() > most ? message.substr(0, most) + "..." : message);
 }
 
-Code code_of(const Problem& error) {
-  // An error crosses ranks as a kind and a text, so the finer cases are told by their words.
-  const auto says = [&](std::string_view words) {
-    return error.message().find(words) != std::string::npos;
+// An error crosses ranks as a kind and a text, so the finer cases are told by their words. Those
+// count only at the very start or end, where no name can stand: names are always in quotes.
+bool lacks_name(std::string_view message) {
+  const std::size_t operation_end = message.find("] ");
+  return operation_end != std::string_view::npos &&
+         message.substr(operation_end).starts_with("] there is no '");
+}
+
+Code code_of_file_error(std::string_view message) {
+  constexpr std::string_view on_rank = " (on rank ";
+  if (const std::size_t at = message.rfind(on_rank);
+      at != std::string_view::npos && message.ends_with(')') &&
+      message.find_first_not_of("0123456789", at + on_rank.size()) == message.size() - 1) {
+    message = message.substr(0, at);
+  }
+  const auto is_for = [&](std::string_view reason) {
+    return message.ends_with(fmt::format("': {}", reason));
   };
+  const std::error_category& system = std::generic_category();
+  if (is_for(outside_the_root) || is_for(without_a_root) || is_for(system.message(EACCES))) {
+    return Code::permission_denied;
+  }
+  return is_for(system.message(ENOENT)) || is_for("its directory does not exist")
+             ? Code::not_found
+             : Code::failed_precondition;
+}
+
+Code code_of(const Problem& error) {
   switch (error.kind()) {
     case Problem::INDEX:
       return Code::out_of_range;
     case Problem::VALUE:
     case Problem::TYPE:
-      return says("there is no '") ? Code::not_found : Code::invalid_argument;
+      return lacks_name(error.message()) ? Code::not_found : Code::invalid_argument;
     case Problem::FILE:
-      if (says(outside_the_root) || says(without_a_root) || says("Permission denied")) {
-        return Code::permission_denied;
-      }
-      return says("No such file") || says("does not exist") ? Code::not_found
-                                                            : Code::failed_precondition;
+      return code_of_file_error(error.message());
     case Problem::MEMORY:
       return Code::resource_exhausted;
     default:

@@ -1,7 +1,6 @@
 #include "launch/src/serve/front.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "launch/src/serve/guards.h"
@@ -39,20 +38,13 @@ void require_success(const v1::Reply& reply) {
   if (reply.has_error()) throw Failure(reply.error());
 }
 
-// Chunks of a download that the ranks gather in one turn. Their memory is used again and again.
-struct Batch {
-  // More makes an exchange of several rounds, which is slow where ranks share cores.
-  static constexpr char most = 1;
-
-  std::array<v1::FetchResponse, most> messages;
-  std::int64_t size = 0;
-
-  std::array<std::string*, most> buffers() {
-    std::array<std::string*, most> all{};
-    std::ranges::transform(messages, all.begin(), &v1::FetchResponse::mutable_data);
-    return all;
-  }
-};
+// Memory for the next elements: the same as before, unless the network still holds that.
+std::string* buffer_of(Chunk& chunk) {
+  chunk.header.reset();
+  if (chunk.data.use_count() != 1) chunk.data = std::make_shared<std::string>();
+  std::atomic_thread_fence(std::memory_order_acquire);  // For its last reads, on another thread.
+  return chunk.data.get();
+}
 
 // Cuts the bytes of an upload as the ranks want them, however the client cut them.
 class Incoming {
@@ -107,7 +99,6 @@ class Front::Call {
       : entry(std::move(first)), front_(front), caller_(caller) {
     const std::lock_guard lock(front.mutex_);
     front.calls_.insert(this);
-    ++front.arrivals_;
   }
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
@@ -186,7 +177,7 @@ class Front::Transfer {
   }
 
   /// In a turn. Returns whether the step succeeded.
-  bool lead(Step step, const std::string& message = {}, Buffers data = {}) {
+  bool lead(Step step, const std::string& message = {}, std::string* data = nullptr) {
     reply = front_.store_.lead(step, number_, message, data);
     is_open_ = front_.store_.is_open(number_);
     return !reply.has_error();
@@ -236,37 +227,23 @@ void Front::run(const Caller& caller, const v1::Request& request, v1::Reply& rep
 }
 
 void Front::fetch(const Caller& caller, const v1::FetchRequest& request,
-                  const Sender<v1::FetchResponse>& send) {
+                  const Sender<Chunk>& send) {
   handle(caller, "fetch", request.expr(), [&](Call& call) {
     check_call(settings_, request);
     const std::string message = request.SerializeAsString();
-    Batch ready;
-    Batch next;
+    Chunk ready;
+    Chunk next;
     Transfer transfer(*this);
     call.wait_for(
-        call.queued([&] { transfer.lead(Step::open_download, message, ready.buffers()); }));
+        call.queued([&] { transfer.lead(Step::open_download, message, buffer_of(ready)); }));
     require_success(transfer.reply);
-    const v1::Reply& header = *ready.messages[0].mutable_header() = transfer.reply;
-    const Shape shape(header.shape().begin(), header.shape().end());
-    std::int64_t left = chunks_for_transfer(shape, parse_dtype(header.dtype())).count() - 1;
-    ready.size = 1;
+    ready.header = transfer.reply;
     const auto send_ready = [&](bool is_last) {
-      for (std::int64_t at = 0; at < ready.size; ++at) {
-        call.send(send, ready.messages.at(at), is_last && at + 1 == ready.size);
-        call.entry.fetched += std::ssize(ready.messages.at(at).data());
-      }
-      ready.messages[0].clear_header();
-    };
-    // Turns are long while no other calls arrive, and otherwise short.
-    std::int64_t arrivals = arrivals_;
-    const auto gather_next = [&] {
-      const bool is_quiet = std::exchange(arrivals, arrivals_.load()) == arrivals_;
-      next.size = std::min<std::int64_t>(left, is_quiet ? Batch::most : 1);
-      left -= next.size;
-      transfer.lead(Step::read, std::string(1, static_cast<char>(next.size)), next.buffers());
+      call.send(send, ready, is_last);
+      call.entry.fetched += std::ssize(*ready.data);
     };
     for (; transfer.is_open(); std::swap(ready, next)) {
-      Queue::Turn turn = call.queued(gather_next, true);
+      Queue::Turn turn = call.queued([&] { transfer.lead(Step::read, {}, buffer_of(next)); }, true);
       send_ready(false);
       call.wait_for(std::move(turn));
       if (transfer.reply.error().kind() == v1::Reply::Error::MEMORY) {
@@ -300,9 +277,7 @@ void Front::upload(const Caller& caller, const Receiver<v1::UploadRequest>& rece
     const auto open = [&] {
       return transfer.is_open() || transfer.lead(Step::open_upload, message);
     };
-    const auto write = [&] {
-      return chunk.empty() || transfer.lead(Step::write, {}, std::array{&chunk});
-    };
+    const auto write = [&] { return chunk.empty() || transfer.lead(Step::write, {}, &chunk); };
     // A large upload learns at once whether there is room. A small one is a single turn.
     for (std::int64_t number = 0; number < chunks.count(); ++number) {
       if (chunks.count() > 1) {

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <functional>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 
@@ -25,6 +27,12 @@ struct Caller {
   std::function<void()> cancel;
 };
 
+/// A FetchResponse whose elements the network may hold on to, and so need not copy.
+struct Chunk {
+  std::optional<v1::Reply> header;
+  std::shared_ptr<std::string> data;
+};
+
 /// Returns false if the client has gone.
 template <class Message>
 using Sender = std::function<bool(const Message&, bool is_last)>;
@@ -40,8 +48,7 @@ class Front {
       : settings_(settings), queue_(queue), store_(store) {}
 
   void run(const Caller& caller, const v1::Request& request, v1::Reply& reply);
-  void fetch(const Caller& caller, const v1::FetchRequest& request,
-             const Sender<v1::FetchResponse>& send);
+  void fetch(const Caller& caller, const v1::FetchRequest& request, const Sender<Chunk>& send);
   void upload(const Caller& caller, const Receiver<v1::UploadRequest>& receive, v1::Reply& reply);
   void list(const Caller& caller, const Sender<v1::ListResponse>& send);
   void statistics(const Caller& caller, v1::Statistics& statistics);
@@ -67,7 +74,6 @@ class Front {
   Journal journal_;
   std::atomic<bool> stopping_ = false;
   std::atomic<std::int64_t> transfers_ = 0;
-  std::atomic<std::int64_t> arrivals_ = 0;
   std::mutex mutex_;
   std::set<Call*> calls_;
 };

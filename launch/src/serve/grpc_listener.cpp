@@ -1,3 +1,5 @@
+#include <google/protobuf/io/coded_stream.h>
+#include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
@@ -7,6 +9,7 @@
 #include <netdb.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdlib>
 
 #include "dist/src/files/paths.h"
@@ -27,55 +30,104 @@ std::string value_in(const std::multimap<grpc::string_ref, grpc::string_ref>& me
   return found == metadata.end() ? "" : std::string(found->second.begin(), found->second.end());
 }
 
-template <class Message>
-Sender<Message> sender_for(grpc::ServerWriter<Message>& writer) {
-  return [&writer](const Message& message, bool is_last) {
-    // A last message leaves with the status, in one packet, but then nothing watches for a stall.
-    grpc::WriteOptions options;
-    if (is_last && message.ByteSizeLong() < 16 << 10) options.set_last_message();
-    return writer.Write(message, options);
-  };
+// A last message leaves with the status, in one packet, but then nothing watches for a stall.
+grpc::WriteOptions options_for(std::size_t bytes, bool is_last) {
+  grpc::WriteOptions options;
+  if (is_last && bytes < 16 << 10) options.set_last_message();
+  return options;
 }
 
-class SlicerService final : public v1::Slicer::Service {
- public:
-  explicit SlicerService(Front& front) : front_(front) {}
+// The bytes of a FetchResponse. Protobuf would copy the elements; this shares them.
+grpc::ByteBuffer encoded(const Chunk& chunk) {
+  using Coded = google::protobuf::io::CodedOutputStream;
+  using Owner = std::shared_ptr<std::string>;
+  constexpr std::uint32_t length_delimited = 2;
+  v1::FetchResponse head;
+  if (chunk.header) *head.mutable_header() = *chunk.header;
+  std::string start = head.SerializeAsString();
+  std::array<std::uint8_t, 16> key{};
+  std::uint8_t* end = Coded::WriteTagToArray(
+      v1::FetchResponse::kDataFieldNumber << 3 | length_delimited, key.data());
+  start.append(key.data(), Coded::WriteVarint64ToArray(chunk.data->size(), end));
+  const auto release = [](void* owner) { delete static_cast<Owner*>(owner); };
+  const std::array slices{grpc::Slice(start), grpc::Slice(chunk.data->data(), chunk.data->size(),
+                                                          release, new Owner(chunk.data))};
+  return {slices.data(), chunk.data->empty() ? 1 : slices.size()};
+}
 
-  grpc::Status Run(grpc::ServerContext* context, const v1::Request* request,
-                   v1::Reply* reply) override {
+// In place of the generated service, whose Fetch could not write encoded messages.
+class SlicerService final : public grpc::Service {
+ public:
+  explicit SlicerService(Front& front) : front_(front) {
+    add("/shardex.v1.Slicer/Run", &SlicerService::Run);
+    add("/shardex.v1.Slicer/Fetch", &SlicerService::Fetch);
+    add("/shardex.v1.Slicer/Upload", &SlicerService::Upload);
+    add("/shardex.v1.Slicer/List", &SlicerService::List);
+    add("/shardex.v1.Slicer/GetStatistics", &SlicerService::GetStatistics);
+    add("/shardex.v1.Slicer/Stop", &SlicerService::Stop);
+  }
+
+ private:
+  using Kind = grpc::internal::RpcMethod;
+  template <class In, class Out>
+  using Method = grpc::Status (SlicerService::*)(grpc::ServerContext*, In*, Out*);
+
+  template <class In, class Out>
+  void add(const char* name, Method<const In, Out> method) {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        name, Kind::NORMAL_RPC,
+        new grpc::internal::RpcMethodHandler<SlicerService, In, Out>(method, this)));
+  }
+  template <class In, class Out>
+  void add(const char* name, Method<const In, grpc::ServerWriter<Out>> method) {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        name, Kind::SERVER_STREAMING,
+        new grpc::internal::ServerStreamingHandler<SlicerService, In, Out>(method, this)));
+  }
+  template <class In, class Out>
+  void add(const char* name, Method<grpc::ServerReader<In>, Out> method) {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        name, Kind::CLIENT_STREAMING,
+        new grpc::internal::ClientStreamingHandler<SlicerService, In, Out>(method, this)));
+  }
+
+  grpc::Status Run(grpc::ServerContext* context, const v1::Request* request, v1::Reply* reply) {
     return answer(*context, [&](const Caller& caller) { front_.run(caller, *request, *reply); });
   }
 
   grpc::Status Fetch(grpc::ServerContext* context, const v1::FetchRequest* request,
-                     grpc::ServerWriter<v1::FetchResponse>* writer) override {
-    return answer(*context, [&](const Caller& caller) {
-      front_.fetch(caller, *request, sender_for(*writer));
-    });
+                     grpc::ServerWriter<grpc::ByteBuffer>* writer) {
+    const auto send = [&](const Chunk& chunk, bool is_last) {
+      const grpc::ByteBuffer bytes = encoded(chunk);
+      return writer->Write(bytes, options_for(bytes.Length(), is_last));
+    };
+    return answer(*context, [&](const Caller& caller) { front_.fetch(caller, *request, send); });
   }
 
   grpc::Status Upload(grpc::ServerContext* context, grpc::ServerReader<v1::UploadRequest>* reader,
-                      v1::Reply* reply) override {
+                      v1::Reply* reply) {
     const auto receive = [&](v1::UploadRequest& message) { return reader->Read(&message); };
     return answer(*context, [&](const Caller& caller) { front_.upload(caller, receive, *reply); });
   }
 
   grpc::Status List(grpc::ServerContext* context, const v1::ListRequest* /*request*/,
-                    grpc::ServerWriter<v1::ListResponse>* writer) override {
-    return answer(*context,
-                  [&](const Caller& caller) { front_.list(caller, sender_for(*writer)); });
+                    grpc::ServerWriter<v1::ListResponse>* writer) {
+    const auto send = [&](const v1::ListResponse& entry, bool is_last) {
+      return writer->Write(entry, options_for(entry.ByteSizeLong(), is_last));
+    };
+    return answer(*context, [&](const Caller& caller) { front_.list(caller, send); });
   }
 
   grpc::Status GetStatistics(grpc::ServerContext* context, const v1::StatisticsRequest* /*request*/,
-                             v1::Statistics* statistics) override {
+                             v1::Statistics* statistics) {
     return answer(*context, [&](const Caller& caller) { front_.statistics(caller, *statistics); });
   }
 
   grpc::Status Stop(grpc::ServerContext* context, const v1::StopRequest* request,
-                    v1::StopResponse* /*response*/) override {
+                    v1::StopResponse* /*response*/) {
     return answer(*context, [&](const Caller& caller) { front_.stop(caller, *request); });
   }
 
- private:
   static grpc::Status answer(grpc::ServerContext& context,
                              const std::function<void(const Caller&)>& method) {
     try {
@@ -154,6 +206,8 @@ Listener::Listener(const ServerSettings& settings, Front& front)
     : address_(settings.address), state_(std::make_unique<State>()) {
   state_->service = std::make_unique<SlicerService>(front);
   if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
+  // Never undone: after a large download, gRPC's own clean-up would delay the exit by up to 10 s.
+  grpc_init();
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;

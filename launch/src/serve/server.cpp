@@ -1,6 +1,11 @@
 // The life of a server: from its options to its ranks, and from a signal to a clean stop.
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <atomic>
 #include <csignal>
+#include <cstdint>
 #include <thread>
 
 #include "dist/src/files/root.h"
@@ -27,6 +32,24 @@ void catch_stop_signals() {
     std::signal(signal, [](int /*signal*/) { stop_signalled = true; });
   }
   std::signal(SIGPIPE, SIG_IGN);
+}
+
+// A rank that yields its core while it waits loses the rest of its time slice, and so falls behind
+// the threads of the network. Linux honours a shorter slice since 6.12. For this thread alone.
+void ask_for_short_time_slices() {
+  struct {  // The kernel's sched_attr, which few C libraries declare.
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t slice_nanoseconds, deadline, period;
+  } attributes{};
+  if (::syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 ||
+      attributes.policy != SCHED_OTHER) {
+    return;
+  }
+  attributes.slice_nanoseconds = 100'000;
+  ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
 // Runs beside the queue, which has to go on until the last call has ended.
@@ -77,6 +100,7 @@ void serve(const World& world, const Options& options) {
     listener->set_serving(true);
     print_line(listener->address().text());
   });
+  ask_for_short_time_slices();
   if (world.rank() != 0) return store->follow();
   const std::jthread watcher(watch, std::ref(*front), std::ref(*listener), std::ref(*queue));
   queue->serve();

@@ -84,6 +84,20 @@ class BorrowedNames {
   std::map<std::string, std::optional<Operand>> hidden_;
 };
 
+// `World::together` without its closing agreement, for which every rank would wait on rank 0 to
+// unpack. So `work` must have an agreement of its own, and nothing that can fail after the last.
+void fetch_together(const World& world, const std::function<void()>& work) {
+  Runtime& runtime = Runtime::of(world);
+  runtime.communicator().set_operation("fetch");
+  runtime.agreement().open();
+  try {
+    runtime.agreement().note("fetch", "");
+    work();
+  } catch (...) {
+    runtime.agreement().share_current_exception();
+  }
+}
+
 int ranks_on_my_node(const World& world) {
   const std::vector<int>& nodes = Runtime::of(world).nodes();
   return static_cast<int>(std::ranges::count(nodes, nodes[world.rank()]));
@@ -99,6 +113,7 @@ std::int64_t resident_bytes() {
 
 Store::Store(const World& world, const Options& options)
     : world_(world),
+      doorbell_(world),
       max_tensors_(options.service.max_tensors),
       max_transfers_(options.service.max_transfers),
       meter_(std::make_shared<Meter>(quota_of(options, ranks_on_my_node(world)))),
@@ -121,22 +136,26 @@ Store::Store(const World& world, const Options& options)
 
 void Store::follow() {
   for (Step step = Step::run; step != Step::stop;) {
+    doorbell_.wait();
     const std::string order = hand_out(world_, {});
     step = static_cast<Step>(order[0]);
     std::int64_t transfer = 0;
     std::memcpy(&transfer, &order[1], sizeof transfer);
-    perform(step, transfer, std::string_view(order).substr(order_prefix_bytes), {});
+    perform(step, transfer, std::string_view(order).substr(order_prefix_bytes), nullptr);
   }
 }
 
-v1::Reply Store::lead(Step step, std::int64_t transfer, const std::string& message, Buffers data) {
+v1::Reply Store::lead(Step step, std::int64_t transfer, const std::string& message,
+                      std::string* data) {
   std::string order(order_prefix_bytes, static_cast<char>(step));
   std::memcpy(&order[1], &transfer, sizeof transfer);
+  doorbell_.ring();
   (void)hand_out(world_, order + message);
   return perform(step, transfer, message, data);
 }
 
-v1::Reply Store::perform(Step step, std::int64_t transfer, std::string_view message, Buffers data) {
+v1::Reply Store::perform(Step step, std::int64_t transfer, std::string_view message,
+                         std::string* data) {
   v1::Reply reply;
   try {
     switch (step) {
@@ -145,7 +164,7 @@ v1::Reply Store::perform(Step step, std::int64_t transfer, std::string_view mess
       case Step::open_download:
         return open_download(transfer, parsed<v1::FetchRequest>(message), data);
       case Step::read:
-        world_.together("fetch", [&] { read(transfer, message[0], data); });
+        fetch_together(world_, [&] { read(transfer, data); });
         break;
       case Step::open_upload:
         open_upload(transfer, parsed<Header>(message));
@@ -184,7 +203,7 @@ v1::Reply Store::run(const v1::Request& request) {
 }
 
 v1::Reply Store::open_download(std::int64_t transfer, const v1::FetchRequest& request,
-                               Buffers data) {
+                               std::string* data) {
   BorrowedNames names(executor_.workspace());
   names.bind(world_, request.arrays());
   v1::Reply reply;
@@ -197,21 +216,20 @@ v1::Reply Store::open_download(std::int64_t transfer, const v1::FetchRequest& re
     reply = executor_.run(get);
     if (reply.has_error()) return reply;
   }
-  // As one collective call, since each takes the ranks a round of messages.
-  world_.together("fetch", [&] {
+  fetch_together(world_, [&] {
     const Operand value = value_of(parse_expression(expression), executor_.workspace());
     if (!request.with_costs()) describe_in(reply, value.spec());
-    if (request.no_data() || element_count(value.shape()) == 0) return;
+    if (request.no_data() || element_count(value.shape()) == 0) return Runtime::of(world_).agree();
     check_room_for_transfer("fetch", value.spec());
     downloads_.try_emplace(transfer, world_, value);
-    read(transfer, 1, data);
+    read(transfer, data);
   });
   return reply;
 }
 
-void Store::read(std::int64_t transfer, int most, Buffers data) {
+void Store::read(std::int64_t transfer, std::string* data) {
   Download& download = downloads_.at(transfer);
-  download.read(most, data);
+  download.read(data);
   if (download.finished()) close(transfer);
 }
 

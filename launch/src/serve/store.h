@@ -9,6 +9,7 @@
 
 #include "launch/src/executor.h"
 #include "launch/src/options.h"
+#include "launch/src/serve/doorbell.h"
 #include "launch/src/serve/transfers.h"
 #include "ops/src/meter.h"
 #include "shardex/v1/service.pb.h"
@@ -19,7 +20,7 @@ namespace shardex::detail {
 enum class Step : char {
   run,            ///< With a Request.
   open_download,  ///< With a FetchRequest. Reads the first chunk too.
-  read,           ///< With the most chunks to read, as a byte. The last closes the download.
+  read,           ///< The next chunk. The last closes the download.
   open_upload,    ///< With the header.
   write,          ///< The next chunk.
   commit,         ///< With the header again. Closes the upload.
@@ -42,9 +43,9 @@ class Store {
   /// On ranks other than 0: performs the steps that it hands out, until `stop`.
   void follow();
   /// On rank 0: has every rank perform a step. `transfer` is a number of the caller's choice, and
-  /// `data` holds or receives chunks. A step that fails closes its transfer.
+  /// `data` holds or receives a chunk. A step that fails closes its transfer.
   [[nodiscard]] v1::Reply lead(Step step, std::int64_t transfer = 0,
-                               const std::string& message = {}, Buffers data = {});
+                               const std::string& message = {}, std::string* data = nullptr);
 
   [[nodiscard]] bool is_open(std::int64_t transfer) const {
     return downloads_.contains(transfer) || uploads_.contains(transfer);
@@ -56,9 +57,10 @@ class Store {
  private:
   using Header = v1::UploadRequest::Header;
 
-  v1::Reply perform(Step step, std::int64_t transfer, std::string_view message, Buffers data);
-  v1::Reply open_download(std::int64_t transfer, const v1::FetchRequest& request, Buffers data);
-  void read(std::int64_t transfer, int most, Buffers data);
+  v1::Reply perform(Step step, std::int64_t transfer, std::string_view message, std::string* data);
+  v1::Reply open_download(std::int64_t transfer, const v1::FetchRequest& request,
+                          std::string* data);
+  void read(std::int64_t transfer, std::string* data);
   void open_upload(std::int64_t transfer, const Header& header);
   v1::Reply commit(std::int64_t transfer, const Header& header);
   void close(std::int64_t transfer);
@@ -70,6 +72,7 @@ class Store {
   [[nodiscard]] Mesh default_mesh(const std::string& layout) const;
 
   World world_;
+  Doorbell doorbell_;
   std::optional<Mesh> mesh_;
   std::size_t max_tensors_;
   std::size_t max_transfers_;

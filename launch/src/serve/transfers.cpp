@@ -36,7 +36,7 @@ Download::Download(const World& world, const Operand& x)
                         is_tensor(x) ? x : local_array("fetch", x).to(world.device()))),
       chunks_(chunks_for_transfer(x.shape(), x.dtype())) {}
 
-void Download::read(int most, Buffers data) {
+void Download::read(std::string* data) {
   // What is stored can always be fetched, however full the quota is.
   const Meter::Scope unmetered(nullptr);
   if (!source_) {
@@ -44,33 +44,22 @@ void Download::read(int most, Buffers data) {
          "the tensor was written during the download, and there was no memory to keep its old "
          "value; fetch it again");
   }
-  Runtime& runtime = Runtime::of(world_);
   const DType dtype = source_->dtype();
   const Device& device = world_.device();
   const bool on_host = device.kind() == DeviceKind::cpu;
-  Exchange exchange(runtime, device);
-  std::vector<Array> gathered;
-  for (; std::ssize(gathered) < most && !finished(); ++next_) {
-    const Box box = chunks_[next_];
-    const Tensor from = chunk_of(*source_, box);
-    const Tensor to = make_tensor(world_, on_front(box.shape), dtype, [&](const Box& /*whole*/) {
-      std::string& bytes = *data[gathered.size()];
-      bytes.resize(product(box.shape) * item_size(dtype));
-      return on_host ? Array::wrap(bytes.data(), box.shape, dtype)
-                     : Array::empty(box.shape, dtype, device);
-    });
-    gathered.push_back(to.local());
-    if (from.layout().pending()) {
-      transfer(from, to);  // A reduction cannot share its exchange.
-    } else {
-      const Plan plan = plan_for(runtime, from.layout(), to.layout());
-      add_step(exchange, plan, plan.move, {from.local(), from.box()}, {to.local(), to.box()});
-    }
+  const Box box = chunks_[next_++];
+  const Tensor from = chunk_of(*source_, box);
+  const Tensor to = make_tensor(world_, on_front(box.shape), dtype, [&](const Box& /*whole*/) {
+    data->resize(product(box.shape) * item_size(dtype));
+    return on_host ? Array::wrap(data->data(), box.shape, dtype)
+                   : Array::empty(box.shape, dtype, device);
+  });
+  transfer(from, to);
+  if (on_host && !from.layout().pending()) return;
+  if (!on_host && data != nullptr) {
+    Backend::of(device).download(to.local().data(), data->data(), data->size());
   }
-  exchange.run();
-  for (std::size_t at = 0; !on_host && at < std::min(data.size(), gathered.size()); ++at) {
-    Backend::of(device).download(gathered[at].data(), data[at]->data(), data[at]->size());
-  }
+  Runtime::of(world_).agree();
 }
 
 void Download::protect_from(const Array& written) {
@@ -91,13 +80,13 @@ Upload::Upload(const World& world, const Spec& spec)
       is_local_(!spec.layout()),
       chunks_(chunks_for_transfer(spec.shape(), spec.dtype())) {}
 
-void Upload::write(Buffers data) {
+void Upload::write(std::string* data) {
   const Meter::Scope unmetered(nullptr);
   const Box box = chunks_[next_++];
   const World& world = tensor_.world();
   const Tensor chunk =
       make_tensor(world, on_front(box.shape), tensor_.dtype(), [&](const Box& /*whole*/) {
-        return Array::wrap(data[0]->data(), box.shape, tensor_.dtype()).to(world.device());
+        return Array::wrap(data->data(), box.shape, tensor_.dtype()).to(world.device());
       });
   transfer(chunk, chunk_of(tensor_, box));
 }

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <span>
 #include <string>
 
 #include "mesh/src/geometry.h"
@@ -10,9 +9,6 @@
 
 /// Tensors on their way to or from a client, which pass through rank 0 a chunk at a time.
 namespace shardex::detail {
-
-/// One for each chunk. Only rank 0 passes any.
-using Buffers = std::span<std::string* const>;
 
 /// How both ends cut the elements.
 [[nodiscard]] Chunks chunks_for_transfer(const Shape& shape, DType dtype);
@@ -23,8 +19,9 @@ class Download {
   Download(const World& world, const Operand& x);
 
   [[nodiscard]] bool finished() const { return next_ == chunks_.count(); }
-  /// Gathers up to `most` more chunks, in one exchange. Part of a collective call.
-  void read(int most, Buffers data);
+  /// Gathers the next chunk in `data`, which only rank 0 passes. Part of a collective call, and
+  /// nothing fails after its last agreement.
+  void read(std::string* data);
   /// Call it before `written` changes. Without memory for a copy it is the download that fails,
   /// at its next read, and not the write. Local, and each rank decides for itself.
   void protect_from(const Array& written);
@@ -42,8 +39,8 @@ class Upload {
   /// Without a layout, the result is a local array. Part of a collective call.
   Upload(const World& world, const Spec& spec);
 
-  /// Stores the next chunk. Part of a collective call.
-  void write(Buffers data);
+  /// Stores the next chunk, which only rank 0 passes. Part of a collective call.
+  void write(std::string* data);
   [[nodiscard]] Operand value() const;
 
  private:
