@@ -121,8 +121,12 @@ class Client {
     grpc::ChannelArguments arguments;
     arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-    stub_ = v1::Slicer::NewStub(
-        grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments));
+    const auto channel =
+        grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+    // If the first attempt fails, calls fail too, without reaching the server, until the next.
+    expect(channel->WaitForConnected(std::chrono::system_clock::now() + std::chrono::seconds(10)),
+           "no connection");
+    stub_ = v1::Slicer::NewStub(channel);
   }
 
   // It is cancelled once `take` returns false.
