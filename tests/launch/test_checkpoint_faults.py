@@ -110,6 +110,8 @@ def test_bad_folders() -> None:
         )
         cases.append((merge(str(folder), "out"), [str(folder), file, "'w'", part]))
     cases.append((merge("gpt2", "good"), ["good", MANIFEST, "another folder"]))
+    cases.append((merge("good", f"good/{first}"), [first, MANIFEST, "another name"]))
+    cases.append((merge("good", "index0/model.safetensors"), ["index.json", "another name"]))
     Path("nothing").mkdir()
     assert_refused([*cases, (info("nothing"), ["without a checkpoint"])])
 

@@ -19,6 +19,22 @@ bool is_model_name(const std::string& name) {
          ::fnmatch("model-+([0-9])-of-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
 }
 
+// One file must not take the place of a part of a checkpoint, or be hidden by one.
+void check_stands_alone(const std::string& path) {
+  const std::size_t start = path.rfind('/') + 1;
+  const std::string name = path.substr(start);
+  const std::string folder = start == 0 ? "." : path.substr(0, start);
+  for (const std::string_view list : {manifest_name, index_name}) {
+    const bool clashes = is_model_name(name) || (list == manifest_name && is_piece_name(name));
+    if (clashes && is_present(current_path(folder, list))) {
+      cannot(Access::write, path,
+             fmt::format("that name belongs to the checkpoint of the {} beside it; expected "
+                         "another name or folder",
+                         list));
+    }
+  }
+}
+
 std::string index_text(const Catalog& catalog) {
   std::int64_t total = 0;
   for (const StoredTensor& tensor : catalog.tensors) total += tensor.nbytes();
@@ -52,7 +68,10 @@ CatalogWriter::CatalogWriter(const World& world, Catalog& catalog, bool sync)
 }
 
 void CatalogWriter::check(const Catalog& catalog) {
-  if (catalog.kind == Kind::safetensors) return Output::check(catalog.path);
+  if (catalog.kind == Kind::safetensors) {
+    Output::check(catalog.path);
+    return check_stands_alone(catalog.path);
+  }
   FolderOutput::check(catalog.path);
   if (catalog.kind == Kind::indexed && is_present(current_path(catalog.path, manifest_name))) {
     cannot(Access::write, catalog.path,
