@@ -125,14 +125,6 @@ Layout settled(const Layout& layout) {
   return LayoutData::assemble(layout.mesh(), splits_of(layout), std::move(others));
 }
 
-Layout aligned_with(const Layout& target, const Shape& shape) {
-  std::vector<Split> splits(splits_of(target).end() - std::ssize(shape), splits_of(target).end());
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (shape[axis] != splits[axis].length) splits[axis] = Split{shape[axis]};
-  }
-  return with_splits(target, std::move(splits));
-}
-
 void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element) {
   int coordinate = split.flip(split.interval_at(element));
   for (auto dim = split.dims.rbegin(); dim != split.dims.rend(); ++dim) {

@@ -105,8 +105,6 @@ template <class Kind>
 [[nodiscard]] std::optional<int> holder_position(const Layout& layout, int rank);
 /// With Replicate for every Partial.
 [[nodiscard]] Layout settled(const Layout& layout);
-/// The layout of an operand of `shape` that broadcasts to `target` and is held where it is needed.
-[[nodiscard]] Layout aligned_with(const Layout& target, const Shape& shape);
 /// Places the dimensions that cut an axis as Only, on the holder of one element of it.
 void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element);
 
