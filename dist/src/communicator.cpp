@@ -49,6 +49,15 @@ void rest(double waited) {
   if (waited > 0.05) std::this_thread::sleep_for(std::chrono::microseconds(waited > 1 ? 500 : 50));
 }
 
+// Polls until `done`, or the communicator's deadline.
+template <class Done>
+void wait_until(Communicator& communicator, Done done) {
+  poll(done, [&](double waited) {
+    communicator.keep_waiting(waited);
+    rest(waited);
+  });
+}
+
 }  // namespace
 
 void Communicator::start_mpi() {
@@ -139,24 +148,15 @@ void Communicator::swap(int peer, const void* sent, void* received, int bytes) {
 }
 
 void Communicator::wait(const std::atomic<int>& flag, int value) {
-  poll([&] { return flag.load(std::memory_order_acquire) == value; },
-       [&](double waited) {
-         keep_waiting(waited);
-         rest(waited);
-       });
+  wait_until(*this, [&] { return flag.load(std::memory_order_acquire) == value; });
 }
 
 void Communicator::wait(std::span<MPI_Request> requests, MPI_Status* statuses) {
-  poll(
-      [&] {
-        int done = 0;
-        check(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses));
-        return done != 0;
-      },
-      [&](double waited) {
-        keep_waiting(waited);
-        rest(waited);
-      });
+  wait_until(*this, [&] {
+    int done = 0;
+    check(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses));
+    return done != 0;
+  });
 }
 
 void Communicator::keep_waiting(double waited) {

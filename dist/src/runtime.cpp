@@ -18,15 +18,18 @@ std::string_view environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+// `otherwise` for no text, and 0 for text that is not a number.
+template <class T>
+T number_in(std::string_view text, T otherwise) {
+  if (text.empty()) return otherwise;
+  const char* end = text.data() + text.size();
+  T number = otherwise;
+  return std::from_chars(text.data(), end, number).ptr == end ? number : 0;
+}
+
 double timeout_of(const WorldOptions& options) {
   const std::string_view text = environment("SHARDEX_TIMEOUT");
-  double seconds = 600;
-  if (options.timeout) {
-    seconds = options.timeout->count();
-  } else if (!text.empty()) {
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, seconds).ptr != end) seconds = 0;
-  }
+  const double seconds = options.timeout ? options.timeout->count() : number_in(text, 600.0);
   if (!(seconds > 0)) {
     fail(ErrorKind::value, "world", "got the time-out '{}'; expected a positive number of seconds",
          options.timeout ? fmt::format("{}", seconds) : std::string(text));
@@ -36,11 +39,7 @@ double timeout_of(const WorldOptions& options) {
 
 int ranks_per_node(const WorldOptions& options) {
   const std::string_view text = environment("SHARDEX_RANKS_PER_NODE");
-  int count = options.ranks_per_node.value_or(INT_MAX);
-  if (!options.ranks_per_node && !text.empty()) {
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, count).ptr != end) count = 0;
-  }
+  const int count = options.ranks_per_node.value_or(number_in(text, INT_MAX));
   if (count < 1) {
     fail(ErrorKind::value, "world", "got '{}' ranks per node; expected a positive integer",
          options.ranks_per_node ? std::to_string(count) : std::string(text));
