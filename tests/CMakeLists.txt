@@ -30,9 +30,11 @@ endfunction()
 file(CONFIGURE OUTPUT headers.cpp CONTENT "")
 shardex_test_objects(test_headers ${CMAKE_CURRENT_BINARY_DIR}/headers.cpp)
 
-# shardex_test(<name> [RANKS <n>] COMMAND <target or program> <args>... [ENVIRONMENT <a=b>...])
+# shardex_test(<name> [SLOW] [RANKS <n>] COMMAND <target or program> <args>...
+#              [ENVIRONMENT <a=b>...])
+# A SLOW test runs only under `tests/run --slow`, and alone.
 function(shardex_test name)
-  cmake_parse_arguments(ARG "" "RANKS" "COMMAND;ENVIRONMENT" ${ARGN})
+  cmake_parse_arguments(ARG "SLOW" "RANKS" "COMMAND;ENVIRONMENT" ${ARGN})
   list(POP_FRONT ARG_COMMAND program)
   if(TARGET ${program})
     set(program $<TARGET_FILE:${program}>)
@@ -40,9 +42,14 @@ function(shardex_test name)
   if(ARG_RANKS)
     set(program ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n ${ARG_RANKS} ${program})
   endif()
-  add_test(NAME ${name} COMMAND ${program} ${ARG_COMMAND})
+  if(ARG_SLOW)
+    add_test(NAME ${name} CONFIGURATIONS Slow COMMAND ${program} ${ARG_COMMAND})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 3600 LABELS slow RUN_SERIAL ON)
+  else()
+    add_test(NAME ${name} COMMAND ${program} ${ARG_COMMAND})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  endif()
   set_tests_properties(${name} PROPERTIES
-    TIMEOUT 300
     ENVIRONMENT "${SHARDEX_TEST_ENVIRONMENT};${ARG_ENVIRONMENT}")
   if(ARG_RANKS)
     # Ranks that wait for one another crawl when another test takes their cores.
