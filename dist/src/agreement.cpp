@@ -144,16 +144,16 @@ void Agreement::share_current_exception() {
 void Agreement::throw_failure(const Ballot& result, const std::optional<Error>& own) {
   std::string text;
   if (own) {
-    text = fmt::format("{}{}\n{}", static_cast<char>('a' + static_cast<int>(own->kind())),
-                       own->operation(), own->message());
+    text = fmt::format("{}{}{}\n{}", static_cast<char>(own->kind()),
+                       static_cast<char>(own->code().value()), own->operation(), own->message());
   }
   communicator_.broadcast(text, result.first_failed);
   if (result.failures < communicator_.size()) {
     text += fmt::format(" (on rank {})", result.first_failed);
   }
-  const std::size_t end = text.find('\n');
-  throw_agreed(
-      {static_cast<ErrorKind>(text[0] - 'a'), text.substr(1, end - 1), text.substr(end + 1)});
+  const std::size_t end = text.find('\n', 2);
+  throw_agreed({static_cast<ErrorKind>(text[0]), text.substr(2, end - 2), text.substr(end + 1),
+                static_cast<std::errc>(static_cast<unsigned char>(text[1]))});
 }
 
 void Agreement::throw_difference(std::uint64_t fingerprint) {

@@ -4,9 +4,10 @@
 
 namespace shardex {
 
-Error::Error(ErrorKind kind, std::string_view operation, std::string_view message)
+Error::Error(ErrorKind kind, std::string_view operation, std::string_view message, std::errc code)
     : std::runtime_error(fmt::format("[{}] {}", operation, message)),
       kind_(kind),
+      code_(code),
       operation_size_(operation.size()) {}
 
 std::string_view Error::operation() const { return {what() + 1, operation_size_}; }

@@ -35,11 +35,20 @@ constexpr std::array<Traits, detail::all_dtypes.size()> traits{{
     {"complex128", 16},
 }};
 
+const Traits& traits_of(DType dtype) {
+  const auto number = static_cast<std::size_t>(dtype);
+  if (number >= traits.size()) {
+    detail::fail(ErrorKind::type, "dtype",
+                 "got DType number {}; expected one of its {} enumerators", number, traits.size());
+  }
+  return traits[number];
+}
+
 }  // namespace
 
-int item_size(DType dtype) { return traits.at(static_cast<int>(dtype)).size; }
+int item_size(DType dtype) { return traits_of(dtype).size; }
 
-std::string to_string(DType dtype) { return std::string(traits.at(static_cast<int>(dtype)).name); }
+std::string to_string(DType dtype) { return std::string(traits_of(dtype).name); }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }
 
@@ -114,8 +123,10 @@ Array as_array(std::string_view operation, const Scalar& number, DType dtype) {
   if (is_integer(dtype) && !fits(number, dtype)) {
     const int bits = 8 * item_size(dtype) - (is_signed(dtype) ? 1 : 0);
     const std::uint64_t high = UINT64_MAX >> (64 - bits);
-    fail(ErrorKind::value, operation, "{} is out of range for {}; expected {} to {}",
-         to_string(number), to_string(dtype),
+    // NumPy has no range to hold NaN against.
+    const auto* real = std::get_if<double>(&number.value());
+    fail(real != nullptr && std::isnan(*real) ? ErrorKind::value : ErrorKind::overflow, operation,
+         "{} is out of range for {}; expected {} to {}", to_string(number), to_string(dtype),
          is_signed(dtype) ? -static_cast<std::int64_t>(high) - 1 : 0, high);
   }
   return as_array(number).astype(dtype);

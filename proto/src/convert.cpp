@@ -58,6 +58,8 @@ WireError::Kind wire_kind(ErrorKind kind) {
       return WireError::VALUE;
     case ErrorKind::type:
       return WireError::TYPE;
+    case ErrorKind::overflow:
+      return WireError::NUMBER_OVERFLOW;
     case ErrorKind::file:
       return WireError::FILE;
     case ErrorKind::memory:

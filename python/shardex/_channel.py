@@ -26,6 +26,7 @@ _ERRORS_BY_KIND: dict[str, type[Exception]] = {
     "MEMORY": MemoryError,
     "TYPE": TypeError,
     "VALUE": ValueError,
+    "NUMBER_OVERFLOW": OverflowError,
 }
 
 

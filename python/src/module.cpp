@@ -37,9 +37,10 @@ struct ErrorClass {
 };
 
 const ErrorClass error_classes[] = {
-    {ErrorKind::index, &PyExc_IndexError},   {ErrorKind::value, &PyExc_ValueError},
-    {ErrorKind::type, &PyExc_TypeError},     {ErrorKind::file, &PyExc_OSError},
-    {ErrorKind::memory, &PyExc_MemoryError}, {ErrorKind::timeout, &PyExc_TimeoutError},
+    {ErrorKind::index, &PyExc_IndexError},       {ErrorKind::value, &PyExc_ValueError},
+    {ErrorKind::type, &PyExc_TypeError},         {ErrorKind::file, &PyExc_OSError},
+    {ErrorKind::memory, &PyExc_MemoryError},     {ErrorKind::timeout, &PyExc_TimeoutError},
+    {ErrorKind::overflow, &PyExc_OverflowError},
 };
 
 void raise_error(const Error& error) {

@@ -60,7 +60,8 @@ TEST_F(Failure, BadIndicesAndValues) {
   EXPECT_TRUE(all_refuse([&] { x.set(all, two); }, ErrorKind::value,
                          {"length 2 where axis 1 has length 3"}));
   EXPECT_TRUE(all_refuse([&] { x.set(x > 17, two); }, ErrorKind::value, {"selection [3]"}));
-  EXPECT_TRUE(all_refuse([&] { x.set(all, 1e30); }, ErrorKind::value, {"out of range for int64"}));
+  EXPECT_TRUE(
+      all_refuse([&] { x.set(all, 1e30); }, ErrorKind::overflow, {"out of range for int64"}));
 }
 
 TEST_F(Failure, ASpecInPlaceOfAnIndex) {

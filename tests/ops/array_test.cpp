@@ -55,9 +55,9 @@ TEST(Array, RefusesNumbersThatItsDTypeCannotHold) {
   const auto fill = [](Scalar number, DType dtype) {
     return [=] { (void)Array::full({1}, number, dtype); };
   };
-  EXPECT_TRUE(refuses(fill(128, DType::int8), ErrorKind::value, {"128", "-128 to 127"}));
-  EXPECT_TRUE(refuses(fill(-1, DType::uint64), ErrorKind::value, {"0 to 18446744073709551615"}));
-  EXPECT_TRUE(refuses(fill(UINT64_MAX, DType::int64), ErrorKind::value, {"out of range"}));
+  EXPECT_TRUE(refuses(fill(128, DType::int8), ErrorKind::overflow, {"128", "-128 to 127"}));
+  EXPECT_TRUE(refuses(fill(-1, DType::uint64), ErrorKind::overflow, {"0 to 18446744073709551615"}));
+  EXPECT_TRUE(refuses(fill(UINT64_MAX, DType::int64), ErrorKind::overflow, {"out of range"}));
   EXPECT_TRUE(refuses(fill(NAN, DType::int32), ErrorKind::value, {"nan"}));
   EXPECT_TRUE(refuses(fill(std::complex(1.0, 2.0), DType::float32), ErrorKind::type, {"(1+2j)"}));
   EXPECT_EQ(Array::full({}, -128.9, DType::int8).item(), Scalar(-128));

@@ -35,6 +35,10 @@ class Tensor {
   [[nodiscard]] const Mesh& mesh() const { return layout_.mesh(); }
   [[nodiscard]] const Shape& shape() const { return layout_.shape(); }
   [[nodiscard]] int ndim() const { return layout_.ndim(); }
+  /// Elements of the whole tensor.
+  [[nodiscard]] std::int64_t size() const { return element_count(shape()); }
+  [[nodiscard]] std::int64_t nbytes() const { return size() * item_size(dtype()); }
+  [[nodiscard]] const Device& device() const { return world_.device(); }
   [[nodiscard]] DType dtype() const { return piece_.dtype(); }
   [[nodiscard]] Spec spec() const { return {dtype(), layout_}; }
 

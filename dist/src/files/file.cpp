@@ -17,14 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-[[noreturn]] void cannot_read(const std::string& path, std::string_view reason) {
-  cannot(Access::read, path, reason);
-}
-
-[[noreturn]] void cannot_write(const std::string& path, std::string_view reason) {
-  cannot(Access::write, path, reason);
-}
-
 std::string_view irregularity(mode_t mode) {
   return S_ISDIR(mode) ? "it is a directory; expected a file"
                        : "it is a pipe or a device; expected a regular file";
@@ -34,7 +26,7 @@ int open_for_reading(const std::string& path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
   const int descriptor =
       ::open(admitted(path, Access::read).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) cannot_read(path, system_reason());
+  if (descriptor < 0) cannot(Access::read, path);
   return descriptor;
 }
 
@@ -43,11 +35,12 @@ int open_temporary(const std::string& temporary, const std::string& destination,
   const int flags = O_WRONLY | O_CLOEXEC | (role == Role::owner ? O_CREAT | O_EXCL : O_NOFOLLOW);
   const int descriptor = ::open(admitted(temporary, Access::write).c_str(), flags, mode);
   if (descriptor >= 0) return descriptor;
-  if (errno != ENOENT) cannot_write(destination, system_reason());
-  cannot_write(destination, role == Role::owner
-                                ? "its directory does not exist"
-                                : "the ranks do not all see its directory; use a shared file "
-                                  "system, or for one tensor, {rank} in the path");
+  if (errno != ENOENT) cannot(Access::write, destination);
+  cannot(Access::write, destination,
+         role == Role::owner ? "its directory does not exist"
+                             : "the ranks do not all see its directory; use a shared file "
+                               "system, or for one tensor, {rank} in the path",
+         std::errc::no_such_file_or_directory);
 }
 
 // The file that a chain of symbolic links ends at, which need not exist.
@@ -65,11 +58,11 @@ std::optional<unsigned> replaceable(const std::string& path) {
   const std::string real = admitted(path, Access::write);
   struct stat status {};
   if (::stat(real.c_str(), &status) != 0) {
-    if (errno != ENOENT) cannot_write(path, system_reason());
+    if (errno != ENOENT) cannot(Access::write, path);
     return std::nullopt;
   }
-  if (!S_ISREG(status.st_mode)) cannot_write(path, irregularity(status.st_mode));
-  if (::access(real.c_str(), W_OK) != 0) cannot_write(path, system_reason());
+  if (!S_ISREG(status.st_mode)) cannot(Access::write, path, irregularity(status.st_mode));
+  if (::access(real.c_str(), W_OK) != 0) cannot(Access::write, path);
   return status.st_mode & 0777U;
 }
 
@@ -79,8 +72,8 @@ File::File(std::string path, int descriptor) : path_(std::move(path)), descripto
 
 File::File(const std::string& path) : File(path, open_for_reading(path)) {
   struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, system_reason());
-  if (!S_ISREG(status.st_mode)) cannot_read(path_, irregularity(status.st_mode));
+  if (::fstat(descriptor_, &status) != 0) cannot(Access::read, path_);
+  if (!S_ISREG(status.st_mode)) cannot(Access::read, path_, irregularity(status.st_mode));
 }
 
 File::File(const std::string& temporary, const std::string& destination, Role role, unsigned mode)
@@ -95,13 +88,13 @@ File::~File() {
 
 std::int64_t File::size() const {
   struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, system_reason());
+  if (::fstat(descriptor_, &status) != 0) cannot(Access::read, path_);
   return status.st_size;
 }
 
 std::string File::version() const {
   struct stat status {};
-  if (::fstat(descriptor_, &status) != 0) cannot_read(path_, system_reason());
+  if (::fstat(descriptor_, &status) != 0) cannot(Access::read, path_);
   return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
                      status.st_mtim.tv_nsec);
 }
@@ -109,7 +102,7 @@ std::string File::version() const {
 std::string File::text(std::int64_t most) const {
   const std::int64_t bytes = size();
   if (bytes > most) {
-    cannot_read(path_, fmt::format("it has {} bytes; expected at most {}", bytes, most));
+    cannot(Access::read, path_, fmt::format("it has {} bytes; expected at most {}", bytes, most));
   }
   std::string text(bytes, '\0');
   read(0, text.data(), bytes);
@@ -120,8 +113,9 @@ void File::read(std::int64_t offset, void* data, std::int64_t bytes) const {
   for (std::int64_t done = 0; done < bytes;) {
     const ssize_t count =
         ::pread(descriptor_, static_cast<char*>(data) + done, bytes - done, offset + done);
-    if (count == 0) cannot_read(path_, fmt::format("it is cut off at byte {}", offset + done));
-    if (count < 0 && errno != EINTR) cannot_read(path_, system_reason());
+    if (count == 0)
+      cannot(Access::read, path_, fmt::format("it is cut off at byte {}", offset + done));
+    if (count < 0 && errno != EINTR) cannot(Access::read, path_);
     if (count > 0) done += count;
   }
 }
@@ -130,8 +124,8 @@ void File::write(std::int64_t offset, const void* data, std::int64_t bytes) cons
   for (std::int64_t done = 0; done < bytes;) {
     const ssize_t count =
         ::pwrite(descriptor_, static_cast<const char*>(data) + done, bytes - done, offset + done);
-    if (count == 0) cannot_write(path_, "the file system takes no more");
-    if (count < 0 && errno != EINTR) cannot_write(path_, system_reason());
+    if (count == 0) cannot(Access::write, path_, "the file system takes no more");
+    if (count < 0 && errno != EINTR) cannot(Access::write, path_);
     if (count > 0) done += count;
   }
 }
@@ -139,7 +133,9 @@ void File::write(std::int64_t offset, const void* data, std::int64_t bytes) cons
 void File::reserve(std::int64_t bytes) const {
   if (::fallocate(descriptor_, 0, 0, bytes) == 0) return;
   if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) {
-    cannot_write(path_, fmt::format("{}; it needs {} bytes", system_reason(), bytes));
+    const std::errc code{errno};
+    cannot(Access::write, path_, fmt::format("{}; it needs {} bytes", system_reason(), bytes),
+           code);
   }
 }
 
@@ -153,9 +149,9 @@ void File::start_flush(std::int64_t offset, std::int64_t bytes) const {
 
 void File::close(bool flush) {
   if (flush && ::fdatasync(descriptor_) != 0 && errno != EINVAL) {
-    cannot_write(path_, system_reason());
+    cannot(Access::write, path_);
   }
-  if (::close(std::exchange(descriptor_, -1)) != 0) cannot_write(path_, system_reason());
+  if (::close(std::exchange(descriptor_, -1)) != 0) cannot(Access::write, path_);
 }
 
 Output::Output(const std::string& path, std::int64_t token, Role role)
@@ -180,7 +176,7 @@ std::int64_t Output::new_token() {
 
 void Output::check(const std::string& path) {
   if (!replaceable(path) && !is_folder(folder_of(path))) {
-    cannot_write(path, "its directory does not exist");
+    cannot(Access::write, path, "its directory does not exist");
   }
 }
 
@@ -194,7 +190,7 @@ void Output::close(bool flush) {
 void Output::commit() {
   if (!owns_temporary_) return;
   if (::rename(temporary_.c_str(), destination_.c_str()) != 0) {
-    cannot_write(file_.path(), system_reason());
+    cannot(Access::write, file_.path());
   }
   owns_temporary_ = false;
 }

@@ -20,7 +20,7 @@ constexpr std::string_view committed_name = ".shardex-committed";
 std::string writable(const std::string& path) { return admitted(path, Access::write); }
 
 void check_call(int result, const std::string& path) {
-  if (result != 0) cannot(Access::write, path, system_reason());
+  if (result != 0) cannot(Access::write, path);
 }
 
 void remove_file(const std::string& path) {

@@ -19,14 +19,21 @@ namespace fs = std::filesystem;
 std::string admitted(const std::string& path, Access access) {
   if (path.empty()) cannot(access, path, "the path is empty");
   if (path.find('\0') != std::string::npos) cannot(access, path.c_str(), "the path holds a NUL");
-  if (const auto reason = confinement_of(path)) cannot(access, path, *reason);
+  if (const auto reason = confinement_of(path)) {
+    cannot(access, path, *reason, std::errc::permission_denied);
+  }
   return path;
 }
 
-void cannot(Access access, const std::string& path, std::string_view reason) {
+void cannot(Access access, const std::string& path, std::string_view reason, std::errc code) {
   const bool reads = access == Access::read;
-  fail(ErrorKind::file, reads ? "load" : "save", "cannot {} '{}': {}", reads ? "read" : "write",
-       path, reason);
+  throw Error(ErrorKind::file, reads ? "load" : "save",
+              fmt::format("cannot {} '{}': {}", reads ? "read" : "write", path, reason), code);
+}
+
+void cannot(Access access, const std::string& path) {
+  const int code = errno;
+  cannot(access, path, system_reason(), std::errc{code});
 }
 
 std::string system_reason() { return std::generic_category().message(errno); }
@@ -48,7 +55,7 @@ std::vector<std::string> names_in(const std::string& folder) {
        !error && entry != fs::directory_iterator(); entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
-  if (error) cannot(Access::read, folder, error.message());
+  if (error) cannot(Access::read, folder, error.message(), std::errc{error.value()});
   std::sort(names.begin(), names.end());
   return names;
 }

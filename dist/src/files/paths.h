@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 /// Paths, on their way to the operating system.
@@ -16,7 +17,10 @@ enum class Access { read, write };
 /// be passed through it again.
 [[nodiscard]] std::string admitted(const std::string& path, Access access);
 
-[[noreturn]] void cannot(Access access, const std::string& path, std::string_view reason);
+[[noreturn]] void cannot(Access access, const std::string& path, std::string_view reason,
+                         std::errc code = {});
+/// For the reason that `errno` gives.
+[[noreturn]] void cannot(Access access, const std::string& path);
 /// The text of `errno`.
 [[nodiscard]] std::string system_reason();
 

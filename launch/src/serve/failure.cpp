@@ -51,6 +51,7 @@ Code code_of(const Problem& error) {
       return Code::out_of_range;
     case Problem::VALUE:
     case Problem::TYPE:
+    case Problem::NUMBER_OVERFLOW:
       return lacks_name(error.message()) ? Code::not_found : Code::invalid_argument;
     case Problem::FILE:
       return code_of_file_error(error.message());

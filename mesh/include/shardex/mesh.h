@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "shardex/error.h"
+
 namespace shardex {
 
 /// A grid of ranks: any subset of a world, in any order. Immutable and cheap to copy.

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "shardex/error.h"
+
 namespace shardex {
 
 /// One number for each axis: lengths, offsets or strides.

@@ -4,6 +4,8 @@
 #include <optional>
 #include <string>
 
+#include "shardex/error.h"
+
 namespace shardex {
 
 namespace detail {

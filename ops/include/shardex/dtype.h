@@ -7,6 +7,8 @@
 #include <string_view>
 #include <type_traits>
 
+#include "shardex/error.h"
+
 namespace shardex {
 
 enum class DType : std::uint8_t {

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "shardex/error.h"
+
 namespace shardex {
 
 namespace detail {

@@ -146,7 +146,7 @@ def test_takes_and_refuses_the_values_that_numpy_does(value: Any, dtype: Any) ->
     try:
         whole[1:] = value
     except (OverflowError, TypeError, ValueError) as error:
-        with pytest.raises(ValueError if isinstance(error, OverflowError) else type(error)):
+        with pytest.raises(type(error)):
             x[1:] = value
     else:
         x[1:] = value
