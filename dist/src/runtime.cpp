@@ -48,7 +48,7 @@ int ranks_per_node(const WorldOptions& options) {
 }
 
 GpuTransport transport_of(const WorldOptions& options) {
-  if (options.transport) return *options.transport;
+  if (options.gpu_transport) return *options.gpu_transport;
   const std::string_view text = environment("SHARDEX_GPU_TRANSPORT");
   if (text == "nccl") return GpuTransport::nccl;
   if (text == "staged") return GpuTransport::staged;

@@ -34,7 +34,7 @@ std::vector<v1::Request> requests_of(const Options& options) {
   if (options.verb == Options::Verb::split) {
     v1::Request::Split& split = *requests.emplace_back().mutable_split();
     fill_common(split, checkpoint);
-    split.set_ranks(checkpoint.pieces);
+    split.set_ranks(checkpoint.ranks);
     split.set_rules(checkpoint.rules);
     split.set_config(checkpoint.config);
   } else if (options.verb == Options::Verb::merge) {

@@ -81,10 +81,10 @@ std::int64_t parse_size(std::string_view verb, std::string_view field, std::stri
 }
 
 v1::Reply listing_of(const v1::Request::Info& request) {
-  if (!is_npy(request.path())) return reply_of(inspect_checkpoint(request.path()));
+  if (!is_npy(request.path())) return reply_of(checkpoint_info(request.path()));
   LoadOptions options;
   if (!request.dtype().empty()) options.dtype = parse_dtype(request.dtype());
-  const Spec spec = inspect(request.path(), options);
+  const Spec spec = info(request.path(), options);
   v1::Reply reply;
   reply.set_dtype(to_string(spec.dtype()));
   reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
@@ -103,7 +103,7 @@ v1::Reply run_checkpoint_request(const World& world, const v1::Request& request,
     const v1::Request::Merge& merge = request.merge();
     MergeOptions files;
     if (!merge.file_size().empty()) {
-      files.file_bytes = parse_size("merge", "file size", merge.file_size());
+      files.file_size = parse_size("merge", "file size", merge.file_size());
     }
     return reply_of(merge_checkpoint(world, merge.source(), merge.path(), files,
                                      options_of("merge", merge, progress)));

@@ -42,15 +42,15 @@ void fill(Message::Transfers::Busiest& message, const Transfers::Busiest& busies
 void fill(Message::Transfers& message, const Transfers& transfers) {
   message.set_count(transfers.count);
   if (transfers.count == 0) return;
-  for (const auto& [from, to, bytes, box] : transfers.messages) {
+  for (const auto& [sender, receiver, bytes, box] : transfers.messages) {
     Message::Transfers::Message& entry = *message.add_messages();
-    entry.set_sender(from);
-    entry.set_receiver(to);
+    entry.set_sender(sender);
+    entry.set_receiver(receiver);
     entry.set_bytes(bytes);
     if (box) entry.set_box(to_string(*box));
   }
-  fill(*message.mutable_busiest_sender(), transfers.sender);
-  fill(*message.mutable_busiest_receiver(), transfers.receiver);
+  fill(*message.mutable_busiest_sender(), transfers.busiest_sender);
+  fill(*message.mutable_busiest_receiver(), transfers.busiest_receiver);
   message.set_group_size(transfers.group_size);
   for (const std::vector<std::int64_t>& row : transfers.matrix) {
     message.add_matrix()->mutable_bytes()->Add(row.begin(), row.end());
@@ -59,7 +59,7 @@ void fill(Message::Transfers& message, const Transfers& transfers) {
   Message::Transfers::Nodes& nodes = *message.mutable_nodes();
   nodes.set_bytes_inside(transfers.nodes->bytes_inside);
   nodes.set_bytes_between(transfers.nodes->bytes_between);
-  fill(*nodes.mutable_busiest_sender(), transfers.nodes->sender);
+  fill(*nodes.mutable_busiest_sender(), transfers.nodes->busiest_sender);
 }
 
 v1::Reply reply_for(const Explanation& explanation) {
@@ -75,14 +75,14 @@ v1::Reply reply_for(const Explanation& explanation) {
     reply.set_layout(to_string(result.placements));
     reply.set_mesh(to_string(*result.mesh));
   }
-  reply.set_bytes_moved(explanation.moved.number().value_or(0));
-  reply.set_control_bytes(explanation.control.number().value_or(0));
+  reply.set_bytes_moved(explanation.bytes_moved.number().value_or(0));
+  reply.set_control_bytes(explanation.control_bytes.number().value_or(0));
   for (const Fact& fact : explanation.facts.list()) message.add_facts(to_string(fact));
   message.set_is_view(explanation.is_view);
-  fill(*message.mutable_moved(), explanation.moved);
-  fill(*message.mutable_control(), explanation.control);
-  fill(*message.mutable_gathered(), explanation.gathered);
-  fill(*message.mutable_peak_memory(), explanation.peak_memory);
+  fill(*message.mutable_bytes_moved(), explanation.bytes_moved);
+  fill(*message.mutable_control_bytes(), explanation.control_bytes);
+  fill(*message.mutable_bytes_gathered(), explanation.bytes_gathered);
+  fill(*message.mutable_peak_bytes(), explanation.peak_bytes);
   if (explanation.transfers) fill(*message.mutable_transfers(), *explanation.transfers);
   return reply;
 }
@@ -106,7 +106,7 @@ std::string spec_text(const std::string& source) {
   const bool all_path = std::filesystem::exists(source, unreadable);
   const std::string path = all_path ? source : source.substr(0, source.rfind(':'));
   if (!path.ends_with(".npy") && !std::filesystem::is_regular_file(path, unreadable)) return source;
-  return to_string(inspect(path)) + source.substr(path.size());
+  return to_string(info(path)) + source.substr(path.size());
 }
 
 v1::Request::Explain request_for(const Options& options) {

@@ -32,7 +32,7 @@ void redirect_pipe(Options& options, std::vector<std::string>& arguments) {
 }
 
 int ranks_to_start(const Options& options, const std::optional<Command>& command) {
-  if (options.ranks) return *options.ranks;
+  if (options.processes) return *options.processes;
   if (command) return command->ranks();
   return options.script == "-" ? 1 : ranks_for_script(options.script);
 }
@@ -47,7 +47,8 @@ int execute_on_files(const Options& options, std::vector<std::string> arguments)
     if (options.checkpoint.progress) {
       arguments.emplace(std::find(arguments.begin(), arguments.end(), "--"), "--progress");
     }
-    if (options.ranks.value_or(1) != 1) return start_ranks(*options.ranks, arguments, false);
+    if (options.processes.value_or(1) != 1)
+      return start_ranks(*options.processes, arguments, false);
     prepare_single_rank();
   }
   return run_checkpoint_command(World(), options) ? 0 : 1;

@@ -46,7 +46,7 @@ constexpr const char* set_examples = R"(Examples:
 constexpr const char* explain_examples = R"(Examples:
   shardex explain 'x[:, 1:]' x=float32[8,4096,1024]:S0,S1 --mesh 2x4 --to S0,S1 --svg shift.svg
   shardex explain x x=bfloat16[65536,65536]:S0 --mesh 4096 --to S1 --ranks-per-node 8
-  shardex explain 'x[:, 2:][m]' x=float32[B,S,1024]:S0,S1 m=bool[B] --mesh 2x4 --fact 'S >= 3'
+  shardex explain 'x[:, 2:][m]' x=float32[B,S,1024]:S0,S1 m=bool[B] --mesh 2x4 --facts 'S >= 3'
 
 It needs no ranks and no data. A length is a number, a name, or -1 for unknown.
 )";
@@ -128,8 +128,8 @@ class CommandLine {
         ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case).description(""))
         ->type_name("DEVICE");
     verb.add_option_function<int>(
-            "-n,--ranks", [this](int ranks) { options_.ranks = ranks; },
-            "Ranks to start without mpirun; by default, as the meshes need")
+            "-n,--processes", [this](int count) { options_.processes = count; },
+            "Processes to start without mpirun; by default, as the meshes need")
         ->type_name("N");
   }
 
@@ -157,7 +157,7 @@ class CommandLine {
         "--connect", [&options](const std::string& address) { options.connect = address; },
         "Have this server do it; see shardex serve");
     connect->option_text("HOST:PORT")->group("On a server");
-    for (const char* local : {"--device", "-n", "-j"}) {
+    for (const char* local : {"--device", "-n"}) {
       CLI::Option* option = verb.get_option_no_throw(local);
       if (option != nullptr) option->option_text(option->get_type_name())->excludes(connect);
     }
@@ -214,9 +214,9 @@ class CommandLine {
     explain.add_option("--mesh", options_.mesh, "The mesh of the inputs")->type_name("MESH");
     explain.add_option("--to", options_.to_layout, "Reshard the result")->type_name("LAYOUT");
     explain.add_option("--to-mesh", options_.to_mesh, "Move the result")->type_name("MESH");
-    explain.add_option("--fact", options_.facts, "What is known of named lengths: 'S >= 3'")
+    explain.add_option("--facts", options_.facts, "What is known of named lengths: 'S >= 3'")
         ->allow_extra_args(false)
-        ->type_name("FACT");
+        ->type_name("FACTS");
     explain.add_option("--ranks-per-node", options_.ranks_per_node, "Separate traffic by nodes")
         ->check(CLI::Range(1, INT_MAX).description(""))
         ->type_name("N");
@@ -243,7 +243,7 @@ class CommandLine {
 
   void add_pass_options(CLI::App& verb) {
     verb.add_option_function<int>(
-            "-j,--processes", [this](int ranks) { options_.ranks = ranks; },
+            "-n,--processes", [this](int count) { options_.processes = count; },
             "Processes to start without mpirun; by default 1")
         ->type_name("N");
     options_.checkpoint.progress = ::isatty(STDERR_FILENO) != 0;
@@ -275,7 +275,7 @@ class CommandLine {
     parent.footer(checkpoint_examples)->require_subcommand(1);
     CLI::App& split = add_conversion(parent, Options::Verb::split, "split",
                                      "Cut a model into pieces", "The folder for the pieces");
-    split.add_option("--ranks", options.pieces, "The number of pieces")->type_name("N")->required();
+    split.add_option("--ranks", options.ranks, "The number of pieces")->type_name("N")->required();
     split.add_option("--rules", options.rules, "gpt2, llama or a file; a split folder needs none")
         ->type_name("RULES");
     split.add_option("--config", options.config, "Settings for the rules; by default config.json")
@@ -335,9 +335,10 @@ class CommandLine {
   }
 
   void add_server_verbs() {
-    for (CLI::App* verb : {&add_verb(Options::Verb::list, "list", "Show a server's tensors"),
-                           &add_verb(Options::Verb::stats, "stats", "Show a server's statistics"),
-                           &add_verb(Options::Verb::stop, "stop", "Stop a server")}) {
+    for (CLI::App* verb :
+         {&add_verb(Options::Verb::list, "list", "Show a server's tensors"),
+          &add_verb(Options::Verb::statistics, "statistics", "Show a server's statistics"),
+          &add_verb(Options::Verb::stop, "stop", "Stop a server")}) {
       add_json_flag(*verb);
       add_connect_options(*verb)->required();
     }

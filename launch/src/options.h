@@ -11,7 +11,20 @@ namespace shardex::detail {
 
 /// The command line, as typed.
 struct Options {
-  enum class Verb { get, set, explain, info, run, split, merge, rules, serve, list, stats, stop };
+  enum class Verb {
+    get,
+    set,
+    explain,
+    info,
+    run,
+    split,
+    merge,
+    rules,
+    serve,
+    list,
+    statistics,
+    stop
+  };
 
   /// Of `checkpoint` and `info`.
   struct Checkpoint {
@@ -21,7 +34,7 @@ struct Options {
     std::string config;
     std::string memory;
     std::string file_size;
-    int pieces = 0;
+    int ranks = 0;
     bool dry_run = false;
     bool verify = false;
     bool no_verify = false;
@@ -63,7 +76,7 @@ struct Options {
   std::vector<std::string> facts;
   std::string svg;
   int ranks_per_node = 0;
-  std::optional<int> ranks;
+  std::optional<int> processes;
   DeviceKind device = DeviceKind::cpu;
   bool json = false;
   bool keep_going = false;

@@ -39,7 +39,7 @@ std::optional<Placements> placements_after(const v1::Request::Load& load, const 
     LoadOptions options;
     if (!load.dtype().empty()) options.dtype = parse_dtype(load.dtype());
     if (!load.tensor().empty()) options.tensor = load.tensor();
-    const Spec whole = inspect(load.path(), options);
+    const Spec whole = info(load.path(), options);
     const Layout layout(parse_mesh(load.mesh()), whole.shape(), parse_placements(load.layout()));
     return infer(Spec(whole.dtype(), layout), index).layout->placements();
   } catch (const Error&) {

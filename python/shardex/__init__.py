@@ -11,11 +11,12 @@ Run it under mpirun, or alone as one rank. MPI starts with the first World, not 
 
 from shardex import _core
 from shardex._arrays import Array
+from shardex._client import Client, RemoteTensor, connect
 from shardex._explain import Amount, Explanation, explain
 from shardex._files import (
     CheckpointInfo,
     TensorInfo,
-    inspect_checkpoint,
+    checkpoint_info,
     load,
     load_checkpoint,
     merge_checkpoint,
@@ -42,7 +43,6 @@ from shardex._tensor import Tensor
 from shardex._transfers import Transfer, read_box
 from shardex._world import BytesSent, World, set_world, world
 from shardex._world import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
-from shardex.client import Client, RemoteTensor, connect
 
 __version__ = _core.version
 __all__ = [
@@ -64,6 +64,7 @@ __all__ = [
     "Transfer",
     "World",
     "arange",
+    "checkpoint_info",
     "collect",
     "connect",
     "distribute",
@@ -71,7 +72,6 @@ __all__ = [
     "from_local",
     "full",
     "gather_nd",
-    "inspect_checkpoint",
     "isnan",
     "load",
     "load_checkpoint",

@@ -115,20 +115,20 @@ def load(
     /,
 ) -> sx.Tensor: ...
 def save(x: Tensor, path: bytes, tensor: str, /) -> None: ...
-def inspect_checkpoint(path: bytes, /) -> _Fields: ...
+def checkpoint_info(path: bytes, /) -> _Fields: ...
 def verify_checkpoint(world: World, path: bytes, /) -> _Fields: ...
 def split_checkpoint(
     world: World,
     source: bytes,
-    folder: bytes,
-    pieces: int,
+    path: bytes,
+    ranks: int,
     rules: bytes,
     config: bytes,
     options: CheckpointOptions,
     /,
 ) -> _Fields: ...
 def merge_checkpoint(
-    world: World, source: bytes, path: bytes, file_bytes: int | None, options: CheckpointOptions, /
+    world: World, source: bytes, path: bytes, file_size: int | None, options: CheckpointOptions, /
 ) -> _Fields: ...
 def save_checkpoint(
     world: World,

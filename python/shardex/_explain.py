@@ -37,13 +37,13 @@ class Explanation:
     is_view: bool
     facts: tuple[str, ...]
     """Those that were assumed, and those that the expression needs or implies."""
-    moved: Amount
+    bytes_moved: Amount
     """Data that crosses ranks, over all ranks."""
-    control: Amount
+    control_bytes: Amount
     """The same for masks, positions and counts."""
-    gathered: Amount
+    bytes_gathered: Amount
     """For comparison: what gathering the indexed axes first would move."""
-    peak_memory: Amount
+    peak_bytes: Amount
     """The most that one rank holds."""
     text: str
     svg: str
@@ -63,13 +63,13 @@ def explain(
     mesh: MeshLike | None = None,
     to: LayoutLike | None = None,
     to_mesh: MeshLike | None = None,
-    assume: str | Iterable[str] = (),
+    facts: str | Iterable[str] = (),
     ranks_per_node: int | None = None,
     **named: Any,
 ) -> Explanation:
     """The shape, layout and traffic of an expression. Local, and needs no data and no MPI.
 
-        explain("x[:, 1:]", x="float32[B, S, 1024]:S0,S1", mesh="2x4", assume="S >= 2")
+        explain("x[:, 1:]", x="float32[B, S, 1024]:S0,S1", mesh="2x4", facts="S >= 2")
 
     Args:
         inputs: The expression's names, which may also be given as keywords. Each is text as above,
@@ -77,7 +77,7 @@ def explain(
         mesh: That of the inputs that are text.
         to: A layout that the result is resharded to.
         to_mesh: A mesh that the result is moved to.
-        assume: Facts about the names of lengths.
+        facts: What is known of the names of lengths.
         ranks_per_node: Tells traffic inside nodes from that between them.
     """
     if not isinstance(expression, str):
@@ -94,11 +94,11 @@ def explain(
         None if mesh is None else as_mesh(mesh),
         None if to is None else as_placements(to),
         None if to_mesh is None else as_mesh(to_mesh),
-        assume if isinstance(assume, str) else ", ".join(assume),
+        facts if isinstance(facts, str) else ", ".join(facts),
         None if ranks_per_node is None else as_integer(ranks_per_node, bits=32),
     )
     fields["dtype"] = numpy_dtype(fields["dtype"])
-    for name in ("moved", "control", "gathered", "peak_memory"):
+    for name in ("bytes_moved", "control_bytes", "bytes_gathered", "peak_bytes"):
         size, precision = fields[name]
         fields[name] = Amount(size, _PRECISIONS[precision])
     return Explanation(**fields)

@@ -1,4 +1,4 @@
-"""Files and checkpoints. All but `inspect_checkpoint` are collective."""
+"""Files and checkpoints. All but `checkpoint_info` are collective."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class TensorInfo:
     dtype: str
     """NumPy's name, or else that of safetensors, such as `F8_E4M3`."""
     shape: tuple[int, ...]
-    nbytes: int
+    bytes: int
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def load_checkpoint(
     """
     with Arguments("load_checkpoint", world) as world:
         grid, name = as_mesh(mesh), _path(path)
-        tensors = inspect_checkpoint(name).tensors
+        tensors = checkpoint_info(name).tensors
         choose = layouts if callable(layouts) else _by_name(layouts, tensors, grid.ndim)
         chosen = {}
         for info in tensors.values():
@@ -199,13 +199,13 @@ def _by_name(
     )
 
 
-def inspect_checkpoint(path: Path) -> CheckpointInfo:
+def checkpoint_info(path: Path) -> CheckpointInfo:
     """What a file or a folder holds, from its headers. Local, and needs no MPI."""
-    return _info(_core.inspect_checkpoint(_path(path)))
+    return _info(_core.checkpoint_info(_path(path)))
 
 
 def verify_checkpoint(path: Path, *, world: World | None = None) -> CheckpointInfo:
-    """The same as `inspect_checkpoint`, and compares the checksums of a split folder."""
+    """The same as `checkpoint_info`, and compares the checksums of a split folder."""
     with Arguments("verify_checkpoint", world) as world:
         name = _path(path)
     return _info(_core.verify_checkpoint(world, name))
@@ -213,8 +213,8 @@ def verify_checkpoint(path: Path, *, world: World | None = None) -> CheckpointIn
 
 def split_checkpoint(
     source: Path,
-    folder: Path,
-    pieces: int,
+    path: Path,
+    ranks: int,
     rules: Path | Sequence[Mapping[str, Any]] = "",
     *,
     config: Path = "",
@@ -224,7 +224,7 @@ def split_checkpoint(
     dry_run: bool = False,
     world: World | None = None,
 ) -> CheckpointInfo:
-    """Cut a checkpoint on disk into `pieces` files, as `shardex checkpoint split` does.
+    """Cut a checkpoint on disk into a folder with a piece for each of `ranks`.
 
     Args:
         rules: `"gpt2"`, `"llama"`, a JSON file, or a list of rules. A split source needs none.
@@ -238,8 +238,8 @@ def split_checkpoint(
         text = rules if isinstance(rules, str | bytes | os.PathLike) else json.dumps(list(rules))
         arguments = (
             _path(source),
-            _path(folder),
-            as_integer(pieces, bits=32),
+            _path(path),
+            as_integer(ranks, bits=32),
             _path(text),
             _path(config),
             _options(memory, verify=verify, sync=sync, dry_run=dry_run),
@@ -251,7 +251,7 @@ def merge_checkpoint(
     source: Path,
     path: Path,
     *,
-    file_bytes: int | None = None,
+    file_size: int | None = None,
     memory: int | None = None,
     verify: bool = True,
     sync: bool = True,
@@ -261,13 +261,13 @@ def merge_checkpoint(
     """Write a checkpoint's tensors whole, as `shardex checkpoint merge` does.
 
     `path` is one file if it ends in .safetensors, and otherwise a Hugging Face folder whose files
-    have at most `file_bytes` of data, by default 5 GB. The rest is as in `split_checkpoint`.
+    have at most `file_size` of data, by default 5 GB. The rest is as in `split_checkpoint`.
     """
     with Arguments("merge_checkpoint", world) as world:
         arguments = (
             _path(source),
             _path(path),
-            None if file_bytes is None else as_integer(file_bytes),
+            None if file_size is None else as_integer(file_size),
             _options(memory, verify=verify, sync=sync, dry_run=dry_run),
         )
     return _info(_core.merge_checkpoint(world, *arguments))

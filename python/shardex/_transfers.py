@@ -88,10 +88,10 @@ class Transfer:
         return transfer
 
     @classmethod
-    def box(cls, x: Tensor, box: Any, out: Any, edges: Edges = None) -> Transfer:
-        """`read_box` into `out`, which is this rank's own array of the box's shape."""
+    def box(cls, x: Tensor, box: Any, to: Any, edges: Edges = None) -> Transfer:
+        """`read_box` into `to`, which is this rank's own array of the box's shape."""
         with Arguments("transfer", require_tensor("transfer", x).world) as world:
-            arguments = *_box(box, x.shape), _destination(out, world), _edges(edges)
+            arguments = *_box(box, x.shape), _destination(to, world), _edges(edges)
         return cls._of(_core.prepare_box(x, *arguments))
 
     @classmethod

@@ -48,7 +48,7 @@ class World(_core.World):
         device: Where tensors live.
         gpu: Which GPU. By default the ranks of a node take its GPUs in turn.
         stream: The address of the CUDA stream for all work. By default the World makes its own.
-        transport: How GPU memory travels. By default SHARDEX_GPU_TRANSPORT, or else automatic.
+        gpu_transport: How GPU memory travels. By default SHARDEX_GPU_TRANSPORT, else automatic.
         timeout: Seconds that a rank waits for the others. By default SHARDEX_TIMEOUT, or else 600.
     """
 
@@ -61,7 +61,7 @@ class World(_core.World):
         device: Literal["cpu", "cuda"] = "cpu",
         gpu: int | None = None,
         stream: int | None = None,
-        transport: Literal["automatic", "nccl", "staged"] | None = None,
+        gpu_transport: Literal["automatic", "nccl", "staged"] | None = None,
         timeout: float | None = None,
     ) -> None:
         super().__init__(
@@ -69,7 +69,7 @@ class World(_core.World):
             _choice("device", device, _DEVICES) == 1,
             None if gpu is None else operator.index(gpu),
             None if stream is None else operator.index(stream),
-            None if transport is None else _choice("transport", transport, _TRANSPORTS),
+            None if gpu_transport is None else _choice("gpu_transport", gpu_transport, _TRANSPORTS),
             None if timeout is None else float(timeout),
         )
 

@@ -41,10 +41,10 @@ nb::dict explanation_fields(const Explanation& explanation) {
   fields["layout"] = result.mesh ? nb::cast(to_string(result.placements)) : nb::none();
   fields["is_view"] = explanation.is_view;
   fields["facts"] = nb::tuple(facts);
-  fields["moved"] = amount_fields(explanation.moved);
-  fields["control"] = amount_fields(explanation.control);
-  fields["gathered"] = amount_fields(explanation.gathered);
-  fields["peak_memory"] = amount_fields(explanation.peak_memory);
+  fields["bytes_moved"] = amount_fields(explanation.bytes_moved);
+  fields["control_bytes"] = amount_fields(explanation.control_bytes);
+  fields["bytes_gathered"] = amount_fields(explanation.bytes_gathered);
+  fields["peak_bytes"] = amount_fields(explanation.peak_bytes);
   fields["text"] = to_string(explanation);
   fields["svg"] = to_svg(explanation);
   return fields;

@@ -45,27 +45,27 @@ void save_file(const Tensor& x, const nb::bytes& path, const std::string& tensor
   working([&, name = path_of(path)] { save(x, name, {.tensor = tensor}); });
 }
 
-nb::tuple inspect_files(const nb::bytes& path) {
-  return fields_of(working([name = path_of(path)] { return inspect_checkpoint(name); }));
+nb::tuple info_of_files(const nb::bytes& path) {
+  return fields_of(working([name = path_of(path)] { return checkpoint_info(name); }));
 }
 
 nb::tuple verify_files(const World& world, const nb::bytes& path) {
   return fields_of(working([&, name = path_of(path)] { return verify_checkpoint(world, name); }));
 }
 
-nb::tuple split_files(const World& world, const nb::bytes& source, const nb::bytes& folder,
-                      int pieces, const nb::bytes& rules, const nb::bytes& config,
+nb::tuple split_files(const World& world, const nb::bytes& source, const nb::bytes& path, int ranks,
+                      const nb::bytes& rules, const nb::bytes& config,
                       const CheckpointOptions& options) {
-  const SplitOptions split{pieces, path_of(rules), path_of(config)};
-  return fields_of(working([&, from = path_of(source), to = path_of(folder)] {
+  const SplitOptions split{ranks, path_of(rules), path_of(config)};
+  return fields_of(working([&, from = path_of(source), to = path_of(path)] {
     return split_checkpoint(world, from, to, split, options);
   }));
 }
 
 nb::tuple merge_files(const World& world, const nb::bytes& source, const nb::bytes& path,
-                      std::optional<std::int64_t> file_bytes, const CheckpointOptions& options) {
+                      std::optional<std::int64_t> file_size, const CheckpointOptions& options) {
   MergeOptions merge;
-  merge.file_bytes = file_bytes.value_or(merge.file_bytes);
+  merge.file_size = file_size.value_or(merge.file_size);
   return fields_of(working([&, from = path_of(source), to = path_of(path)] {
     return merge_checkpoint(world, from, to, merge, options);
   }));
@@ -105,7 +105,7 @@ void bind_files(nb::module_& module) {
   module.def("load", load_file, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg().none(), nb::arg().none());
   module.def("save", save_file);
-  module.def("inspect_checkpoint", inspect_files);
+  module.def("checkpoint_info", info_of_files);
   module.def("verify_checkpoint", verify_files);
   module.def("split_checkpoint", split_files);
   module.def("merge_checkpoint", merge_files, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),

@@ -68,7 +68,7 @@ void make_world(World* world, std::optional<int> communicator, bool on_gpu, std:
                 std::optional<double> timeout) {
   WorldOptions options{.device = on_gpu ? DeviceKind::cuda : DeviceKind::cpu, .gpu = gpu};
   if (stream) options.stream = reinterpret_cast<void*>(*stream);
-  if (transport) options.transport = static_cast<GpuTransport>(*transport);
+  if (transport) options.gpu_transport = static_cast<GpuTransport>(*transport);
   if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
   const bool starts_mpi = !mpi_running();
   if (communicator && starts_mpi) {

@@ -60,12 +60,12 @@ def compare(program: Path, repeats: int) -> None:
     jobs = {
         "copy": (f"{copy} && sync out/model.safetensors out", "copy"),
         "split": (split, "copy"),
-        "split, 2 processes": (f"{split} -j 2", "copy"),
+        "split, 2 processes": (f"{split} -n 2", "copy"),
         "split 4 to 8": (f"{verb} split four out --ranks 8", "copy"),
         "merge": (f"{verb} merge four out", "copy"),
         "copy, no sync": (copy, "copy, no sync"),
         "split, no sync": (f"{split} --no-sync", "copy, no sync"),
-        "split, no sync, 2 processes": (f"{split} --no-sync -j 2", "copy, no sync"),
+        "split, no sync, 2 processes": (f"{split} --no-sync -n 2", "copy, no sync"),
     }
     rounds = [{name: measure(job[0]) for name, job in jobs.items()} for _ in range(repeats)]
     print(f"{'Medians':<28} seconds  to copy (range)      peak MiB")

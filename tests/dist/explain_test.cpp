@@ -49,8 +49,8 @@ void expect_predicted(const Explanation& explanation, const std::function<Tensor
   const std::int64_t before = world().bytes_sent().data;
   std::optional<Tensor> y;
   const BytesSent moved = bytes_moved([&] { y = call(); });
-  EXPECT_TRUE(allows(explanation, explanation.moved, y->shape(), moved.data));
-  EXPECT_TRUE(allows(explanation, explanation.control, y->shape(), moved.control));
+  EXPECT_TRUE(allows(explanation, explanation.bytes_moved, y->shape(), moved.data));
+  EXPECT_TRUE(allows(explanation, explanation.control_bytes, y->shape(), moved.control));
   if (const std::optional<Spec> spec = explanation.result.concrete()) {
     EXPECT_EQ(spec->layout(), y->layout());
   }
@@ -62,7 +62,8 @@ void expect_predicted(const Explanation& explanation, const std::function<Tensor
     predicted[rank] = std::accumulate(row.begin(), row.end(), std::int64_t{0});
   }
   EXPECT_EQ(predicted, sent) << to_string(explanation);
-  EXPECT_EQ(explanation.transfers->sender.bytes, *std::max_element(sent.begin(), sent.end()));
+  EXPECT_EQ(explanation.transfers->busiest_sender.bytes,
+            *std::max_element(sent.begin(), sent.end()));
 }
 
 TEST(Explain, PredictsTheBytesOfBasicIndicesAndReshards) {
@@ -79,7 +80,7 @@ TEST(Explain, PredictsTheBytesOfBasicIndicesAndReshards) {
     const std::string expression = expression_for(index, inputs);
     const Explanation explanation =
         explain(expression, inputs, on_these_nodes({.to = to.placements(), .to_mesh = to.mesh()}));
-    EXPECT_TRUE(explanation.transfers && explanation.control.number() == 0);
+    EXPECT_TRUE(explanation.transfers && explanation.control_bytes.number() == 0);
     std::int64_t held = 0;
     expect_predicted(explanation, [&] {
       Tensor y = x[index].reshard(to.mesh(), to.placements());
@@ -87,8 +88,7 @@ TEST(Explain, PredictsTheBytesOfBasicIndicesAndReshards) {
       return y;
     });
     const Shape all_held = world().all_gather({held});
-    EXPECT_EQ(explanation.peak_memory.number(),
-              *std::max_element(all_held.begin(), all_held.end()));
+    EXPECT_EQ(explanation.peak_bytes.number(), *std::max_element(all_held.begin(), all_held.end()));
   }
 }
 

@@ -43,10 +43,10 @@ TEST_F(Checkpoints, ASetLoadsOnAnyLayoutWhateverItWasSavedWith) {
   set.stored_as["layer.5"] = "F8_E4M3";
   save_checkpoint(world(), set, path("saved"), quick_);
   save_checkpoint(world(), set, path("one.safetensors"), quick_);
-  split_checkpoint(world(), path("saved"), path("five"), {.pieces = 5}, quick_);
-  merge_checkpoint(world(), path("five"), path("indexed"), {.file_bytes = 2000}, quick_);
-  EXPECT_EQ(inspect_checkpoint(path("saved")).files.size(), world().size());
-  EXPECT_GT(inspect_checkpoint(path("indexed")).files.size(), 1);
+  split_checkpoint(world(), path("saved"), path("five"), {.ranks = 5}, quick_);
+  merge_checkpoint(world(), path("five"), path("indexed"), {.file_size = 2000}, quick_);
+  EXPECT_EQ(checkpoint_info(path("saved")).files.size(), world().size());
+  EXPECT_GT(checkpoint_info(path("indexed")).files.size(), 1);
 
   for (const std::string name : {"saved", "one.safetensors", "five", "indexed"}) {
     std::map<std::string, Layout> layouts;

@@ -204,7 +204,7 @@ TEST_F(Files, BadPathsGiveOneErrorEverywhere) {
   EXPECT_TRUE(refuses_load(std::string("x.npy\0z", 7), "NUL"));
   EXPECT_TRUE(refuses_save("", "directory"));
   EXPECT_TRUE(refuses_save("none/x.npy", "does not exist"));
-  EXPECT_TRUE(refuses([&] { (void)inspect(path()); }, ErrorKind::file, {"cut off"}));
+  EXPECT_TRUE(refuses([&] { (void)info(path()); }, ErrorKind::file, {"cut off"}));
   EXPECT_EQ(listing(), before);
 }
 

@@ -69,7 +69,7 @@ TEST(Graphs, ReplayATransferOnChangedData) {
 
 TEST(Graphs, StagingIsRefusedAndTheWorldWorksOn) {
   if (world().size() == 1) GTEST_SKIP() << "one rank uses no transport";
-  const World staged({.device = DeviceKind::cuda, .transport = GpuTransport::staged});
+  const World staged({.device = DeviceKind::cuda, .gpu_transport = GpuTransport::staged});
   const Tensor to = spread(staged, 0, Shard(1));
   const Transfer transfer(spread(staged, 5, Shard(0)), to);
   const Graph graph(staged.device(), [&] {

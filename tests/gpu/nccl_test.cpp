@@ -291,8 +291,8 @@ TEST(World, UsesNcclUnlessRanksShareAGpu) {
   constexpr DeviceKind cuda = DeviceKind::cuda;
   EXPECT_TRUE(tries_nccl({.device = cuda}));
   EXPECT_FALSE(tries_nccl({.device = cuda, .gpu = 0}));
-  EXPECT_FALSE(tries_nccl({.device = cuda, .transport = GpuTransport::staged}));
-  EXPECT_TRUE(tries_nccl({.device = cuda, .gpu = 0, .transport = GpuTransport::nccl}));
+  EXPECT_FALSE(tries_nccl({.device = cuda, .gpu_transport = GpuTransport::staged}));
+  EXPECT_TRUE(tries_nccl({.device = cuda, .gpu = 0, .gpu_transport = GpuTransport::nccl}));
   unsetenv("SHARDEX_FAKE_NCCL_FAILS_ON");
   unsetenv("NCCL_HOSTID");
 }

@@ -245,7 +245,7 @@ def test_a_manifest_of_version_1_stays_readable() -> None:
 def test_a_terminal_gets_a_progress_bar() -> None:
     models.gpt2()
     ours, theirs = pty.openpty()
-    command = [PROGRAM, "checkpoint", "merge", "gpt2", "one.safetensors", "-j", "2"]
+    command = [PROGRAM, "checkpoint", "merge", "gpt2", "one.safetensors", "-n", "2"]
     subprocess.run(command, stderr=theirs, env=bare_environment(), timeout=TIMEOUT, check=True)
     os.write(theirs, b"\n")
     shown = b""

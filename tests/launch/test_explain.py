@@ -74,7 +74,7 @@ def test_the_request_predicts_the_reply_of_get() -> None:
     ]
     *pairs, symbolic, wordy, outside = run(requests, mpirun(4))[3:]
     for predicted, real in zip(pairs[::2], pairs[1::2], strict=True):
-        assert predicted.pop("explanation")["moved"]["precision"] == "EXACT"
+        assert predicted.pop("explanation")["bytes_moved"]["precision"] == "EXACT"
         del real["seconds"]
         assert predicted == real
     assert (symbolic["shape"], symbolic["mesh"]) == (["-1"], "4")
@@ -88,8 +88,8 @@ def test_json_has_the_traffic_by_rank_and_node() -> None:
     row = 4 * 1024 * 4
     assert (reply["shape"], int(reply["bytes_moved"])) == (["8", "4095", "1024"], 6 * row)
     explanation = reply["explanation"]
-    assert int(explanation["gathered"]["bytes"]) == 3 * 8 * 4096 * 1024 * 4
-    assert int(explanation["peak_memory"]["bytes"]) == 2 * 1024 * row
+    assert int(explanation["bytes_gathered"]["bytes"]) == 3 * 8 * 4096 * 1024 * 4
+    assert int(explanation["peak_bytes"]["bytes"]) == 2 * 1024 * row
     transfers = explanation["transfers"]
     matrix = np.array([line["bytes"] for line in transfers["matrix"]], dtype=int)
     assert np.array_equal(matrix, np.kron(np.eye(2), np.eye(4, k=-1)) * row)
@@ -102,7 +102,7 @@ def test_a_count_is_a_symbol_with_its_bound() -> None:
     assert "bytes_moved" not in reply
     explanation = reply["explanation"]
     assert (explanation["shape"], explanation["facts"][-1]) == (["n0"], "n0 <= 6*B")
-    assert explanation["moved"] == {"precision": "AT_MOST", "formula": "2*n0"}
+    assert explanation["bytes_moved"] == {"precision": "AT_MOST", "formula": "2*n0"}
 
 
 def test_a_file_gives_its_dtype_and_shape() -> None:
@@ -137,7 +137,7 @@ def test_a_mesh_too_large_to_walk_still_has_its_total() -> None:
         ("x x=int8[4]:S0 --mesh 2 --to Pavg", ["Pavg", "int8"]),
         ("x x=int8[4]:S0 --mesh 2@0,2000000000", ["rank 2000000000"]),
         ("x[[1,4]] x=int8[4]:S0 --mesh 2", ["index 4", "length 4"]),
-        ("x x=int8[S] --fact S>=3 --fact S<2", ["S >= 3", "S < 2"]),
+        ("x x=int8[S] --facts S>=3 --facts S<2", ["S >= 3", "S < 2"]),
         ("x x=int8[4] --svg missing/out.svg", ["missing/out.svg"]),
     ],
 )

@@ -226,7 +226,7 @@ def test_files_that_are_not_requests() -> None:
     Path("empty").touch()
     assert "no requests" in shardex("run", "empty").stderr
     for path, cause in (("none", "No such file"), (".", "directory")):
-        done = shardex("run", path, "--ranks", "2")
+        done = shardex("run", path, "--processes", "2")
         assert (done.returncode, done.stdout, done.stderr.count(cause)) == (1, "", 1)
 
 
@@ -236,7 +236,7 @@ def test_a_pipe_reaches_the_ranks() -> None:
 
 
 def test_each_reply_comes_before_the_next_request() -> None:
-    command = [PROGRAM, "run", "-", "--ranks", "3"]
+    command = [PROGRAM, "run", "-", "--processes", "3"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, text=True, env=bare_environment(), **pipes) as job:
         for request, shape in ((load("x", "S0", mesh="3"), ["7", "5"]), (get("x[:, 0]"), ["7"])):

@@ -94,7 +94,7 @@ def test_help_has_examples(verb: list[str]) -> None:
         (["x", "x=x.npy:Z0", "--mesh", "4"], 1, "expected a placement"),
         (["x", "x=x.npy:S0"], 1, "--mesh"),
         (["x", "x=x.npy:S0", "--mesh", "100x100"], 1, "10000 ranks"),
-        (["x", "x=x.npy", "--ranks", "0"], 1, "0 ranks"),
+        (["x", "x=x.npy", "--processes", "0"], 1, "0 ranks"),
         (["x", "x.npy"], 1, "NAME=FILE"),
         (["x", "x=x.npy", "x=m.npy"], 1, "twice"),
         (["x", "x=x.npy", "--dtype", "y=bfloat16"], 1, "no input"),

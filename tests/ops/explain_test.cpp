@@ -48,7 +48,7 @@ TEST(Explain, AddsUpThePlansOfAllRanks) {
     }
     EXPECT_LE(matrix.size(), Transfers::max_groups);
     EXPECT_EQ(transfers.matrix, matrix);
-    EXPECT_EQ(transfers.receiver.bytes, most_received);
+    EXPECT_EQ(transfers.busiest_receiver.bytes, most_received);
     EXPECT_EQ(transfers.nodes->bytes_inside, inside);
     EXPECT_EQ(transfers.nodes->bytes_between, between);
   }
@@ -71,9 +71,9 @@ TEST(Explain, FiguresWithNamesHoldForEveryLength) {
         const Explanation general = with_length("S");
         for (const int length : {0, 1, 7, 12}) {
           const Explanation special = with_length(std::to_string(length));
-          EXPECT_TRUE(holds(general.moved, special.moved, length) &&
-                      holds(general.gathered, special.gathered, length) &&
-                      holds(general.peak_memory, special.peak_memory, length))
+          EXPECT_TRUE(holds(general.bytes_moved, special.bytes_moved, length) &&
+                      holds(general.bytes_gathered, special.bytes_gathered, length) &&
+                      holds(general.peak_bytes, special.peak_bytes, length))
               << to_string(general) << to_string(special);
         }
       }
@@ -84,10 +84,10 @@ TEST(Explain, FiguresWithNamesHoldForEveryLength) {
 TEST(Explain, ComparesWithGatheringEachAxisOnce) {
   const SymbolicSpec x = spec_of("int32[9,10]:S0,S1,R", "2x3x2");
   const auto gathering = [&](const char* placements) {
-    return explain("x", {{"x", x}}, {parse_placements(placements)}).moved.number();
+    return explain("x", {{"x", x}}, {parse_placements(placements)}).bytes_moved.number();
   };
   const auto compared = [&](const char* expression) {
-    return explain(expression, {{"x", x}}).gathered.number();
+    return explain(expression, {{"x", x}}).bytes_gathered.number();
   };
   EXPECT_EQ(compared("x[1:]"), gathering("R,S1,R"));
   EXPECT_EQ(compared("x[None, ..., 2][:, :]"), gathering("S0,R,R"));
@@ -116,8 +116,8 @@ TEST(Explain, MovesAResultWhoseHolderIsNotKnown) {
       explain("x[k]", {{"x", spec_of("int8[8,6]:S0,S1", "2x2")}, {"k", parse_spec("int64[]")}},
               {.to_mesh = parse_mesh("2x2@4,5,6,7")});
   EXPECT_EQ(to_string(explanation.result), "int8[6] Only?,S0 on 2x2@4,5,6,7");
-  EXPECT_EQ(explanation.moved.bytes, 6);
-  EXPECT_EQ(explanation.moved.precision, Amount::Precision::at_most);
+  EXPECT_EQ(explanation.bytes_moved.bytes, 6);
+  EXPECT_EQ(explanation.bytes_moved.precision, Amount::Precision::at_most);
 }
 
 TEST(Explain, WritesOneInTheSingular) {

@@ -73,5 +73,5 @@ def test_info_checkpoint_and_stats(server: Server) -> None:
     (server.root / "w.json").write_text('[{"match": "w", "axis": 1}]')
     connected(server, "checkpoint", "split", "w.safetensors", "w", "--ranks=3", "--rules=w.json")
     assert "1 tensor in 3 pieces" in connected(server, "info", "w")
-    assert "quota MiB" in connected(server, "stats")
-    assert len(json.loads(connected(server, "stats", "--json"))["ranks"]) == 4
+    assert "quota MiB" in connected(server, "statistics")
+    assert len(json.loads(connected(server, "statistics", "--json"))["ranks"]) == 4

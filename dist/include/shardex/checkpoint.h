@@ -60,7 +60,7 @@ struct Progress {
 
 /// Each function uses the options that concern what it does.
 struct CheckpointOptions {
-  /// What a process needs for a split or a merge stays under this, however large the tensors are.
+  /// The bytes that a process needs for a split or a merge stay under this, whatever the tensors.
   std::int64_t memory = std::int64_t{256} << 20;
   /// Whether the checksums of a split folder are checked before its data is used.
   bool verify = true;
@@ -73,7 +73,8 @@ struct CheckpointOptions {
 };
 
 struct SplitOptions {
-  int pieces = 1;
+  /// How many ranks the model is cut for: there is a piece for each.
+  int ranks = 1;
   /// The name of shipped rules, a JSON file, or JSON text that starts with `[`. If it is empty,
   /// the source must be a split folder, and is cut in the same way.
   std::string rules = {};
@@ -82,8 +83,8 @@ struct SplitOptions {
 };
 
 struct MergeOptions {
-  /// In a folder, the most data for one file. A larger tensor gets a file of its own.
-  std::int64_t file_bytes = 5'000'000'000;
+  /// In a folder, the most bytes of data for one file. A larger tensor gets a file of its own.
+  std::int64_t file_size = 5'000'000'000;
 };
 
 struct TensorSet {
@@ -94,15 +95,15 @@ struct TensorSet {
 };
 
 /// From headers alone, and local. Throws if files are missing, cut off or inconsistent.
-[[nodiscard]] CheckpointInfo inspect_checkpoint(const std::string& path);
+[[nodiscard]] CheckpointInfo checkpoint_info(const std::string& path);
 /// The same, and compares the checksums of a split folder. Other kinds have none.
 CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
                                  const CheckpointOptions& options = {});
 
 /// Cuts any checkpoint into the pieces of a split folder, which may be `source` itself.
-/// Their number need not be that of the ranks.
+/// Their number need not be that of the ranks of `world`.
 CheckpointInfo split_checkpoint(const World& world, const std::string& source,
-                                const std::string& folder, const SplitOptions& split,
+                                const std::string& path, const SplitOptions& split,
                                 const CheckpointOptions& options = {});
 /// Writes whole tensors, without padding: to one file if `path` ends in `.safetensors`, and
 /// otherwise to a folder with a Hugging Face index.

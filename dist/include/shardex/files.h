@@ -5,7 +5,7 @@
 
 #include "shardex/tensor.h"
 
-/// One tensor of a .npy file, a safetensors file or a checkpoint folder. Every call but `inspect`
+/// One tensor of a .npy file, a safetensors file or a checkpoint folder. Every call but `info`
 /// is collective, and each rank reads or writes only its own part. In a path, `{rank}` stands for
 /// the rank, and names one file for each piece.
 namespace shardex {
@@ -41,6 +41,6 @@ void save(const World& world, const Array& x, const std::string& path,
           const SaveOptions& options = {});
 
 /// What `load` would give, from headers alone. Throws if it would not load.
-[[nodiscard]] Spec inspect(const std::string& path, const LoadOptions& options = {});
+[[nodiscard]] Spec info(const std::string& path, const LoadOptions& options = {});
 
 }  // namespace shardex

@@ -34,7 +34,7 @@ struct WorldOptions {
   /// The `cudaStream_t` for all work. By default the World makes its own.
   std::optional<void*> stream = {};
   /// By default SHARDEX_GPU_TRANSPORT (`automatic`, `nccl` or `staged`), or else automatic.
-  std::optional<GpuTransport> transport = {};
+  std::optional<GpuTransport> gpu_transport = {};
   /// How long a rank waits for the others. By default SHARDEX_TIMEOUT seconds, or else 600.
   std::optional<std::chrono::duration<double>> timeout = {};
   /// The most memory that a rank uses for packing, which also bounds the size of a message. Up to

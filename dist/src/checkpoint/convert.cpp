@@ -127,7 +127,7 @@ std::string describe(const std::string& source, const std::string& target,
 }  // namespace
 }  // namespace detail
 
-CheckpointInfo inspect_checkpoint(const std::string& path) {
+CheckpointInfo checkpoint_info(const std::string& path) {
   return detail::info_of(detail::open_catalog(path));
 }
 
@@ -142,13 +142,13 @@ CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
 }
 
 CheckpointInfo split_checkpoint(const World& world, const std::string& source,
-                                const std::string& folder, const SplitOptions& split,
+                                const std::string& path, const SplitOptions& split,
                                 const CheckpointOptions& options) {
   return detail::Runtime::of(world).collective(
-      "split", detail::describe(source, folder, options), [&] {
+      "split", detail::describe(source, path, options), [&] {
         detail::CatalogReader reader(detail::open_catalog(source));
         return detail::convert(world, "split", reader,
-                               detail::plan_split(reader.catalog(), folder, split), options);
+                               detail::plan_split(reader.catalog(), path, split), options);
       });
 }
 

@@ -154,7 +154,7 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
   if (names_safetensors(folder)) {
     fail(ErrorKind::value, "split", "got '{}' for the pieces; expected a folder", folder);
   }
-  Conversion conversion{split_catalog(folder, options.pieces)};
+  Conversion conversion{split_catalog(folder, options.ranks)};
   Catalog& target = conversion.target;
   target.metadata = source.metadata;
   target.settings = source.settings;
@@ -167,8 +167,7 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
     for (const StoredTensor& tensor : source.tensors) {
       conversion.selections.emplace_back("split", tensor, std::nullopt);
       target.tensors.emplace_back(
-          tensor, Partition(tensor.extent(), tensor.partition.cut(), options.pieces),
-          options.pieces);
+          tensor, Partition(tensor.extent(), tensor.partition.cut(), options.ranks), options.ranks);
     }
     return conversion;
   }
@@ -195,9 +194,8 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
 
 Conversion plan_merge(const Catalog& source, const std::string& path, const MergeOptions& options) {
   check_named(source, "merge");
-  if (options.file_bytes < 1) {
-    fail(ErrorKind::value, "merge", "got files of {} bytes; expected 1 or more",
-         options.file_bytes);
+  if (options.file_size < 1) {
+    fail(ErrorKind::value, "merge", "got files of {} bytes; expected 1 or more", options.file_size);
   }
   const bool single = names_safetensors(path);
   Conversion conversion{{single ? Catalog::Kind::safetensors : Catalog::Kind::indexed, path}};
@@ -206,7 +204,7 @@ Conversion plan_merge(const Catalog& source, const std::string& path, const Merg
   int file = 0;
   std::int64_t filled = 0;
   for (const StoredTensor& tensor : source.tensors) {
-    if (!single && filled > 0 && tensor.nbytes() > options.file_bytes - filled) {
+    if (!single && filled > 0 && tensor.nbytes() > options.file_size - filled) {
       ++file;
       filled = 0;
     }

@@ -182,7 +182,7 @@ void save(const World& world, const Array& x, const std::string& path, const Sav
   });
 }
 
-Spec inspect(const std::string& path, const LoadOptions& options) {
+Spec info(const std::string& path, const LoadOptions& options) {
   return Chosen(path, options).spec();
 }
 

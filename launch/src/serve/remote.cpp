@@ -173,7 +173,7 @@ bool run_verb(const Connection& server, const Options& options) {
         print_line(options.json ? to_json(entry) : line_for(entry));
       }
       return true;
-    case Options::Verb::stats:
+    case Options::Verb::statistics:
       options.json ? print_line(to_json(server.statistics()))
                    : print_statistics(server.statistics());
       return true;

@@ -116,7 +116,7 @@ int run_service(const Options& options, const std::vector<std::string>& argument
   if (!launcher_rank()) {
     (void)ServerSettings(options);
     const int ranks =
-        options.ranks.value_or(options.mesh.empty() ? 1 : ranks_for(parse_mesh(options.mesh)));
+        options.processes.value_or(options.mesh.empty() ? 1 : ranks_for(parse_mesh(options.mesh)));
     if (ranks != 1) return start_server_ranks(ranks, arguments);
     prepare_single_rank();
   }

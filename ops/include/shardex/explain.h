@@ -27,8 +27,8 @@ struct Amount {
 /// Who sends data to whom.
 struct Transfers {
   struct Message {
-    int from;
-    int to;
+    int sender;
+    int receiver;
     std::int64_t bytes;
     /// What is sent, in the coordinates of the array that is moved. Absent for selected elements.
     std::optional<Box> box;
@@ -42,7 +42,7 @@ struct Transfers {
     int ranks_per_node;
     std::int64_t bytes_inside = 0;
     std::int64_t bytes_between = 0;
-    Busiest sender = {};  ///< The node that sends most to others.
+    Busiest busiest_sender = {};  ///< The node that sends most to others.
   };
 
   static constexpr int max_listed = 256;
@@ -51,8 +51,8 @@ struct Transfers {
   std::int64_t count = 0;
   /// The first `max_listed` of them.
   std::vector<Message> messages;
-  Busiest sender;
-  Busiest receiver;
+  Busiest busiest_sender;
+  Busiest busiest_receiver;
   /// Ranks 0 to `ranks - 1` stand in at most `max_groups` groups of `group_size`, and
   /// `matrix[a][b]` is the bytes from group `a` to group `b`.
   int ranks = 1;
@@ -72,13 +72,13 @@ struct Explanation {
   Facts facts = {};
 
   /// Over all ranks: of data, and of masks, positions and counts.
-  Amount moved = {};
-  Amount control = {};
+  Amount bytes_moved = {};
+  Amount control_bytes = {};
   /// For comparison: what gathering the indexed axes first would move.
-  Amount gathered = {};
+  Amount bytes_gathered = {};
   /// The most that one rank holds of the inputs, the result and what lies between them.
-  Amount peak_memory = {};
-  /// Absent if `moved` is not an exact number, or there are too many messages to walk.
+  Amount peak_bytes = {};
+  /// Absent if `bytes_moved` is not an exact number, or there are too many messages to walk.
   std::optional<Transfers> transfers = {};
 };
 

@@ -96,10 +96,10 @@ Explanation explain(std::string_view expression, const SymbolicInputs& inputs,
                           .result = target.value_or(result),
                           .is_view = result.is_view && !target,
                           .facts = symbols.public_facts(),
-                          .gathered = {gathered}};
+                          .bytes_gathered = {gathered}};
   std::move(ledger).report(explanation);
-  for (Amount* amount : {&explanation.moved, &explanation.control, &explanation.gathered,
-                         &explanation.peak_memory}) {
+  for (Amount* amount : {&explanation.bytes_moved, &explanation.control_bytes,
+                         &explanation.bytes_gathered, &explanation.peak_bytes}) {
     amount->bytes = symbols.facts().simplify(amount->bytes);
     if (is_hidden(amount->bytes)) amount->bytes = Length::unknown();
   }

@@ -261,16 +261,16 @@ void Ledger::allocate(const SymbolicSpec& spec, Precision precision) {
 }
 
 void Ledger::report(Explanation& explanation) && {
-  explanation.moved = data_;
-  explanation.control = control_;
+  explanation.bytes_moved = data_;
+  explanation.control_bytes = control_;
   const std::int64_t fullest = busiest_of(held_).bytes;
-  explanation.peak_memory = held_by_any_;
+  explanation.peak_bytes = held_by_any_;
   const bool may_miss = fullest > 0 && !held_by_any_.bytes.number();
-  explanation.peak_memory += {fullest, may_miss ? Precision::at_most : Precision::exact};
+  explanation.peak_bytes += {fullest, may_miss ? Precision::at_most : Precision::exact};
   if (!knows_every_message_) return;
-  transfers_.sender = busiest_of(sent_);
-  transfers_.receiver = busiest_of(received_);
-  if (transfers_.nodes) transfers_.nodes->sender = busiest_of(sent_by_node_);
+  transfers_.busiest_sender = busiest_of(sent_);
+  transfers_.busiest_receiver = busiest_of(received_);
+  if (transfers_.nodes) transfers_.nodes->busiest_sender = busiest_of(sent_by_node_);
   explanation.transfers = std::move(transfers_);
 }
 

@@ -220,9 +220,9 @@ Drawing traffic_panel(const Explanation& explanation) {
   panel.add_line("traffic", bold);
   const std::optional<Transfers>& transfers = explanation.transfers;
   if (!transfers || transfers->count == 0) {
-    panel.add_line(explanation.moved.number() == 0 ? "no data moves"
-                   : explanation.moved.number()    ? "too many messages to show"
-                                                   : "shapes do not decide it");
+    panel.add_line(explanation.bytes_moved.number() == 0 ? "no data moves"
+                   : explanation.bytes_moved.number()    ? "too many messages to show"
+                                                         : "shapes do not decide it");
     return panel;
   }
   std::int64_t most = 0;

@@ -71,26 +71,28 @@ std::vector<Figure> figures_of(const Explanation& explanation) {
   if (!explanation.facts.list().empty()) add("where", "{}", to_string(explanation.facts));
   const std::optional<Transfers>& transfers = explanation.transfers;
   if (!transfers || transfers->count == 0) {
-    add("moved", "{}", amount_text(explanation.moved));
+    add("moved", "{}", amount_text(explanation.bytes_moved));
   } else {
-    add("moved", "{} in {}", amount_text(explanation.moved), counted(transfers->count, "message"));
-    add("busiest", "rank {} sends {}; rank {} receives {}", transfers->sender.number,
-        short_bytes(transfers->sender.bytes), transfers->receiver.number,
-        short_bytes(transfers->receiver.bytes));
+    add("moved", "{} in {}", amount_text(explanation.bytes_moved),
+        counted(transfers->count, "message"));
+    add("busiest", "rank {} sends {}; rank {} receives {}", transfers->busiest_sender.number,
+        short_bytes(transfers->busiest_sender.bytes), transfers->busiest_receiver.number,
+        short_bytes(transfers->busiest_receiver.bytes));
     if (const std::optional<Transfers::Nodes>& nodes = transfers->nodes) {
       add("nodes", "{} inside nodes of {}, {} between them", short_bytes(nodes->bytes_inside),
           counted(nodes->ranks_per_node, "rank"), short_bytes(nodes->bytes_between));
       if (nodes->bytes_between > 0) {
-        figures.back().text += fmt::format("; most from node {}: {}", nodes->sender.number,
-                                           short_bytes(nodes->sender.bytes));
+        figures.back().text += fmt::format("; most from node {}: {}", nodes->busiest_sender.number,
+                                           short_bytes(nodes->busiest_sender.bytes));
       }
     }
   }
-  if (explanation.control.number() != 0) add("control", "{}", control_text(explanation.control));
-  add("memory", "{}{}", amount_text(explanation.peak_memory),
-      explanation.peak_memory.bytes.is_unknown() ? "" : " on the fullest rank");
-  if (explanation.gathered.number() != 0) {
-    add("compare", "gathering the indexed axes: {}", amount_text(explanation.gathered));
+  if (explanation.control_bytes.number() != 0)
+    add("control", "{}", control_text(explanation.control_bytes));
+  add("memory", "{}{}", amount_text(explanation.peak_bytes),
+      explanation.peak_bytes.bytes.is_unknown() ? "" : " on the fullest rank");
+  if (explanation.bytes_gathered.number() != 0) {
+    add("compare", "gathering the indexed axes: {}", amount_text(explanation.bytes_gathered));
   }
   return figures;
 }

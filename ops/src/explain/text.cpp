@@ -60,7 +60,7 @@ std::string message_list(const Transfers& transfers) {
   }
   std::size_t width = 0;
   for (const Transfers::Message& message : messages) {
-    width = std::max(width, std::to_string(std::max(message.from, message.to)).size());
+    width = std::max(width, std::to_string(std::max(message.sender, message.receiver)).size());
   }
   std::string text = "messages\n";
   for (const auto& [from, to, bytes, box] : messages) {

@@ -12,18 +12,22 @@ import shardex as sx
 def test_the_cost_of_real_tensors():
     x, rows = sx.arange((9, 4), LINE, "S0"), np.array([8, 0, 3])
     cost = sx.explain("x[k:][::-1]", x=x, k=2, to="S1")
-    with moves(cost.moved.bytes):
+    with moves(cost.bytes_moved.bytes):
         result = x[2:][::-1].reshard("S1")
     assert (cost.shape, cost.dtype, cost.is_view) == (result.shape, result.dtype, False)
-    assert (cost.mesh, cost.layout, cost.moved.precision) == (LINE, "S1", "exact")
-    assert (cost.moved.bytes > 0) == (SIZE > 1)
+    assert (cost.mesh, cost.layout, cost.bytes_moved.precision) == (LINE, "S1", "exact")
+    assert (cost.bytes_moved.bytes > 0) == (SIZE > 1)
     assert sx.explain("mesh[rows]", {"mesh": x}, rows=rows).layout == x[rows].layout
 
 
 def test_lengths_with_names():
     inputs = {"x": "bfloat16[B, S, 1024]:S0,S1", "m": "bool[B]"}
-    cost = sx.explain("x[:, 1:]", inputs, mesh="2x4", assume=["S >= 2", "B >= 1"])
-    assert (cost.shape, cost.is_view, cost.moved) == (("B", "S - 1", 1024), True, (0, "exact"))
+    cost = sx.explain("x[:, 1:]", inputs, mesh="2x4", facts=["S >= 2", "B >= 1"])
+    assert (cost.shape, cost.is_view, cost.bytes_moved) == (
+        ("B", "S - 1", 1024),
+        True,
+        (0, "exact"),
+    )
     assert (cost.dtype.name, cost.facts) == ("bfloat16", ("S >= 2", "B >= 1"))
     assert "S - 1" in str(cost)
     assert sx.explain("x[m]", inputs, mesh="2x4").shape == ("n0", "S", 1024)
@@ -44,4 +48,4 @@ def test_refusals():
     with pytest.raises(TypeError, match="input x"):
         sx.explain("x", x="int9[3]")
     with pytest.raises(ValueError, match="S"):
-        sx.explain("x", x="int8[S]", assume="S > 2, S < 2")
+        sx.explain("x", x="int8[S]", facts="S > 2, S < 2")

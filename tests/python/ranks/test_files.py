@@ -45,7 +45,7 @@ def test_one_tensor(folder):
 def test_a_checkpoint_loads_under_other_layouts(folder):
     sx.save_checkpoint(folder / "out", model(), metadata={"run": "a"}, sync=False)
     info = sx.verify_checkpoint(folder / "out")
-    assert info == sx.inspect_checkpoint(folder / "out")
+    assert info == sx.checkpoint_info(folder / "out")
     assert (info.kind, info.metadata, len(info.files)) == ("split", {"run": "a"}, SIZE)
     assert info.tensors["h.0.w"] == sx.TensorInfo("h.0.w", "float32", (5, 6), 120)
 
@@ -70,7 +70,7 @@ def test_split_and_merge(folder):
     )
     sx.merge_checkpoint(folder / "tp2", merged, sync=False)
     assert_is_model(load_file(merged))
-    assert len(sx.merge_checkpoint(merged, folder / "hf", file_bytes=100, sync=False).files) > 1
+    assert len(sx.merge_checkpoint(merged, folder / "hf", file_size=100, sync=False).files) > 1
 
 
 def test_refusals(folder):

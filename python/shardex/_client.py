@@ -20,8 +20,6 @@ from numpy.typing import ArrayLike, NDArray
 from shardex._arrays import dtype_name, numpy_dtype
 from shardex._channel import Channel
 
-__all__ = ["Client", "RemoteTensor", "connect"]
-
 _CHUNK_BYTES = 1 << 20
 _INLINE_BYTES = 15 << 20  # The server takes messages of 16 MiB.
 _serial = itertools.count()
