@@ -92,11 +92,9 @@ void Checker::check(std::string_view label, const SymbolicSpec& inferred, const 
   if (inferred.values) {
     check_values(inferred);
     const Array data = layout ? collect(tensor_of(real)) : local_array("check", real);
-    const Shape values = data.to_vector<std::int64_t>();
+    const Shape values = clamped_integers(data);
     for (std::size_t at = 0; at < values.size(); ++at) {
-      const bool wrapped = values[at] < 0 && is_unsigned(real.dtype());
-      claim(fmt::format("element {} of {}", at, label), (*inferred.values)[at],
-            wrapped ? INT64_MAX : values[at]);
+      claim(fmt::format("element {} of {}", at, label), (*inferred.values)[at], values[at]);
     }
   }
   check_facts(facts_);

@@ -7,6 +7,7 @@
 #include "launch/src/explain.h"
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
+#include "mesh/src/split.h"
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
 #include "shardex/files.h"
@@ -50,16 +51,6 @@ auto parse_if_given(const std::string& text, Parse parse) {
 }
 
 Mesh all_ranks(const World& world) { return Mesh({Mesh::Dim{"", world.size()}}); }
-
-// The placements that `x` keeps when only its mesh is changed. Sizes belong to the old mesh.
-Placements carried_over(const Operand& x, const Mesh& mesh) {
-  if (!is_tensor(x)) return Placements(mesh.ndim());
-  Placements placements = x.spec().layout()->placements();
-  for (Placement& placement : placements) {
-    if (auto* shard = std::get_if<Shard>(&placement)) *shard = Shard(shard->axis);
-  }
-  return placements;
-}
 
 void add_facts(v1::Reply& reply, const Spec& spec) {
   reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
@@ -178,7 +169,10 @@ Executor::Subject Executor::get(const v1::Request::Get& request) const {
   if (!is_tensor(x)) x = local_array("get", x).to(world_.device());
   if (!mesh && !placements) return {name, x};
   if (!mesh) mesh = is_tensor(x) ? x.spec().layout()->mesh() : all_ranks(world_);
-  if (!placements) placements = carried_over(x, *mesh);
+  if (!placements) {
+    // Sizes belong to the old mesh.
+    placements = is_tensor(x) ? kinds_of(*x.spec().layout()) : Placements(mesh->ndim());
+  }
   if (is_tensor(x)) return {name, tensor_of(x).reshard(*mesh, *placements)};
   return {name, distribute(world_, local_array("get", x), *mesh, *placements)};
 }

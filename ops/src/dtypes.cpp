@@ -132,6 +132,15 @@ Array as_array(std::string_view operation, const Scalar& number, DType dtype) {
   return as_array(number).astype(dtype);
 }
 
+std::vector<std::int64_t> clamped_integers(const Array& array) {
+  std::vector<std::int64_t> numbers = array.to_vector<std::int64_t>();
+  if (array.dtype() == DType::uint64) {
+    std::ranges::replace_if(
+        numbers, [](std::int64_t wrapped) { return wrapped < 0; }, INT64_MAX);
+  }
+  return numbers;
+}
+
 Array identity_of(ReduceOp op, DType dtype) {
   // Adding +0.0 would turn -0.0 into +0.0.
   const Scalar zero = std::complex(-0.0, -0.0);

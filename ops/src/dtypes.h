@@ -36,4 +36,7 @@ constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dt
 /// The 0-D host array that changes nothing in a sum or a product.
 [[nodiscard]] Array identity_of(ReduceOp op, DType dtype);
 
+/// The elements of an array of integers or bools, with INT64_MAX for any that is larger.
+[[nodiscard]] std::vector<std::int64_t> clamped_integers(const Array& array);
+
 }  // namespace shardex::detail

@@ -53,9 +53,8 @@ std::vector<Entry> entries_of(std::string_view operation, std::string_view name,
       entries.push_back({std::get<Length>(bound.value())});
     } else if (const std::optional<Array> data = read(*operand)) {
       const bool from_array = !OperandAccess::number(*operand);
-      for (const std::int64_t number : data->to_vector<std::int64_t>()) {
-        const bool wrapped = number < 0 && is_unsigned(data->dtype());
-        entries.push_back({wrapped ? INT64_MAX : number, from_array});
+      for (const std::int64_t number : clamped_integers(*data)) {
+        entries.push_back({number, from_array});
       }
     } else {
       entries.insert(entries.end(), product(operand->shape()), {Length::unknown(), true});

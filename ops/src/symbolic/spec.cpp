@@ -136,9 +136,9 @@ SymbolicSpec SymbolicSpec::of(const Operand& operand) {
       (array->ndim() > 0 && array->device().kind() != DeviceKind::cpu)) {
     return result;
   }
-  const Shape numbers = array->to_vector<std::int64_t>();
-  const auto wrapped = [&](std::int64_t n) { return n < 0 && is_unsigned(result.dtype); };
-  if (std::ranges::none_of(numbers, wrapped)) result.values.emplace(numbers.begin(), numbers.end());
+  const Shape numbers = clamped_integers(*array);
+  const bool exact = result.dtype != DType::uint64 || std::ranges::count(numbers, INT64_MAX) == 0;
+  if (exact) result.values.emplace(numbers.begin(), numbers.end());
   return result;
 }
 
