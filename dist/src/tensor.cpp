@@ -11,13 +11,14 @@ namespace shardex {
 
 using namespace detail;
 
-Tensor::Tensor(World world, Layout layout, Array piece)
-    : world_(std::move(world)), layout_(std::move(layout)), piece_(std::move(piece)) {}
+Tensor::Tensor(World world, Layout layout, Array piece, std::uint64_t view)
+    : world_(std::move(world)), layout_(std::move(layout)), piece_(std::move(piece)), view_(view) {}
 
 Tensor::operator Operand() const {
   Operand operand(spec());
   operand.array_ = piece_;
   operand.runtime_ = Runtime::shared(world_);
+  operand.view_ = view_;
   return operand;
 }
 

@@ -70,11 +70,10 @@ struct Transfer::State : Prepared {
   using Prepared::Prepared;
 };
 
-Transfer::Transfer(const Operand& from, const Tensor& to) : Transfer({Copy{from, to}}) {}
+Transfer::Transfer(const Operand& from, const Tensor& to)
+    : Transfer(to.world(), {Copy{from, to}}) {}
 
-Transfer::Transfer(const std::vector<Copy>& copies) {
-  if (copies.empty()) fail(ErrorKind::value, operation, "got no copies; expected one or more");
-  const World& world = copies.front().to.world();
+Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
   const std::string call = join(copies, ", ", [](const Copy& copy) {
     return to_string(copy.from) + " to " + to_string(copy.to.spec());
   });

@@ -34,7 +34,7 @@ bool run(const sx::World& world) {
     copies.push_back(
         {filled[{sx::all, sx::all, from_pages[at]}], cache[{sx::all, sx::all, to_pages[at]}]});
   }
-  const sx::Transfer hand_off(copies);
+  const sx::Transfer hand_off(world, copies);
 
   hand_off.run();
   filled.accumulate({}, 0.5);  // The next request fills the same pages, and reuses the plan.

@@ -60,6 +60,9 @@ class Chunks {
 
   [[nodiscard]] std::int64_t count() const { return count_; }
   [[nodiscard]] Box operator[](std::int64_t number) const;
+  /// The same into a box with as many axes as the shape. Neither this nor the constructor
+  /// allocates.
+  void get(std::int64_t number, Box& box) const;
 
  private:
   Shape shape_;

@@ -89,11 +89,18 @@ Chunks::Chunks(Shape shape, std::int64_t limit) : shape_(std::move(shape)) {
   axis_ = static_cast<int>(shape_.size()) - 1;
   while (axis_ >= 0 && shape_[axis_] <= room) room /= shape_[axis_--];
   step_ = room;
-  count_ = axis_ < 0 ? 1 : product(head(shape_, axis_)) * ceil_div(shape_[axis_], step_);
+  count_ = axis_ < 0 ? 1 : product(std::span(shape_).first(axis_)) * ceil_div(shape_[axis_], step_);
 }
 
 Box Chunks::operator[](std::int64_t number) const {
-  Box box{Shape(shape_.size(), 0), shape_};
+  Box box;
+  get(number, box);
+  return box;
+}
+
+void Chunks::get(std::int64_t number, Box& box) const {
+  box.offset.assign(shape_.size(), 0);
+  box.shape = shape_;
   for (int axis = axis_; axis >= 0; --axis) {
     const std::int64_t step = axis == axis_ ? step_ : 1;
     const std::int64_t steps = ceil_div(shape_[axis], step);
@@ -101,7 +108,6 @@ Box Chunks::operator[](std::int64_t number) const {
     box.shape[axis] = std::min(step, shape_[axis] - box.offset[axis]);
     number /= steps;
   }
-  return box;
 }
 
 }  // namespace detail

@@ -13,6 +13,10 @@ struct ArrayAccess {
   static Array view(const Array& array, void* data, Shape shape, Shape strides, DType dtype) {
     return {array.owner_, data, std::move(shape), std::move(strides), dtype, array.device_};
   }
+  /// These turn a handle into another view of its memory, without an allocation.
+  static void*& data(Array& array) { return array.data_; }
+  static Shape& shape(Array& array) { return array.shape_; }
+  static Shape& strides(Array& array) { return array.strides_; }
 };
 
 struct OperandAccess {
@@ -22,6 +26,7 @@ struct OperandAccess {
   static const std::shared_ptr<Runtime>& runtime(const Operand& operand) {
     return operand.runtime_;
   }
+  static std::uint64_t view(const Operand& operand) { return operand.view_; }
 };
 
 /// The data of an operand that is not distributed; a number is a 0-D host array of its own dtype.

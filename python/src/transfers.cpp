@@ -25,7 +25,7 @@ Transfer prepare_copies(const nb::list& pairs) {
     copies.push_back({read_operand(nb::object(pair[0])).value(), nb::cast<const Tensor&>(pair[1])});
   }
   const Working working;
-  return Transfer(copies);
+  return Transfer(copies.at(0).to.world(), copies);
 }
 
 Transfer prepare_box(const Tensor& x, const Shape& offset, const Shape& shape, const Array& to,

@@ -37,7 +37,7 @@ TEST(Transfer, MovesManyTensorsBetweenAnyMeshesWithTheFewestBytes) {
       sources.push_back(from);
       bytes += lacking(from.layout(), to.layout()) * item_size(whole.dtype());
     }
-    const Transfer transfer(copies);
+    const Transfer transfer(world(), copies);
     for (int run = 0; run < 2; ++run) {
       std::vector<Array> values;
       for (const Tensor& from : sources) {
@@ -62,7 +62,7 @@ TEST(Transfer, ReadsEverySourceBeforeItWrites) {
   const Array expected_y = whole[{Slice{.step = -1}}].copy();
   const Index later{Slice{.start = 1}};
   const Index earlier{Slice{.stop = -1}};
-  const Transfer transfer({{x[earlier], x[later]}, {y[{0}], x[{0}]}, {x, y}});
+  const Transfer transfer(world(), {{x[earlier], x[later]}, {y[{0}], x[{0}]}, {x, y}});
   for (int run = 0; run < 3; ++run) {
     const Array old_x = expected_x.copy();
     expected_x.set(later, old_x[earlier]);
@@ -91,7 +91,7 @@ TEST(Transfer, ShufflesRowsAndColumnsOfOneTensor) {
       if (random.chance(0.3)) continue;
       add({random.between(0, 11), Slice{1, 12}}, {step * 5 % 12, Slice{0, 11}});
     }
-    Transfer(copies).run();
+    Transfer(world(), copies).run();
     EXPECT_TRUE(has_value(x, expected));
   }
 }
@@ -127,7 +127,7 @@ TEST(Transfer, RanksMayDifferInTheirOptions) {
   const Tensor x = distribute(mixed, whole, line_mesh(), {Shard(0)});
   const Tensor terms = x.reshard({Partial()});
   const Tensor y = zeros(mixed, Layout(line_mesh(), x.shape(), {Shard(1)}), x.dtype());
-  Transfer({{x, y}, {terms[{Slice{.step = -1}}], x}}).run();
+  Transfer(mixed, {{x, y}, {terms[{Slice{.step = -1}}], x}}).run();
   EXPECT_TRUE(same(collect(y), whole));
   EXPECT_TRUE(same(collect(x), whole[{Slice{.step = -1}}]));
 }
@@ -135,7 +135,7 @@ TEST(Transfer, RanksMayDifferInTheirOptions) {
 TEST(Transfer, TakesLocalArraysAndNumbersWithoutSending) {
   const Tensor x = zeros(world(), Layout(line_mesh(), {2, 7}, {Shard(1)}), DType::float32);
   const Array row = Array::zeros({7}, DType::float32, world().device());
-  const Transfer transfer({{row, x[{0}]}, {2.5, x[{1}]}});
+  const Transfer transfer(world(), {{row, x[{0}]}, {2.5, x[{1}]}});
   row.set({}, 4);
   EXPECT_EQ(bytes_moved([&] { transfer.run(); }).data, 0);
   EXPECT_TRUE(has_value(x[{0}], Array::full({7}, 4, DType::float32)));
@@ -148,10 +148,10 @@ TEST(Transfer, AllocatesNothingWhenItRunsAgain) {
     return arange(world(), Layout(line_mesh(), {70, 90}, {placement}), DType::float32);
   };
   const Tensor x = tensor(Shard(0));
-  const Transfer transfer({{x[{Slice{.step = -1}}], tensor(Shard(1))},
-                           {tensor(Partial()), tensor(Replicate{})},
-                           {tensor(Shard(1)), tensor(Partial())},
-                           {x[{Slice{.stop = -1}}], x[{Slice{.start = 1}}]}});
+  const Transfer transfer(world(), {{x[{Slice{.step = -1}}], tensor(Shard(1))},
+                                    {tensor(Partial()), tensor(Replicate{})},
+                                    {tensor(Shard(1)), tensor(Partial())},
+                                    {x[{Slice{.stop = -1}}], x[{Slice{.start = 1}}]}});
   transfer.run();
   EXPECT_EQ(allocations_during([&] { transfer.run(); }), 0);
   EXPECT_GT(allocations_during([&] { (void)x.reshard({Shard(1)}); }), 0);
@@ -162,13 +162,11 @@ TEST(Transfer, RefusesWhatIsNoPlainCopy) {
   const Tensor x = zeros(world(), layout, DType::float32);
   EXPECT_TRUE(all_refuse(
       [&] {
-        (void)Transfer({{x, x}, {x[{0}], x}});
+        (void)Transfer(world(), {{x, x}, {x[{0}], x}});
       },
       ErrorKind::value, {"[transfer]", "copy 1", "[3]", "one shape and dtype"}));
   EXPECT_TRUE(all_refuse([&] { (void)Transfer(zeros(world(), layout, DType::int8), x); },
                          ErrorKind::type, {"int8", "float32"}));
-  EXPECT_TRUE(all_refuse([&] { (void)Transfer(std::vector<Transfer::Copy>()); }, ErrorKind::value,
-                         {"no copies"}));
   if (world().size() == 1) return;
   const Transfer first(x, x);
   const Transfer second(x, x);

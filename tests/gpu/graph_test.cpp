@@ -37,7 +37,7 @@ TEST(Graphs, ReplayATransferOnChangedData) {
       from_local(world(), numbers_from(0).to(world().device()), line_mesh(), parse_placements("P"));
   const Tensor sum = spread(world(), 0, Shard(0));
   // Packed rounds, a source that is overwritten, and a reduction.
-  const Transfer transfer({{x[reversed], columns}, {x[reversed], x}, {terms, sum}});
+  const Transfer transfer(world(), {{x[reversed], columns}, {x[reversed], x}, {terms, sum}});
   const BytesSent plain = bytes_moved([&] { transfer.run(); });
   EXPECT_EQ(plain.data > 0, world().size() > 1);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <iosfwd>
 #include <optional>
@@ -69,11 +70,12 @@ class Tensor {
 
  private:
   friend struct detail::TensorAccess;
-  Tensor(World world, Layout layout, Array piece);
+  Tensor(World world, Layout layout, Array piece, std::uint64_t view);
 
   World world_;
   Layout layout_;
   Array piece_;
+  std::uint64_t view_;  // A hash of the indices that made this view, for ranks to compare; or 0.
 };
 
 /// Prints the Spec, and never communicates.

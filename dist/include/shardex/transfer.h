@@ -32,9 +32,9 @@ class Transfer {
   };
 
   Transfer(const Operand& from, const Tensor& to);
-  /// One or more copies in one exchange, in which short messages to a rank travel together. Each
+  /// Any number of copies in one exchange, in which short messages to a rank travel together. Each
   /// source with a pending reduction adds an exchange.
-  explicit Transfer(const std::vector<Copy>& copies);
+  Transfer(const World& world, const std::vector<Copy>& copies);
 
   /// Each rank names its own `box` of `x`, which goes to `to`: an array of the box's shape on the
   /// World's device. Boxes may overlap or be empty, and with `edges` may reach outside `x`.

@@ -26,6 +26,12 @@ enum class GpuTransport {
   staged,  ///< Through host memory and MPI.
 };
 
+/// What the ranks compare before a collective call.
+enum class CheckLevel {
+  calls,  ///< The operation, its shapes, layouts, indices and numbers, and how views were made.
+  data,   ///< Also a hash of each local array and of each replica, which reads all of them.
+};
+
 struct WorldOptions {
   /// Where tensors live.
   DeviceKind device = DeviceKind::cpu;
@@ -43,6 +49,9 @@ struct WorldOptions {
   /// Treats each so many ranks of a machine as a node of their own, which shares no memory with the
   /// rest. By default SHARDEX_RANKS_PER_NODE, or else a node is a machine.
   std::optional<int> ranks_per_node = {};
+  /// By default SHARDEX_CHECK_LEVEL (`calls` or `data`), or else calls. The highest of all ranks
+  /// applies.
+  std::optional<CheckLevel> check_level = {};
 };
 
 /// Bytes that one rank has sent to others.
@@ -74,7 +83,7 @@ class World {
   /// Every rank's `values`, equally many from each, joined in rank order. Collective.
   [[nodiscard]] std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& values) const;
   /// The `text` of rank 0. The others wait for it without a time-out, and sleep if it takes long,
-  /// so it can hand out work. Collective, and not for use inside `together`.
+  /// so it can hand out work. Collective.
   [[nodiscard]] std::string broadcast(const std::string& text) const;
 
   bool operator==(const World&) const = default;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,6 +42,7 @@ class Operand {
   std::optional<Scalar> number_;
   std::optional<Array> array_;  // A local array, or this rank's piece of a tensor.
   std::shared_ptr<detail::Runtime> runtime_;
+  std::uint64_t view_ = 0;  // As in Tensor.
 };
 
 /// A number's value; anything else's Spec.
