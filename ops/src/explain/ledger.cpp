@@ -62,7 +62,8 @@ Length most_moved(const SymbolicSpec& from, const SymbolicSpec& to) {
     return axis && (*axis < lead || from.shape[*axis - lead] != to.shape[*axis]);
   });
   const int terms = ranks_where(from, [](const SymbolicPlacement& placement) {
-    return is_placed<Partial>(placement) || std::holds_alternative<SomePlacement>(placement);
+    return placed_as<Partial>(placement) != nullptr ||
+           std::holds_alternative<SomePlacement>(placement);
   });
   return bytes_of(from) * (terms + holders_of(to) * stretched - 1);
 }
@@ -106,13 +107,14 @@ Amount largest_piece(const SymbolicSpec& spec) {
   for (std::size_t dim = 0; dim < spec.placements.size(); ++dim) {
     const SymbolicPlacement& placement = spec.placements[dim];
     const std::optional<int> axis = axis_cut(placement);
-    const bool is_default =
-        is_placed<Shard>(placement) && std::get<Placement>(placement) == Placement(Shard(*axis));
+    const bool is_default = placed_as<Shard>(placement) != nullptr &&
+                            std::get<Placement>(placement) == Placement(Shard(*axis));
     if (axis && !is_default) uneven[*axis] = true;
     if (axis && !uneven[*axis]) {
       const int ways = spec.mesh->dims()[dim].size;
       piece.shape[*axis] = floor_div(piece.shape[*axis] + (ways - 1), ways);
-    } else if (!is_placed<Replicate>(placement) && !is_placed<Partial>(placement)) {
+    } else if (placed_as<Replicate>(placement) == nullptr &&
+               placed_as<Partial>(placement) == nullptr) {
       precision = Precision::at_most;
     }
   }
@@ -146,7 +148,7 @@ Length bytes_of(const SymbolicSpec& spec) {
 
 int holders_of(const SymbolicSpec& spec) {
   return ranks_where(spec, [](const SymbolicPlacement& placement) {
-    return is_placed<Replicate>(placement) || is_placed<Partial>(placement) ||
+    return placed_as<Replicate>(placement) != nullptr || placed_as<Partial>(placement) != nullptr ||
            std::holds_alternative<SomePlacement>(placement);
   });
 }

@@ -15,12 +15,6 @@ Amount& operator+=(Amount& sum, const Amount& term);
 [[nodiscard]] Length bytes_of(const SymbolicSpec& spec);
 /// How many ranks hold an element or a term of it, at most.
 [[nodiscard]] int holders_of(const SymbolicSpec& spec);
-/// Whether a placement is known to be a `Kind`.
-template <class Kind>
-[[nodiscard]] bool is_placed(const SymbolicPlacement& placement) {
-  const auto* known = std::get_if<Placement>(&placement);
-  return known != nullptr && std::holds_alternative<Kind>(*known);
-}
 
 /// Adds up the traffic and the memory of the steps of an expression, on ranks 0 to `ranks - 1`.
 class Ledger {
