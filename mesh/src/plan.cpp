@@ -13,17 +13,19 @@
 #include "mesh/src/text.h"
 
 namespace shardex {
-namespace {
 
 using namespace detail;
 
-class Planner {
+class detail::Planner {
  public:
-  Planner(Routing& routing, int rank)
-      : routing_(routing),
-        plan_{.rank = rank, .fold_op = routing.fold_op(), .identity_op = routing.identity_op()} {}
+  Planner(Routing& routing, int rank) : routing_(routing) { plan_.rank = rank; }
+
+  /// For a tensor of no elements.
+  Plan nothing() && { return std::move(plan_); }
 
   Plan run() && {
+    plan_.fold_op = routing_.fold_op();
+    plan_.identity_op = routing_.identity_op();
     const Side& from = routing_.from();
     const Side& to = routing_.to();
     if (const std::optional<Seat> seat = from.seat(plan_.rank)) {
@@ -38,7 +40,7 @@ class Planner {
         add_receives({cell, seat->cell, seat->lane, cell.box}, seat->term);
       });
     }
-    plan_.storage = std::move(storage_);
+    plan_.storage_ = std::move(storage_);
     return std::move(plan_);
   }
 
@@ -102,11 +104,9 @@ class Planner {
       std::make_shared<std::pmr::monotonic_buffer_resource>();
 };
 
-}  // namespace
-
 Plan plan(const Layout& from, const Layout& to, int rank, std::span<const int> nodes) {
   Routing routing(from, to, nodes);
-  if (product(to.shape()) == 0) return Plan{.rank = rank};
+  if (product(to.shape()) == 0) return Planner(routing, rank).nothing();
   return Planner(routing, rank).run();
 }
 

@@ -12,6 +12,10 @@
 
 namespace shardex {
 
+namespace detail {
+class Planner;
+}
+
 /// One rank's part in moving a tensor from one layout to another. Boxes are global and not empty.
 /// Between two ranks, the sends of one are in the order of the receives of the other.
 struct Plan {
@@ -49,12 +53,15 @@ struct Plan {
   std::vector<Region> identity;
   /// How terms are folded, and whose identity is stored.
   std::optional<ReduceOp> fold_op, identity_op;
-  /// What the spans point into. Copies of a plan share it.
-  std::shared_ptr<const void> storage;
 
   /// Elements that leave for, and arrive from, other ranks.
   [[nodiscard]] std::int64_t elements_sent() const;
   [[nodiscard]] std::int64_t elements_received() const;
+
+ private:
+  friend class detail::Planner;
+
+  std::shared_ptr<const void> storage_;  // What the spans point into. Copies of a plan share it.
 };
 
 /// The part of `rank`, which receives exactly what it needs and lacks. Among replicas it prefers
