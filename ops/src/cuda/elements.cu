@@ -6,23 +6,6 @@
 namespace shardex::detail::cuda {
 namespace {
 
-/// `dispatch_dtype` inside a kernel.
-template <class F>
-__device__ __forceinline__ void visit_dtype(DType dtype, F f) {
-  // clang-format off
-  switch (dtype) {
-    case DType::bool_: return f(Bool{});
-    case DType::float16: return f(Half{});
-    case DType::bfloat16: return f(BFloat16{});
-    case DType::float32: return f(float{});
-    case DType::float64: return f(double{});
-    case DType::complex64: return f(Complex<float>{});
-    case DType::complex128: return f(Complex<double>{});
-    default: return visit_integer(dtype, f);
-  }
-  // clang-format on
-}
-
 template <class To>
 __global__ void __launch_bounds__(block_threads)
     cast_kernel(const void* from, DType dtype, To* to, const __grid_constant__ Walk<1> walk) {
@@ -35,7 +18,7 @@ __global__ void __launch_bounds__(block_threads)
     for (int k = 0; k < together; ++k) {
       at[k] = i + k * step < walk.size ? walk.offsets(i + k * step)[0] : 0;
     }
-    visit_dtype(dtype, [&](auto type) {
+    dispatch_dtype(dtype, [&](auto type) {
       const auto* source = static_cast<const decltype(type)*>(from);
 #pragma unroll
       for (int k = 0; k < together; ++k) values[k] = convert<To>(source[at[k]]);

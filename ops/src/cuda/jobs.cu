@@ -40,20 +40,11 @@ __global__ void __launch_bounds__(block_threads, 5)
   const Job& job = jobs.of[number];
   const unsigned first = (blockIdx.x - jobs.first_blocks[number]) * batch_words + threadIdx.x;
   if (first >= job.words) return;
-  const auto move = [&](auto word) {
+  dispatch_word(job.steps.width, [&](auto word) {
     using Word = decltype(word);
     move_batch(reinterpret_cast<const Word*>(job.from), job.from_positions,
                reinterpret_cast<Word*>(job.to), job.to_positions, job.steps, first, job.words);
-  };
-  // clang-format off
-  switch (job.steps.width) {
-    case 1: return move(std::uint8_t{});
-    case 2: return move(std::uint16_t{});
-    case 4: return move(std::uint32_t{});
-    case 8: return move(std::uint64_t{});
-    default: return move(uint4{});
-  }
-  // clang-format on
+  });
 }
 
 }  // namespace

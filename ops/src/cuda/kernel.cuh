@@ -15,7 +15,7 @@ namespace shardex::detail::cuda {
 using Count = std::uint64_t;
 
 /// Calls `f` with a value of the type that is loaded and stored as `width` bytes at once.
-template <class F>
+SHARDEX_DISPATCHER
 void dispatch_word(int width, F f) {
   // clang-format off
   switch (width) {
@@ -24,23 +24,6 @@ void dispatch_word(int width, F f) {
     case 4: return f(std::uint32_t{});
     case 8: return f(std::uint64_t{});
     default: return f(uint4{});
-  }
-  // clang-format on
-}
-
-/// `dispatch_integer` inside a kernel, where it saves an instance of the kernel for each dtype.
-template <class F>
-__device__ __forceinline__ void visit_integer(DType dtype, F f) {
-  // clang-format off
-  switch (dtype) {
-    case DType::int8: return f(std::int8_t{});
-    case DType::int16: return f(std::int16_t{});
-    case DType::int32: return f(std::int32_t{});
-    case DType::uint8: return f(std::uint8_t{});
-    case DType::uint16: return f(std::uint16_t{});
-    case DType::uint32: return f(std::uint32_t{});
-    case DType::uint64: return f(std::uint64_t{});
-    default: return f(std::int64_t{});
   }
   // clang-format on
 }

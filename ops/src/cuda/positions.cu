@@ -23,7 +23,7 @@ __global__ void __launch_bounds__(block_threads)
   for (Count i = grid_thread(); i < walk.size; i += grid_threads()) {
     const std::int64_t at = walk.offsets(i)[0];
     bool outside = false;
-    visit_integer(dtype, [&](auto type) {
+    dispatch_integer(dtype, [&](auto type) {
       outside = is_outside(static_cast<const decltype(type)*>(index)[at], length);
     });
     if (outside) {
@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(block_threads)
   for (Count j = grid_thread(); j < size; j += grid_threads()) {
     const std::int64_t at = walk.offsets(first + j)[0];
     std::int64_t value = 0;
-    visit_integer(dtype, [&](auto type) {
+    dispatch_integer(dtype, [&](auto type) {
       value = convert<std::int64_t>(static_cast<const decltype(type)*>(index)[at]);
     });
     const Location old = leading ? Location{} : Location{positions[j], cells ? cells[j] : 0};

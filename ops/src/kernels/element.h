@@ -38,7 +38,7 @@ template <class T>
 inline constexpr bool is_inexact_v = std::is_floating_point_v<T> || is_half_v<T> || is_complex_v<T>;
 
 /// Calls `f(T{})` with the type of an integer dtype.
-template <class F>
+SHARDEX_DISPATCHER
 decltype(auto) dispatch_integer(DType dtype, F&& f) {
   // clang-format off
   switch (dtype) {
@@ -55,7 +55,7 @@ decltype(auto) dispatch_integer(DType dtype, F&& f) {
 }
 
 /// Calls `f(T{})` with the type of any dtype.
-template <class F>
+SHARDEX_DISPATCHER
 decltype(auto) dispatch_dtype(DType dtype, F&& f) {
   // clang-format off
   switch (dtype) {
