@@ -22,8 +22,20 @@ endfunction()
 function(shardex_library name)
   add_library(shardex_${name} STATIC ${ARGN})
   add_library(shardex::${name} ALIAS shardex_${name})
+  set_target_properties(shardex_${name} PROPERTIES EXPORT_NAME ${name})
   shardex_configure(shardex_${name})
   target_compile_features(shardex_${name} PUBLIC cxx_std_20)
   target_include_directories(shardex_${name}
                              PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+endfunction()
+
+# Installs the program, with shardex-grpc beside it, where it looks. Takes install()'s options.
+function(shardex_install_program)
+  foreach(target shardex shardex-grpc)
+    if(TARGET ${target})
+      # MPI and the other libraries stay where the build found them.
+      set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+      install(TARGETS ${target} ${ARGN})
+    endif()
+  endforeach()
 endfunction()

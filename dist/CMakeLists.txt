@@ -28,9 +28,14 @@ shardex_library(dist
   src/transport/staged_transport.cpp
   src/world.cpp
   src/write.cpp)
-add_library(shardex::shardex ALIAS shardex_dist)
 target_link_libraries(shardex_dist PUBLIC shardex_ops MPI::MPI_CXX)
 
 add_subdirectory(src/transport)
 add_subdirectory(src/files)
 add_subdirectory(src/checkpoint)
+
+# What users link: all the public headers.
+add_library(shardex_all INTERFACE)
+add_library(shardex::shardex ALIAS shardex_all)
+set_target_properties(shardex_all PROPERTIES EXPORT_NAME shardex)
+target_link_libraries(shardex_all INTERFACE shardex_dist shardex_proto)

@@ -24,8 +24,9 @@ install_system_packages() {
   done
   ((${#missing[@]} > 0)) || return 0
   if ((EUID != 0)); then
-    if ! command -v sudo >/dev/null; then
-      echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+    if ! command -v sudo >/dev/null || ! sudo apt-get --version >/dev/null; then
+      echo "Packages are missing, and sudo cannot install them. As root, run:" \
+        "apt-get update && apt-get install --no-install-recommends ${missing[*]}" >&2
       return 1
     fi
     sudo=(sudo)

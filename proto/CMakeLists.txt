@@ -1,5 +1,3 @@
-find_package(Protobuf REQUIRED)
-
 set(schemas shardex/v1/explain.proto shardex/v1/layout.proto shardex/v1/manifest.proto
             shardex/v1/paddle.proto shardex/v1/request.proto)
 set(generated_dir ${CMAKE_CURRENT_BINARY_DIR}/generated)

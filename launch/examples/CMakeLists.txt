@@ -1,5 +1,5 @@
 foreach(name embedding experts kv_cache kv_handoff stencil)
   add_executable(example_${name} ${name}.cpp)
   shardex_configure(example_${name})
-  target_link_libraries(example_${name} PRIVATE shardex::dist)
+  target_link_libraries(example_${name} PRIVATE shardex::shardex)
 endforeach()

@@ -21,7 +21,7 @@ extract_from_readme(text readme.txt)
 add_executable(example_readme ${CMAKE_CURRENT_BINARY_DIR}/readme.cpp)
 shardex_configure(example_readme)
 target_compile_options(example_readme PRIVATE -O0)
-target_link_libraries(example_readme PRIVATE shardex::dist)
+target_link_libraries(example_readme PRIVATE shardex::shardex)
 shardex_test(example.readme
   COMMAND bash -o pipefail -c "\"$@\" | diff readme.txt -" --
           ${MPIEXEC_EXECUTABLE} --oversubscribe --bind-to none -n 4 $<TARGET_FILE:example_readme>)

@@ -1,6 +1,4 @@
-find_package(ZLIB REQUIRED GLOBAL)
 find_path(ISAL_INCLUDE_DIR isa-l/crc.h REQUIRED)
-find_library(ISAL_LIBRARY isal REQUIRED)
 
 # The shipped rules are compiled in, so that a program finds them wherever it is installed.
 set(shipped "")
@@ -31,5 +29,5 @@ target_sources(shardex_dist PRIVATE
   writer.cpp
   $<TARGET_OBJECTS:shardex_catalog>)
 target_include_directories(shardex_dist SYSTEM PRIVATE ${ISAL_INCLUDE_DIR})
-target_link_libraries(shardex_dist PRIVATE ZLIB::ZLIB ${ISAL_LIBRARY}
+target_link_libraries(shardex_dist PRIVATE ZLIB::ZLIB $<BUILD_INTERFACE:${ISAL_LIBRARY}>
                                    INTERFACE $<LINK_ONLY:shardex_proto>)

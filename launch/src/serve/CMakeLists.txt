@@ -4,7 +4,6 @@ if(SHARDEX_GRPC)
   # Without the plug-in, merely looking for Debian's gRPC is an error.
   find_program(SHARDEX_GRPC_PLUGIN grpc_cpp_plugin)
   if(SHARDEX_GRPC_PLUGIN)
-    find_package(Protobuf REQUIRED)
     find_package(OpenSSL QUIET)
     find_package(gRPC CONFIG QUIET)
   endif()

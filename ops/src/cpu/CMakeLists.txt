@@ -1,7 +1,4 @@
-find_package(hwy REQUIRED GLOBAL)
-find_package(OpenMP REQUIRED GLOBAL COMPONENTS CXX)
-
-set(loops 
+set(loops
   loops/move.cpp
   loops/plain_math.cpp
   loops/simd_mask.cpp
@@ -21,7 +18,7 @@ target_sources(shardex_ops PRIVATE
   rows.cpp
   threads.cpp
   ${loops})
-target_link_libraries(shardex_ops PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+target_link_libraries(shardex_ops PRIVATE hwy::hwy $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
 
 # Without traps the compiler may compute both arms of a choice, and so vectorise it. x86 machines
 # without AVX2 are too rare to be worth the build time of more targets, and use the baseline.
