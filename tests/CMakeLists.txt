@@ -10,6 +10,7 @@ set(SHARDEX_TEST_ENVIRONMENT
   OMPI_MCA_odls_base_sigkill_timeout=0
   OMPI_MCA_oob_tcp_if_include=lo
   OMPI_MCA_pml=ob1
+  PRTE_MCA_prte_if_include=lo
   SHARDEX_TIMEOUT=60)
 
 # Test sources, compiled once as objects so that they can be linked against the real GPU libraries

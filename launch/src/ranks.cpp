@@ -1,6 +1,7 @@
 #include "launch/src/ranks.h"
 
 #include <fcntl.h>
+#include <mpi.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -27,6 +28,12 @@ constexpr const char* status_variable = "SHARDEX_STATUS_FILE";
 // The first byte of that file is the status. With a second, we ask a server to stop.
 constexpr off_t size_when_stopping = 2;
 
+#if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
+constexpr bool has_isolated_launcher = true;
+#else
+constexpr bool has_isolated_launcher = false;
+#endif
+
 enum class Job { plain, reads_input, server };
 
 std::string last_error() { return std::generic_category().message(errno); }
@@ -38,12 +45,22 @@ const char* first_set(std::initializer_list<const char*> variables) {
   return nullptr;
 }
 
+// Where MCA parameters are set. From Open MPI 5 on, mpirun is PRRTE, which has its own.
+struct Parameters {
+  const char* prefix;
+  const char* name;  // In the names of its files.
+};
+constexpr Parameters open_mpi{"OMPI_MCA_", "openmpi"};
+constexpr Parameters prrte{"PRTE_MCA_", "prte"};
+
 // The environment would override these files, so they have to be looked at.
-bool in_parameter_files(std::string_view parameter) {
+bool in_parameter_files(std::string_view parameter, const Parameters& of) {
   const char* home = std::getenv("HOME");
+  const std::string installation = std::filesystem::path(SHARDEX_MPIRUN).parent_path() / "..";
   for (const std::string& path :
-       {fmt::format("{}/.openmpi/mca-params.conf", home != nullptr ? home : ""),
-        std::string("/etc/openmpi/openmpi-mca-params.conf")}) {
+       {fmt::format("{}/.{}/mca-params.conf", home != nullptr ? home : "", of.name),
+        fmt::format("/etc/{0}/{0}-mca-params.conf", of.name),
+        fmt::format("{}/etc/{}-mca-params.conf", installation, of.name)}) {
     std::ifstream file(path);
     for (std::string line; std::getline(file, line);) {
       if (trimmed(std::string_view(line).substr(0, line.find('='))) == parameter) return true;
@@ -52,14 +69,16 @@ bool in_parameter_files(std::string_view parameter) {
   return false;
 }
 
-bool is_chosen(const std::string& parameter) {
-  return std::getenv(("OMPI_MCA_" + parameter).c_str()) != nullptr ||
-         in_parameter_files(parameter) ||
-         first_set({"OMPI_MCA_mca_param_files", "OMPI_MCA_mca_base_param_files"}) != nullptr;
+bool is_chosen(const std::string& parameter, const Parameters& of = open_mpi) {
+  const auto is_set = [&](const std::string& name) {
+    return std::getenv((of.prefix + name).c_str()) != nullptr;
+  };
+  return is_set(parameter) || is_set("mca_param_files") || is_set("mca_base_param_files") ||
+         in_parameter_files(parameter, of);
 }
 
-void suggest(const std::string& parameter, const char* value) {
-  if (!is_chosen(parameter)) ::setenv(("OMPI_MCA_" + parameter).c_str(), value, 0);
+void suggest(const std::string& parameter, const char* value, const Parameters& of = open_mpi) {
+  if (!is_chosen(parameter, of)) ::setenv((of.prefix + parameter).c_str(), value, 0);
 }
 
 // Looking for displays and for a fast network takes longer than many jobs do.
@@ -75,16 +94,18 @@ void prepare_mpirun() {
     ::setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 0);
   }
   if (!is_chosen("rmaps_base_no_oversubscribe")) suggest("rmaps_base_oversubscribe", "1");
+  suggest("rmaps_default_mapping_policy", ":oversubscribe", prrte);
   // Bound to one core, a rank could use no threads, and two jobs would share the first cores.
   suggest("hwloc_base_binding_policy", "none");
+  suggest("hwloc_default_binding_policy", "none", prrte);
   const bool may_span_nodes =
       first_set({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"}) != nullptr ||
-      is_chosen("orte_default_hostfile");
+      is_chosen("orte_default_hostfile") || is_chosen("prte_default_hostfile", prrte);
   if (may_span_nodes) return;
   suggest_one_machine();
   suggest("mpi_yield_when_idle", "1");
-  // Otherwise mpirun insists on finding ssh.
-  if (!is_chosen("plm_rsh_agent")) suggest("plm", "isolated");
+  // Otherwise the mpirun of Open MPI 4 insists on finding ssh.
+  if (has_isolated_launcher && !is_chosen("plm_rsh_agent")) suggest("plm", "isolated");
 }
 
 class StatusFile {

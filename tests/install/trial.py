@@ -1,6 +1,7 @@
-"""What the trials of installation share. CXX and the like choose their compiler, as for a user."""
+"""What the trials of installation share. CXX, MPI_HOME and CMAKE_ARGS reach their builds."""
 
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def run(*command: str | Path, cwd: Path | None = None, fails: bool = False) -> s
 
 
 def configure(source: Path, build: Path, *options: str, fails: bool = False) -> str:
-    return run("cmake", "-G", "Ninja", "-S", source, "-B", build, *options, fails=fails)
+    more = shlex.split(os.environ.get("CMAKE_ARGS", ""))
+    return run("cmake", "-G", "Ninja", "-S", source, "-B", build, *more, *options, fails=fails)
 
 
 def install_and_move(build: Path, folder: Path) -> Path:

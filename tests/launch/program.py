@@ -23,7 +23,8 @@ def mpirun(ranks: int) -> list[str]:
 
 def bare_environment() -> dict[str, str]:
     """Without the settings of the test suite: the program has to find its own."""
-    return {key: value for key, value in os.environ.items() if not key.startswith("OMPI_")}
+    ours = ("OMPI_", "PRTE_")
+    return {key: value for key, value in os.environ.items() if not key.startswith(ours)}
 
 
 def shardex(

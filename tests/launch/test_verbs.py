@@ -119,9 +119,12 @@ def test_mpirun_gets_the_status_and_one_message() -> None:
 
 
 def test_the_users_mpi_settings_are_kept() -> None:
-    done = shardex(*MAIN_JOB, env={"OMPI_MCA_hwloc_base_binding_policy": "no_such_policy"})
+    # Under the names of Open MPI 4 and of Open MPI 5.
+    names = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"]
+    done = shardex(*MAIN_JOB, env=dict.fromkeys(names, "no_such_policy"))
     assert done.returncode != 0
     assert "no_such_policy" in done.stderr
-    Path(".openmpi").mkdir()
-    Path(".openmpi/mca-params.conf").write_text("hwloc_base_binding_policy = nor_this_one\n")
+    for folder, name in zip([".openmpi", ".prte"], names, strict=True):
+        Path(folder).mkdir()
+        Path(folder, "mca-params.conf").write_text(f"{name.split('_MCA_')[1]} = nor_this_one\n")
     assert "nor_this_one" in shardex(*MAIN_JOB, env={"HOME": os.getcwd()}).stderr
