@@ -7,6 +7,7 @@
 #include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
 #include "ops/src/dtypes.h"
+#include "ops/src/footprint.h"
 #include "ops/src/views.h"
 
 namespace shardex {
@@ -111,6 +112,11 @@ Tensor wrapped(std::string_view operation, const World& world, const Array& piec
       fail(ErrorKind::value, operation, "got a piece on {}; expected one on world.device(), {}",
            to_string(piece.device()), to_string(world.device()));
     }
+    if (may_overlap_itself(piece)) {
+      fail(ErrorKind::value, operation,
+           "got a piece of shape {} with strides {}, whose elements overlap; expected a copy of it",
+           to_string(piece.shape()), to_string(piece.strides()));
+    }
     return piece.to(world.device());
   });
 }
@@ -163,7 +169,8 @@ Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const 
     const Tensor value = settled(x);
     const std::optional<Box> box = value.box();
     const Array result = box ? function(value.local(), *box).to(x.world().device()) : Array();
-    return wrapped("local_map", x.world(), result, x.mesh(), unsized(value.layout().placements()));
+    return wrapped("local_map", x.world(), may_overlap_itself(result) ? result.copy() : result,
+                   x.mesh(), unsized(value.layout().placements()));
   });
 }
 

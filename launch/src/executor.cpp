@@ -10,6 +10,7 @@
 #include "mesh/src/split.h"
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
+#include "ops/src/expression/literal.h"
 #include "shardex/files.h"
 #include "shardex/proto.h"
 
@@ -182,6 +183,7 @@ Executor::Subject Executor::set(const v1::Request::Set& request) const {
   const Expression right = parse_expression(required("set", "value", request.value()));
   const Operand value = value_of(right, workspace_);
   const Target target = target_of(left, workspace_);
+  if (!request.accumulate()) check_list_fits(right.root, target.view.dtype());
   if (before_write_) before_write_(target.view, target.index);
   const auto write = [&](const auto& view) {
     if (request.accumulate()) {

@@ -8,6 +8,10 @@
 
 namespace shardex::detail {
 
+/// Whether two elements may lie at one address, as along an axis of stride 0. No slice or
+/// transposition of ordinary memory does.
+[[nodiscard]] bool may_overlap_itself(const Array& array);
+
 /// The address ranges of many arrays, to compare others with in logarithmic time.
 class Footprint {
  public:

@@ -114,6 +114,22 @@ bool may_overlap(const Array& a, const Array& b) {
   return a_low < b_high && b_low < a_high;
 }
 
+bool may_overlap_itself(const Array& array) {
+  if (array.size() == 0) return false;
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (int axis = 0; axis < array.ndim(); ++axis) {
+    const std::int64_t length = array.shape()[axis];
+    if (length > 1) axes.emplace_back(std::abs(array.strides()[axis]), length);
+  }
+  std::sort(axes.begin(), axes.end());
+  std::int64_t reach = 0;
+  for (const auto& [stride, length] : axes) {
+    if (stride <= reach) return true;
+    reach += stride * (length - 1);
+  }
+  return false;
+}
+
 Footprint::Footprint(std::span<const Array> arrays) {
   std::vector<std::pair<std::uintptr_t, std::uintptr_t>> ranges;
   for (const Array& array : arrays) {

@@ -11,20 +11,20 @@ Run it under mpirun, or alone as one rank. MPI starts with the first World, not 
 
 from shardex import _core
 from shardex._arrays import Array
-from shardex._client import Client, RemoteTensor, connect
-from shardex._explain import Amount, Explanation, explain
-from shardex._files import (
+from shardex._checkpoints import (
     CheckpointInfo,
     TensorInfo,
     checkpoint_info,
-    load,
     load_checkpoint,
     merge_checkpoint,
-    save,
     save_checkpoint,
     split_checkpoint,
     verify_checkpoint,
 )
+from shardex._client import Client, RemoteTensor, connect
+from shardex._exits import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
+from shardex._explain import Amount, Explanation, explain
+from shardex._files import load, save
 from shardex._functions import (
     arange,
     collect,
@@ -42,7 +42,6 @@ from shardex._layouts import Mesh, Only, Partial, Placement, Replicate, Shard
 from shardex._tensor import Tensor
 from shardex._transfers import Transfer, read_box
 from shardex._world import BytesSent, World, set_world, world
-from shardex._world import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
 
 __version__ = _core.version
 __all__ = [
@@ -90,8 +89,9 @@ __all__ = [
 ]
 
 # Pickles name a class by its module, so that has to be the public one.
-for _value in (Mesh, Only, Partial, Replicate, Shard):
-    _value.__module__ = __name__
+for _name in __all__:
+    if isinstance(_value := globals()[_name], type):
+        _value.__module__ = __name__
 
 _core.set_public_classes(Array, Mesh, Tensor, World)
 _end_job_on_uncaught_exception()

@@ -179,3 +179,11 @@ def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: A
     if isinstance(source, np.ndarray) and _name_of(source.dtype):
         return _from_numpy(np.asarray(source), shared)
     return _from_numpy(np.asarray(source, dtype), shared)
+
+
+def as_piece(source: Any, world: World) -> Array:
+    """What `from_local` takes: `source` itself, or a copy if it is read-only or broadcast."""
+    if isinstance(source, np.ndarray) and not source.flags.writeable:
+        source = source.copy()
+    array = as_array(source, world, shared=True)
+    return array.copy() if array._may_overlap_itself() else array

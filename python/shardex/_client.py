@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardex._arrays import dtype_name, numpy_dtype
 from shardex._channel import Channel
+from shardex._operands import assigned, comparable
 
 _CHUNK_BYTES = 1 << 20
 _INLINE_BYTES = 15 << 20  # The server takes messages of 16 MiB.
@@ -208,7 +209,7 @@ class RemoteTensor:
 
     def _combined(self, sign: str, other: Any) -> RemoteTensor:
         arrays = dict(self._arrays)
-        text = f"({self._expression} {sign} {self._operand(other, arrays)})"
+        text = f"({self._expression} {sign} {self._operand(comparable(sign, other), arrays)})"
         return RemoteTensor(self._client, text, arrays)
 
     def _operand(self, value: Any, arrays: _Arrays) -> str:
@@ -247,6 +248,11 @@ class RemoteTensor:
     def _write(self, index: Any, value: Any, accumulate: bool) -> None:
         arrays = dict(self._arrays)
         target = self._indexed(index, arrays)
+        # Whether these fit is a matter of the target's dtype, which takes a call to learn.
+        if not accumulate and isinstance(value, list | tuple | range):
+            value = np.asarray(value, self.dtype)
+        elif not accumulate and isinstance(value, np.number):
+            value = assigned(value, index, self.dtype)
         write = {"target": target, "value": self._operand(value, arrays), "accumulate": accumulate}
         if not arrays:
             self._client.run({"set": write})

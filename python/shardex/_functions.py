@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shardex import _core
-from shardex._arrays import as_array, dtype_name, natural, numpy_dtype
+from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype
 from shardex._layouts import (
     LayoutLike,
     Mesh,
@@ -25,16 +25,23 @@ from shardex._layouts import (
 )
 from shardex._operands import as_operand
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World
+from shardex._world import Arguments, World, refuse_without_world
 
 
 def require_tensor(operation: str, *operands: Any) -> Tensor:
     """The first of the operands that is a Tensor."""
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            return operand
-    kinds = " and ".join(type(operand).__name__ for operand in operands)
-    raise TypeError(f"[{operation}] got {kinds}; expected a shardex.Tensor")
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    if not tensors:
+        kinds = " and ".join(type(operand).__name__ for operand in operands)
+        refuse_without_world(operation, f"got {kinds}; expected a shardex.Tensor")
+    return tensors[0]
+
+
+def as_tensor(x: Any) -> Tensor:
+    """The same for use inside `Arguments`."""
+    if not isinstance(x, Tensor):
+        raise TypeError(f"got {type(x).__name__}; expected a shardex.Tensor")
+    return x
 
 
 def distribute(
@@ -55,8 +62,8 @@ def from_local(
     """A tensor of each rank's own `piece`, without a copy. It keeps that memory alive.
 
     A piece is writable memory on the World's device, from DLPack or the buffer protocol, with any
-    strides. The pieces' lengths, in coordinate order, make the global shape. A rank that holds no
-    piece may pass None.
+    strides that keep its elements apart. The pieces' lengths, in coordinate order, make the global
+    shape. A rank that holds no piece may pass None.
     """
     with Arguments("from_local", world) as world:
         grid, placements = as_mesh(mesh), as_placements(layout)
@@ -137,7 +144,7 @@ def local_map(function: Callable[[Any], Any], x: Tensor) -> Tensor:
     if any(isinstance(placement, Partial) for placement in placements):
         x = x.reshard([Replicate() if isinstance(p, Partial) else p for p in placements])
     with Arguments("local_map", x.world) as world:
-        piece = None if x.box() is None else as_array(function(x.local), world, shared=True)
+        piece = None if x.box() is None else as_piece(function(x.local), world)
     unsized = [replace(p, sizes=()) if isinstance(p, Shard) else p for p in x.placements]
     return from_local(piece, x.mesh, unsized, world=world)
 

@@ -23,11 +23,33 @@ def as_operand(value: Any, world: World | None, dtype: Any = None) -> Any:
         return value
     if not isinstance(value, int):
         return as_array(value, world, dtype=dtype)
-    return int(value) if -(2**63) <= value < 2**64 else float(value)
+    if -(2**63) <= value < 2**64:
+        return int(value)
+    if dtype is not None and dtype.kind in "iu":
+        raise OverflowError(f"an integer of {value.bit_length()} bits is out of range for {dtype}")
+    return True if dtype == np.bool_ else float(value)
+
+
+def assigned(value: Any, index: Any, dtype: np.dtype[Any]) -> Any:
+    """Through a basic index NumPy checks that one of its scalars fits, and otherwise it casts."""
+    if not isinstance(value, np.number) or dtype.kind != "i" or not is_basic(index):
+        return value
+    element = np.empty(1, dtype)
+    element[0] = value
+    return element.reshape(())
+
+
+def comparable(symbol: str, value: Any) -> Any:
+    """As in NumPy, None and text equal no element, like NaN, and have no order with any."""
+    if not isinstance(value, NoneType | str):
+        return value
+    if symbol not in ("==", "!="):
+        raise TypeError(f"got {type(value).__name__}; expected a number or an array")
+    return math.nan
 
 
 def as_comparand(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
-    """The same, beside elements of `dtype`. Integers compare exactly, however large."""
+    """An operand beside elements of `dtype`. Integers compare exactly, however large."""
     if isinstance(value, int) and dtype.kind in "biu" and not -(2**63) <= value < 2**64:
         return math.inf if value > 0 else -math.inf
     return as_operand(value, world)
@@ -91,6 +113,11 @@ def index_items(index: Any) -> tuple[Any, ...]:
 
 def has_arrays(index: Any) -> bool:
     return any(map(_is_array, index_items(index)))
+
+
+def is_basic(index: Any) -> bool:
+    """Whether it gives a view."""
+    return not any(_is_array(i) or isinstance(i, bool | np.bool_) for i in index_items(index))
 
 
 def as_index(index: Any, world: World) -> tuple[Any, ...]:

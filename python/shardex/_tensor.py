@@ -23,7 +23,7 @@ from shardex._layouts import (
     as_shape,
     placement_objects,
 )
-from shardex._operands import as_comparand, as_index, as_operand, has_arrays
+from shardex._operands import as_comparand, as_index, as_operand, assigned, comparable, has_arrays
 from shardex._world import Arguments, World
 
 
@@ -129,7 +129,8 @@ class Tensor(_core.Tensor):
     def __setitem__(self, index: Any, value: Any) -> None:
         """Write to every replica. The last of duplicate positions wins."""
         with Arguments("set", self._world()) as world:
-            arguments = as_index(index, world), as_operand(value, world, self.dtype)
+            items, dtype = as_index(index, world), self.dtype
+            arguments = items, as_operand(assigned(value, items, dtype), world, dtype)
         self._set(*arguments)
 
     def accumulate(self, index: Any, value: Any) -> None:
@@ -205,17 +206,15 @@ class Tensor(_core.Tensor):
         return (self[at] for at in reversed(range(len(self))))
 
     def __contains__(self, value: Any) -> bool:
-        found = self == value
-        return isinstance(found, Tensor) and found[found].size > 0
+        found = self._compare("==", value)
+        return found[found].size > 0
 
     def __delitem__(self, index: Any) -> NoReturn:
         raise ValueError("cannot delete elements of a tensor")
 
     def _compare(self, symbol: str, other: Any, reflected: bool = False) -> Tensor:
-        if other is None or isinstance(other, str):
-            return NotImplemented  # type: ignore[no-any-return]
         with Arguments("compare", self._world()) as world:
-            other = as_comparand(other, world, self.dtype)
+            other = as_comparand(comparable(symbol, other), world, self.dtype)
         return _core.apply(symbol, other, self) if reflected else _core.apply(symbol, self, other)
 
     def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]

@@ -10,11 +10,11 @@ import numpy as np
 
 from shardex import _core
 from shardex._arrays import Array, as_array, natural
-from shardex._functions import require_tensor
+from shardex._functions import as_tensor, require_tensor
 from shardex._layouts import ShapeLike, as_integer, as_shape
 from shardex._operands import as_operand
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World
+from shardex._world import Arguments, World, refuse_without_world
 
 Edge: TypeAlias = complex | Literal["periodic", "keep"]
 Edges: TypeAlias = Edge | Sequence[Edge] | None
@@ -75,10 +75,15 @@ class Transfer:
     __slots__ = ("_prepared",)
 
     def __init__(self, *copies: tuple[Any, Tensor]) -> None:
-        if not copies or not all(isinstance(c, tuple | list) and len(c) == 2 for c in copies):
-            raise TypeError("[transfer] expected one or more pairs of a source and a target")
-        with Arguments("transfer", require_tensor("transfer", copies[0][1]).world) as world:
-            pairs = [(_source(a, world), require_tensor("transfer", b)) for a, b in copies]
+        expected = "expected one or more pairs of a source and a target, which is a shardex.Tensor"
+        given = [list(copy) if isinstance(copy, tuple | list) else [copy] for copy in copies]
+        tensors = [x for copy in given for x in reversed(copy) if isinstance(x, Tensor)]
+        if not tensors:
+            refuse_without_world("transfer", expected)
+        with Arguments("transfer", tensors[0].world) as world:
+            if any(len(copy) != 2 for copy in given):
+                raise TypeError(expected)
+            pairs = [(_source(source, world), as_tensor(target)) for source, target in given]
         self._prepared = _core.prepare_copies(pairs)
 
     @classmethod

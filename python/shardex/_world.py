@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
+import errno
 import operator
 import sys
-from types import TracebackType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NoReturn
 
 from shardex import _core
+from shardex._exits import end_job_on_failing_exit
+from shardex._layouts import as_integer
 
 _DEVICES = ("cpu", "cuda")
 _TRANSPORTS = ("automatic", "nccl", "staged")
-_KEPT_ERRORS = (IndexError, MemoryError, OSError, RuntimeError, TypeError, ValueError)
+_CHECK_LEVELS = ("calls", "data")
+_KEPT_ERRORS = (
+    IndexError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+)
 
 
 class BytesSent(NamedTuple):
@@ -50,6 +60,11 @@ class World(_core.World):
         stream: The address of the CUDA stream for all work. By default the World makes its own.
         gpu_transport: How GPU memory travels. By default SHARDEX_GPU_TRANSPORT, else automatic.
         timeout: Seconds that a rank waits for the others. By default SHARDEX_TIMEOUT, or else 600.
+        staging_bytes: The most memory that a rank uses for packing messages; by default 16 MiB.
+        ranks_per_node: How many ranks count as one node. By default SHARDEX_RANKS_PER_NODE, or
+            else those of a machine.
+        check_level: With `"data"`, ranks also compare plain arrays and replicas. By default
+            SHARDEX_CHECK_LEVEL, or else `"calls"`.
     """
 
     __slots__ = ()
@@ -63,15 +78,24 @@ class World(_core.World):
         stream: int | None = None,
         gpu_transport: Literal["automatic", "nccl", "staged"] | None = None,
         timeout: float | None = None,
+        staging_bytes: int | None = None,
+        ranks_per_node: int | None = None,
+        check_level: Literal["calls", "data"] | None = None,
     ) -> None:
+        global _worlds_made
         super().__init__(
             None if comm is None else _handle_of(comm),
             _choice("device", device, _DEVICES) == 1,
-            None if gpu is None else operator.index(gpu),
+            None if gpu is None else as_integer(gpu, bits=32),
             None if stream is None else operator.index(stream),
             None if gpu_transport is None else _choice("gpu_transport", gpu_transport, _TRANSPORTS),
             None if timeout is None else float(timeout),
+            None if staging_bytes is None else as_integer(staging_bytes),
+            None if ranks_per_node is None else as_integer(ranks_per_node, bits=32),
+            None if check_level is None else _choice("check_level", check_level, _CHECK_LEVELS),
         )
+        _worlds_made += 1
+        end_job_on_failing_exit()
 
     @property
     def rank(self) -> int:
@@ -115,6 +139,7 @@ class World(_core.World):
 
 
 _default: World | None = None
+_worlds_made = 0
 
 
 def world() -> World:
@@ -158,24 +183,23 @@ class Arguments:
             message = str(error)
             if message.startswith("["):  # The name of an inner operation.
                 message = message.partition("] ")[2] or message
-            # The library has one kind for both.
-            sent = ValueError if isinstance(error, OverflowError | BufferError) else type(error)
+            sent = ValueError if isinstance(error, BufferError) else type(error)
             if not issubclass(sent, _KEPT_ERRORS):
                 message = f"{sent.__name__}: {message}"
-            self.world._fail(self.operation, sent, message.encode(errors="replace").decode())
+            code = error.errno if isinstance(error, OSError) else None
+            text = message.encode(errors="replace").decode()
+            self.world._fail(
+                self.operation, sent, text, code if code and code in errno.errorcode else 0
+            )
 
 
-def end_job_on_uncaught_exception() -> None:
-    """Otherwise the rank would wait to finish MPI, while the others wait for it in a call."""
-    previous = sys.excepthook
+def refuse_without_world(operation: str, problem: str) -> NoReturn:
+    """For a call whose arguments do not say which World it is in, and so which ranks to tell.
 
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        try:
-            previous(kind, error, trace)
-        finally:
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            _core.end_job(1)
-
-    sys.excepthook = hook
+    If there has only been one World, all of its ranks raise the TypeError. Otherwise only this one
+    does, since a guess would disturb ranks that have no part in the call.
+    """
+    if _worlds_made != 1 or _default is None:
+        raise TypeError(f"[{operation}] {problem}")
+    with Arguments(operation, _default):
+        raise TypeError(problem)

@@ -22,8 +22,9 @@ from torch.distributed.tensor import DTensor
 
 import shardex as sx
 from shardex import _core
+from shardex._arrays import as_piece
 from shardex._functions import require_tensor
-from shardex._operands import as_index, as_operand, index_items
+from shardex._operands import as_index, as_operand, assigned, index_items, is_basic
 from shardex._world import Arguments
 
 __all__ = ["from_dtensor", "getitem", "setitem", "to_dtensor"]
@@ -76,12 +77,18 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 
 def from_dtensor(x: DTensor, *, world: sx.World | None = None) -> sx.Tensor:
     """A Tensor in the memory of `x`. Autograd does not see what is done to it."""
+    return _from_dtensor(x, world, shared=True)
+
+
+def _from_dtensor(x: DTensor, world: sx.World | None, shared: bool = False) -> sx.Tensor:
+    """Unless `shared`, an expanded tensor is copied. The gradient of a sum is one."""
     with Arguments("from_dtensor", world) as world:
         if not isinstance(x, DTensor):
             raise TypeError(f"got {type(x).__name__}; expected a DTensor")
         mesh, placements = _mesh_of(x.device_mesh, world), [_ours(p) for p in x.placements]
         piece = _plain(x.detach().to_local())
-    result = sx.from_local(piece, mesh, placements, world=world)
+        memory = piece if shared else as_piece(piece, world)
+    result = sx.from_local(memory, mesh, placements, world=world)
     with Arguments("from_dtensor", world):
         if result.shape != tuple(x.shape):
             raise ValueError(f"the pieces make the shape {result.shape}; expected {tuple(x.shape)}")
@@ -119,7 +126,7 @@ def to_dtensor(
 
 def _converted(operand: Any, world: sx.World) -> Any:
     if isinstance(operand, DTensor):
-        return from_dtensor(operand, world=world)
+        return _from_dtensor(operand, world)
     return _plain(operand) if isinstance(operand, torch.Tensor) else operand
 
 
@@ -147,9 +154,9 @@ def _index_of(index: Any, world: sx.World) -> tuple[Any, ...]:
 class _Read(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: DTensor, index: Any, placements: Any, world: Any) -> DTensor:
-        source = from_dtensor(x, world=world)
+        source = _from_dtensor(x, world)
         items = _index_of(index, source.world)
-        is_view = not any(isinstance(item, sx.Tensor | sx.Array | bool) for item in items)
+        is_view = is_basic(items)
         # Taking a view is local, so the other ranks would not learn that it failed.
         with Arguments("get", source.world) if is_view else nullcontext():
             result = _core.get(source, items)
@@ -161,16 +168,17 @@ class _Read(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: DTensor) -> Any:
-        result = _core.get_grad(ctx.spec, _saved_index(ctx), from_dtensor(grad, world=ctx.world))
+        result = _core.get_grad(ctx.spec, _saved_index(ctx), _from_dtensor(grad, ctx.world))
         return to_dtensor(result, ctx.device_mesh, ctx.placements), None, None, None
 
 
 class _Write(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: DTensor, index: Any, value: Any, add: bool, world: Any) -> DTensor:
-        target = from_dtensor(x, world=world).copy()
+        target = _from_dtensor(x, world).copy()
         items, operand = _index_of(index, target.world), _converted(value, target.world)
         with Arguments("setitem", target.world):
+            operand = operand if add else assigned(operand, items, target.dtype)
             operand = as_operand(operand, target.world, target.dtype)
         (target.accumulate if add else target.__setitem__)(items, operand)
         _save_index(ctx, index, target.world)
@@ -185,7 +193,7 @@ class _Write(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: DTensor) -> Any:
-        given = from_dtensor(grad, world=ctx.world)
+        given = _from_dtensor(grad, ctx.world)
         target, value = _core.write_grad(ctx.spec, _saved_index(ctx), ctx.value, given, ctx.add)
         value_grad: torch.Tensor | None = None
         if ctx.needs_input_grad[2] and ctx.value_place is not None:

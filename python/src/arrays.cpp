@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "ops/src/dlpack_abi.h"
+#include "ops/src/footprint.h"
 #include "python/src/bindings.h"
 #include "shardex/dlpack.h"
 
@@ -119,6 +120,7 @@ void bind_arrays(nb::module_& module) {
   nb::class_<Array>(module, "Array", nb::type_slots(slots))
       .def("_shape", &Array::shape)
       .def("_is_contiguous", &Array::is_contiguous)
+      .def("_may_overlap_itself", detail::may_overlap_itself)
       .def("_dtype", [](const Array& array) { return to_string(array.dtype()); })
       .def("_device", [](const Array& array) { return to_string(array.device()); })
       .def("_copy", &Array::copy, Slow())

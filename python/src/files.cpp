@@ -16,7 +16,9 @@ std::string path_of(const nb::bytes& path) { return {path.c_str(), path.size()};
 nb::tuple fields_of(const CheckpointInfo& info) {
   nb::list tensors;
   for (const TensorInfo& tensor : info.tensors) {
-    tensors.append(nb::make_tuple(tensor.name, tensor.dtype, tensor.shape, tensor.bytes));
+    nb::list layouts;
+    for (const Layout& layout : tensor.layouts) layouts.append(to_string(layout));
+    tensors.append(nb::make_tuple(tensor.name, tensor.dtype, tensor.shape, tensor.bytes, layouts));
   }
   nb::list files;
   for (const CheckpointInfo::File& file : info.files) {

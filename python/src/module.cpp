@@ -48,25 +48,36 @@ void raise_error(const Error& error) {
   for (const ErrorClass& entry : error_classes) {
     if (entry.kind == error.kind()) type = *entry.type;
   }
-  PyErr_Format(type, "%s", error.what());  // Unlike PyErr_SetString, it takes broken UTF-8.
+  const nb::object message = nb::steal(PyUnicode_FromFormat("%s", error.what()));  // Any bytes.
+  const int code = error.code().value();
+  if (type != PyExc_OSError || code == 0) return PyErr_SetObject(type, message.ptr());
+  // Python chooses the class from a code, such as FileNotFoundError, but would also print it.
+  const nb::object exception = nb::handle(type)(code, message).type()(message);
+  exception.attr("errno") = code;
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 
 /// What a rank does in place of a call whose arguments it could not read. The others learn of it
 /// at their first step, so a call that succeeds pays nothing.
 void fail_together(const World& world, const std::string& operation, nb::handle exception,
-                   const std::string& message) {
+                   const std::string& message, int code) {
   ErrorKind kind = ErrorKind::other;
   for (const ErrorClass& entry : error_classes) {
     if (PyErr_GivenExceptionMatches(exception.ptr(), *entry.type) != 0) kind = entry.kind;
   }
   const Working working;
-  world.together(operation, [&] { throw Error(kind, operation, message); });
+  world.together(operation, [&] { throw Error(kind, operation, message, std::errc{code}); });
 }
 
 void make_world(World* world, std::optional<int> communicator, bool on_gpu, std::optional<int> gpu,
                 std::optional<std::uintptr_t> stream, std::optional<int> transport,
-                std::optional<double> timeout) {
-  WorldOptions options{.device = on_gpu ? DeviceKind::cuda : DeviceKind::cpu, .gpu = gpu};
+                std::optional<double> timeout, std::optional<std::int64_t> staging_bytes,
+                std::optional<int> ranks_per_node, std::optional<int> check_level) {
+  WorldOptions options{.device = on_gpu ? DeviceKind::cuda : DeviceKind::cpu,
+                       .gpu = gpu,
+                       .ranks_per_node = ranks_per_node};
+  if (staging_bytes) options.staging_bytes = *staging_bytes;
+  if (check_level) options.check_level = static_cast<CheckLevel>(*check_level);
   if (stream) options.stream = reinterpret_cast<void*>(*stream);
   if (transport) options.gpu_transport = static_cast<GpuTransport>(*transport);
   if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
@@ -87,7 +98,8 @@ void make_world(World* world, std::optional<int> communicator, bool on_gpu, std:
 void bind_world(nb::module_& module) {
   nb::class_<World>(module, "World")
       .def("__init__", make_world, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none(),
-           nb::arg().none(), nb::arg().none(), Slow())
+           nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+           Slow())
       .def("_rank", &World::rank)
       .def("_size", &World::size)
       .def("_device", [](const World& world) { return to_string(world.device()); })

@@ -201,6 +201,10 @@ TEST(Expression, SplitsAssignments) {
   EXPECT_EQ(plain.value, "x==2");
   EXPECT_FALSE(plain.accumulate);
   EXPECT_TRUE(detail::parse_assignment("x[0] += -1").accumulate);
+  for (const std::string sign : {"-=", "*=", "/=", "//=", "&=", "|=", "^="}) {
+    EXPECT_TRUE(refuses([&] { (void)detail::parse_assignment("x[0] " + sign + " 1"); },
+                        ErrorKind::value, {"'=' or '+='", "got '" + sign + "'"}));
+  }
   for (const char* text : {"x[0]", "x[0] == 1", "x[0] = ", "x = x = 1"}) {
     EXPECT_TRUE(
         refuses([&] { (void)detail::parse_assignment(text); }, ErrorKind::value, {"column"}));

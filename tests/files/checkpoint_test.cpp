@@ -168,6 +168,25 @@ TEST_F(Checkpoints, AFailureOnOneRankLeavesTheOldFolder) {
   EXPECT_TRUE(same(load(world(), path("out")), whole));
 }
 
+TEST_F(Checkpoints, ASaveReportsItsProgressAndChecksStoredAs) {
+  const Tensor x = zeros(world(), Layout(line_mesh(), {5}, {Shard(0)}), DType::uint8);
+  TensorSet set{{{"a", x}, {"b", x[Slice{.stop = 2}]}}};
+  Shape done;
+  const auto note = [&](const Progress& progress) {
+    EXPECT_EQ(progress.bytes_total, 7);
+    done.push_back(progress.bytes_done);
+  };
+  const auto save = [&] {
+    save_checkpoint(world(), set, path("out"), {.sync = false, .progress = note});
+  };
+  save();
+  EXPECT_EQ(done, (Shape{0, 5, 7}));
+  set.stored_as = {{"a", "F8_E4M4"}};
+  EXPECT_TRUE(all_refuse(save, ErrorKind::type, {"'F8_E4M4'", "F8_E5M2"}));
+  set.stored_as = {{"c", "F8_E4M3"}};
+  EXPECT_TRUE(all_refuse(save, ErrorKind::value, {"stored_as for 'c'"}));
+}
+
 TEST_F(Checkpoints, ADrySaveChecksAndWritesNothing) {
   const Array whole = Array::arange({4});
   store(whole, "out");

@@ -137,6 +137,8 @@ def test_bad_rules_and_options() -> None:
         ({"axes": 1}, ["'axes'", "axis"]),
         ({"match": "*.wte"}, ["'*.wte'", "matches none"]),
     ]
+    shadowed: list[Json] = [{"match": "*.weight"}, {"match": FUSED, "axis": 1}]
+    run_well([split("gpt2", "tp2", 2, [shadowed[0], shadowed[1] | {"optional": True}])])
     cases = [(split("gpt2", "out", 2, [{"match": FUSED} | rule]), parts) for rule, parts in fields]
     cases += [
         (split("gpt2", "out", 2, '[\n{"match": "*"\n"axis": 0}]'), ["line 3"]),
@@ -144,6 +146,8 @@ def test_bad_rules_and_options() -> None:
         (split("bare", "out", 2, "llama"), ["num_attention_heads", "there is no"]),
         (split("gpt2", "out", 2, "bert"), ["'bert'", "gpt2, llama"]),
         (split("gpt2", "out", 2), ["needs rules"]),
+        (split("tp2", "out", 2, config="gpt2/config.json"), ["config.json", "no rules"]),
+        (split("gpt2", "out", 2, shadowed), ["rule 2", "never applies", "rule 1", "c_attn"]),
         (split("gpt2", "out", 0, "gpt2"), ["0 pieces"]),
         (split("gpt2", "out", 2, "gpt2", memory="1M"), ["at least 31 MiB"]),
         (split("gpt2", "out", 2, "gpt2", memory="much"), ["'much'", "256MiB"]),

@@ -54,17 +54,37 @@ def test_another_protobuf_shares_no_state(first: bool, monkeypatch: pytest.Monke
 def test_mpi_is_shared_in_either_order(start: str) -> None:
     done = run(
         f"{start}\n"
+        "import sys\n"
+        "try: sys.exit(2)\n"
+        "except SystemExit as caught: assert caught.code == 2\n"
         "total = MPI.COMM_WORLD.allreduce(x.local.sum())\n"
-        "if sx.world().rank == 1: print(total, x.shape)\n",
+        "if sx.world().rank == 1: print(total, x.shape)\n"
+        "sys.exit(0)",
         ranks=2,
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "6 (4,)\n", "")
+
+
+def test_all_ranks_learn_that_one_passed_no_tensor() -> None:
+    done = run(
+        "import shardex as sx\n"
+        "x = sx.arange(4, 2, 'S0')\n"
+        "y = x.local if sx.world().rank == 1 else x\n"
+        "calls = sx.nonzero, sx.collect, lambda y: sx.save('', y), lambda y: sx.Transfer((y, y))\n"
+        "for call in calls:\n"
+        "    try: call(y)\n"
+        "    except TypeError as error: sx.world().rank or print(error)\n"
+        "x.numpy()",
+        ranks=2,
+    )
+    assert (done.returncode, done.stdout.count("shardex.Tensor (on rank 1)\n")) == (0, 4)
 
 
 @pytest.mark.parametrize(
     ("order", "failure", "status"),
     [
         ("mpi4py first", "raise KeyError('lost')", 1),
+        ("mpi4py first", "import sys; sys.exit(3)", 3),
         ("shardex first", "raise KeyError('lost')", 1),
         ("shardex first", "raise SystemExit(3)", 3),
     ],

@@ -48,6 +48,7 @@ def test_handles_stay_on_the_server(remote: sx.Client) -> None:
     x, ids = remote.upload("x", X, layout="S2,S0"), remote.upload("ids", [3, 3])
     assert (x.shape, x.dtype, x.layout, len(x)) == (X.shape, X.dtype, "S2,S0", 7)
     assert_same(x[(x > 10) & ~(X[0] * 9 >= x)], X[(X > 10) & ~(X[0] * 9 >= X)])
+    assert_same((x == None).numpy(), X == None)  # noqa: E711
     assert_same(remote["x.T"][0], X.T[0])
     assert_same(remote.fetch("x[ids, m]", m=[0, 4]), X[3, [0, 4]])
     x.accumulate(ids, remote["x[0]"])
@@ -74,6 +75,8 @@ def test_errors_are_pythons(remote: sx.Client) -> None:
     for error, words, call in [
         (IndexError, "7", lambda: x[7]),
         (IndexError, "fetch", lambda: x["1:"]),
+        (OverflowError, "300", lambda: remote.upload("b", np.int8([1])).__setitem__(..., [300])),
+        (OverflowError, "", lambda: remote["b"].__setitem__(0, np.int64(2**40))),
         (ValueError, "step", lambda: x[::0]),
         (ValueError, "upload larger", lambda: x[np.zeros(2 << 20, int)]),
         (TypeError, "dtype", lambda: remote.upload("y", ["text"])),

@@ -1,6 +1,7 @@
 #include "dist/src/checkpoint/cuts.h"
 
 #include <algorithm>
+#include <set>
 
 #include "dist/src/checkpoint/rules.h"
 #include "dist/src/files/formats.h"
@@ -120,11 +121,26 @@ void check_named(const Catalog& source, std::string_view operation) {
        source.path);
 }
 
-void check_matches(const std::vector<SplitRule>& rules, const Catalog& source) {
+// The first rule that matches, or none.
+const SplitRule* rule_for(const Head& tensor, const std::vector<SplitRule>& rules) {
+  const auto found = std::find_if(rules.begin(), rules.end(),
+                                  [&](const SplitRule& rule) { return rule.matches(tensor.name); });
+  return found == rules.end() ? nullptr : &*found;
+}
+
+// A rule that applies to no tensor is a mistake, unless it is optional.
+void check_all_apply(const std::vector<SplitRule>& rules, const Catalog& source) {
+  std::set<const SplitRule*> applied;
+  for (const Head& tensor : source.tensors) applied.insert(rule_for(tensor, rules));
   for (const SplitRule& rule : rules) {
-    const auto matches = [&](const Head& tensor) { return rule.matches(tensor.name); };
-    if (rule.optional || std::any_of(source.tensors.begin(), source.tensors.end(), matches))
-      continue;
+    if (rule.optional || applied.contains(&rule)) continue;
+    for (const Head& tensor : source.tensors) {
+      if (!rule.matches(tensor.name)) continue;
+      fail(ErrorKind::value, "split",
+           "{} never applies, since earlier rules take all that it matches, as {} takes {}; move "
+           "it up, or make it \"optional\"",
+           rule.label, rule_for(tensor, rules)->label, shown(tensor.name));
+    }
     fail(ErrorKind::value, "split", "{} matches none of the {} tensors of '{}'{}", rule.label,
          source.tensors.size(), source.path,
          source.tensors.empty()
@@ -164,6 +180,11 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
            "'{}' is not a split folder, so it needs rules: a JSON file, or one of {}", source.path,
            join(shipped_rules(), ", ", [](const auto& one) { return one.first; }));
     }
+    if (!options.config.empty()) {
+      fail(ErrorKind::value, "split",
+           "got the config '{}' and no rules, which alone would read it; expected both or neither",
+           options.config);
+    }
     for (const StoredTensor& tensor : source.tensors) {
       conversion.selections.emplace_back("split", tensor, std::nullopt);
       target.tensors.emplace_back(
@@ -173,19 +194,19 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
   }
 
   const std::vector<SplitRule> rules = read_rules(options.rules);
-  check_matches(rules, source);
+  check_all_apply(rules, source);
   Config config(source, options.config);
   const SplitRule replicate;
   for (const StoredTensor& tensor : source.tensors) {
-    const auto found = std::find_if(rules.begin(), rules.end(), [&](const SplitRule& rule) {
-      return rule.matches(tensor.name);
-    });
-    const SplitRule& rule = found == rules.end() ? replicate : *found;
+    const SplitRule* found = rule_for(tensor, rules);
+    const SplitRule& rule = found == nullptr ? replicate : *found;
     try {
       add_cut(conversion, tensor, rule, config);
     } catch (const Error& error) {
-      fail(error.kind(), "split", "{} does not fit tensor {} of '{}': {}", rule.label,
-           shown(tensor.name), source.path, error.message());
+      throw Error(error.kind(), "split",
+                  fmt::format("{} does not fit tensor {} of '{}': {}", rule.label,
+                              shown(tensor.name), source.path, error.message()),
+                  std::errc{error.code().value()});
     }
   }
   target.settings = config.used();

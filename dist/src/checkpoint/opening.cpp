@@ -64,7 +64,9 @@ struct List {
     member.folder = folder;
     member.path = current_path(folder, name);
     if (!is_present(member.path)) {
-      refuse(member.path, "it is missing, and '{}' puts {} there", path, holding);
+      cannot(Access::read, member.path,
+             fmt::format("it is missing, and '{}' puts {} there", path, holding),
+             std::errc::no_such_file_or_directory);
     }
     const File file(member.path);
     member.bytes = file.size();

@@ -183,7 +183,8 @@ Json json_of(const std::string& source, const std::string& name, bool is_text) {
   if (!is_present(source)) {
     cannot(Access::read, source,
            fmt::format("there is no such file; expected a rules file, or one of {}",
-                       join(shipped_rules(), ", ", [](const auto& one) { return one.first; })));
+                       join(shipped_rules(), ", ", [](const auto& one) { return one.first; })),
+           std::errc::no_such_file_or_directory);
   }
   return read_json(source);
 }

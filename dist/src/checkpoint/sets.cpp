@@ -1,4 +1,7 @@
 // Saving and loading the tensors that ranks hold.
+#include <algorithm>
+#include <array>
+
 #include "dist/src/checkpoint/loading.h"
 #include "dist/src/checkpoint/writer.h"
 #include "dist/src/files/formats.h"
@@ -8,19 +11,25 @@
 #include "dist/src/runtime.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/split.h"
+#include "mesh/src/text.h"
 
 namespace shardex {
 namespace detail {
 namespace {
 
+// Those that safetensors defines. Its readers refuse a whole file that has any other.
+constexpr std::array<std::string_view, 5> float8_formats{"F8_E4M3", "F8_E4M3FNUZ", "F8_E5M2",
+                                                         "F8_E5M2FNUZ", "F8_E8M0"};
+
 Head head_in(const TensorSet& set, const std::string& name, const Tensor& x) {
   Head head = head_of(name, x.dtype(), x.shape());
   const auto format = set.stored_as.find(name);
   if (format == set.stored_as.end()) return head;
-  if (x.dtype() != DType::uint8 || !format->second.starts_with("F8_")) {
+  if (x.dtype() != DType::uint8 || std::ranges::count(float8_formats, format->second) == 0) {
     fail(ErrorKind::type, "save",
-         "cannot store tensor {} of {} as {}; expected uint8, and a name such as F8_E4M3",
-         shown(name), to_string(x.dtype()), shown(format->second));
+         "cannot store tensor {} of {} as {}; expected uint8, and one of {}", shown(name),
+         to_string(x.dtype()), shown(format->second),
+         join(float8_formats, ", ", [](std::string_view known) { return std::string(known); }));
   }
   return head_of(name, format->second, x.shape(), head.nbytes());
 }
@@ -38,6 +47,11 @@ Catalog catalog_for(const World& world, const TensorSet& set, const std::string&
   Catalog catalog = single ? Catalog{Catalog::Kind::safetensors, path, {{name_of(path)}}}
                            : split_catalog(path, world.size());
   catalog.metadata = set.metadata;
+  for (const auto& [name, format] : set.stored_as) {
+    if (set.tensors.contains(name)) continue;
+    fail(ErrorKind::value, "save", "got stored_as for {}; expected the name of one of the tensors",
+         shown(name));
+  }
   for (const auto& [name, x] : set.tensors) {
     if (x.world() != world) {
       fail(ErrorKind::value, "save", "tensor {} is of another World; expected one", shown(name));
@@ -68,8 +82,12 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
       return;
     }
     detail::CatalogWriter writer(world, catalog, options.sync);
+    // Ranks do not wait for each other between tensors, since they may hold different ones.
+    Progress progress;
+    for (const auto& [name, x] : set.tensors) progress.bytes_total += x.nbytes();
     std::size_t number = 0;
     for (const auto& [name, x] : set.tensors) {
+      if (options.progress) options.progress(progress);
       // Ranks that differ here would leave holes in a shared file.
       runtime.agreement().note("tensor", to_string(x.spec()));
       if (catalog.kind == detail::Catalog::Kind::safetensors) {
@@ -77,8 +95,11 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
       } else if (const Tensor value = detail::settled(x); value.box()) {
         writer.write(number, world.rank(), {Shape(x.ndim(), 0), value.box()->shape}, value.local());
       }
+      progress.bytes_done += x.nbytes();
       ++number;
     }
+    runtime.agree();
+    if (options.progress) options.progress(progress);
     writer.commit();
   });
 }

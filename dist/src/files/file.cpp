@@ -176,7 +176,8 @@ std::int64_t Output::new_token() {
 
 void Output::check(const std::string& path) {
   if (!replaceable(path) && !is_folder(folder_of(path))) {
-    cannot(Access::write, path, "its directory does not exist");
+    cannot(Access::write, path, "its directory does not exist",
+           std::errc::no_such_file_or_directory);
   }
 }
 

@@ -33,8 +33,9 @@ std::size_t number_length(std::string_view rest) {
 }
 
 std::size_t symbol_length(std::string_view rest) {
-  constexpr std::array<std::string_view, 10> long_symbols{
-      "//", "...", "==", "!=", "<=", ">=", "+=", "**", "&&", "||"};
+  constexpr std::array<std::string_view, 17> long_symbols{
+      "//=", "//", "...", "==", "!=", "<=", ">=", "+=", "-=",
+      "*=",  "/=", "&=",  "|=", "^=", "**", "&&", "||"};
   for (const std::string_view symbol : long_symbols) {
     if (rest.starts_with(symbol)) return symbol.size();
   }

@@ -98,6 +98,12 @@ Array array_of(const std::vector<Scalar>& numbers, const Shape& shape) {
   return array;
 }
 
+// Throws what assigning it does. The usual case must not allocate.
+void check_number(const Scalar& number, DType dtype) {
+  const bool plain = is_integer(dtype) ? fits(number, dtype) : !is_complex(number.dtype());
+  if (!plain && !is_complex(dtype)) (void)as_array("set", number, dtype);
+}
+
 }  // namespace
 
 std::optional<Node> read_number(std::string_view literal) {
@@ -162,6 +168,14 @@ Array list_array(std::string_view text, const Node& list, DType if_empty) {
   if (widest == DType::int64) return array_of<std::int64_t>(numbers, shape);
   if (widest == DType::uint64 && !negative) return array_of<std::uint64_t>(numbers, shape);
   return is_complex(widest) ? array_of<Complex>(numbers, shape) : array_of<double>(numbers, shape);
+}
+
+void check_list_fits(const Node& node, DType dtype) {
+  if (!is_sequence(node)) return;
+  for (const Node& child : node.children) {
+    if (is_number(child)) check_number(child.number, dtype);
+    check_list_fits(child, dtype);
+  }
 }
 
 }  // namespace shardex::detail

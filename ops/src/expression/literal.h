@@ -20,5 +20,7 @@ namespace shardex::detail {
 
 /// NumPy's `array()` of a nested list or tuple. One with no elements has the dtype `if_empty`.
 [[nodiscard]] Array list_array(std::string_view text, const Node& list, DType if_empty);
+/// NumPy assigns a list number by number, so each must suit `dtype`. Other nodes pass.
+void check_list_fits(const Node& node, DType dtype);
 
 }  // namespace shardex::detail

@@ -121,3 +121,14 @@ def test_odd_memory_is_read_but_never_shared(source: np.ndarray, why: str) -> No
     assert_same(sx.distribute(source, LINE, "S0"), numbers(3))
     with pytest.raises(ValueError, match=rf"^\[from_local\].*{why}"):
         sx.from_local(source, LINE, "S0")
+
+
+@pytest.mark.parametrize("strides", [(0, 8), (8, 8), (-8, 8), (16, 8)])
+def test_memory_that_overlaps_itself_is_never_shared(strides: tuple[int, int]) -> None:
+    windows = np.lib.stride_tricks.as_strided(np.arange(9)[2:], (2, 3), strides)
+    with pytest.raises(ValueError, match=r"^\[from_local\].*overlap"):
+        sx.from_local(windows if RANK == 0 else windows.copy(), LINE, "R")
+    x = sx.local_map(lambda piece: windows, sx.zeros(1, LINE, "R"))
+    expected = windows.copy()
+    x[0] = expected[0] = -1
+    assert_same(x, expected)

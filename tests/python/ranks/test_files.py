@@ -1,5 +1,6 @@
 """Files and checkpoints, against NumPy's and safetensors' own readers."""
 
+import errno
 import os
 
 import ml_dtypes
@@ -47,7 +48,8 @@ def test_a_checkpoint_loads_under_other_layouts(folder):
     info = sx.verify_checkpoint(folder / "out")
     assert info == sx.checkpoint_info(folder / "out")
     assert (info.kind, info.metadata, len(info.files)) == ("split", {"run": "a"}, SIZE)
-    assert info.tensors["h.0.w"] == sx.TensorInfo("h.0.w", "float32", (5, 6), 120)
+    layout = f"[5, 6] S1 on {SIZE}"
+    assert info.tensors["h.0.w"] == sx.TensorInfo("h.0.w", "float32", (5, 6), 120, (layout,))
 
     loaded = sx.load_checkpoint(folder / "out", MESHES[1], {"*.w": "S0,S1", "h.*": None})
     assert {name: x.layout for name, x in loaded.items()} == {"h.0.w": "S0,S1", "step": "R,R"}
@@ -75,8 +77,18 @@ def test_split_and_merge(folder):
 
 def test_refusals(folder):
     path, tensors = folder / "x.safetensors", model()
-    with pytest.raises(OSError, match=r"x\.safetensors"):
-        sx.load(path, LINE, "R")
+    for missing in (
+        lambda: sx.load(path, LINE, "R"),
+        lambda: sx.load_checkpoint(path, LINE, {}),
+        lambda: sx.checkpoint_info(path),
+        lambda: sx.save(path / "x.npy", tensors["step"]),
+        lambda: sx.save_checkpoint(path / "x.safetensors", tensors),
+    ):
+        with pytest.raises(FileNotFoundError, match=r"^\[\w+\] .*x\.safetensors") as caught:
+            missing()
+        assert caught.value.errno == errno.ENOENT
+    with pytest.raises(NotADirectoryError):
+        sx.load(f"{__file__}/x.npy", LINE, "R")
     with pytest.raises(ValueError, match="null character"):
         sx.save("x\0.npy", tensors["step"])
     with pytest.raises(TypeError, match="for metadata; expected a string"):

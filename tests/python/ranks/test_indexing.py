@@ -153,6 +153,24 @@ def test_takes_and_refuses_the_values_that_numpy_does(value: Any, dtype: Any) ->
     assert_same(x, whole)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.uint8, bool])
+@pytest.mark.parametrize("index", [0, np.s_[1:], [0], True], ids=str)
+def test_numbers_that_do_not_fit(index: Any, dtype: Any) -> None:
+    """NumPy casts some of its own scalars, depending on the index, and refuses the rest."""
+    whole = numbers(5, 1, dtype=dtype)
+    x = sx.distribute(whole, LINE, "S0")
+    for value in (np.int64(2**40), np.uint64(2**63), 2**40, [2**40], -(2**63) - 1, 10**400, np.inf):
+        try:
+            whole[index] = value
+        except OverflowError:
+            with pytest.raises(OverflowError, match=r"^\[set\]"):
+                x[index] = value
+        else:
+            x[index] = value
+        assert_same(x, whole)
+
+
 def test_only_what_must_move_moves() -> None:
     whole = numbers(4 * SIZE, 6)
     x = sx.distribute(whole, LINE, "S0")

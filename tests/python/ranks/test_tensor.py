@@ -1,6 +1,7 @@
 """Making tensors, their properties, masks, and errors."""
 
 import copy
+import errno
 import operator
 import pickle
 import threading
@@ -142,6 +143,15 @@ def test_operators(name: str) -> None:
     assert_same(function(x, x[::-1]), function(whole, whole[::-1]))
 
 
+@pytest.mark.parametrize("dtype", [bool, np.uint64, np.float16, np.complex64])
+def test_none_and_text_equal_no_element(dtype: Any) -> None:
+    whole = numbers(5, 2, dtype=dtype)
+    x = sx.distribute(whole, LINE, "S0")
+    for other in (None, "1"):
+        assert_same(x == other, whole == other)
+        assert_same(other != x, other != whole)
+
+
 def test_masks_and_selections() -> None:
     whole = np.array([[0.1, np.nan], [0, 2], [3, 0]], np.float32)
     x = sx.distribute(whole, LINE, "S0")
@@ -156,7 +166,7 @@ def test_masks_and_selections() -> None:
         assert_same(ours, theirs)
     assert_same(sx.masked_select(x, [False, True]), whole[:, 1])
     assert_same(sx.gather_nd(x, [[2, 0], [1, 1]]), whole[[2, 1], [0, 1]])
-    assert (2 in x, 5 in x, operator.eq(x, None)) == (True, False, False)
+    assert (2 in x, 5 in x, None in x) == (True, False, False)
     assert (int(x[2, 0]), float(x[1, 1]), complex(x[1, 1]), bool(x[1, 0])) == (3, 2, 2, False)
 
 
@@ -174,6 +184,10 @@ BAD_CALLS = [
     (TypeError, "exactly one element", float),
     (TypeError, "0-D", lambda x: list(x[0, 0])),
     (TypeError, "ufunc", np.exp),
+    (TypeError, "got NoneType; expected a number", lambda x: x > None),
+    (OverflowError, "300", lambda x: sx.full(2, 300, 1, "R", dtype="int8")),
+    (ValueError, "staging", lambda x: sx.World(staging_bytes=-1)),
+    (ValueError, "calls or data", lambda x: sx.World(check_level="all")),
     (TypeError, r"x\.accumulate", lambda x: operator.iadd(x[[0]], 1)),
     (TypeError, "no arithmetic", lambda x: np.ones(2) + x),
     (RuntimeError, "KeyError: 'lost'", lambda x: sx.local_map(lambda piece: {}["lost"], x)),
@@ -207,11 +221,19 @@ def last(bad: Any, good: Any) -> Any:
     return bad if RANK == SIZE - 1 else good
 
 
+def refuse(piece: Any) -> None:
+    raise PermissionError(errno.EACCES, "not for you")
+
+
 ONE_RANK_FAILS = [
     (IndexError, lambda x: x[sx.from_local(np.array([last(9, 0)]), LINE, "S0")]),
     (IndexError, lambda x: x[last([0.5], [0])]),
     (ValueError, lambda x: x.__setitem__(0, last("a", 1))),
     (ValueError, lambda x: x.reshard(last("Q", "R"))),
+    (OverflowError, lambda x: x.__setitem__(0, last(10**400, 1))),
+    (TypeError, lambda x: sx.Transfer((x, last(numbers(4), x)))),
+    (TypeError, lambda x: sx.Transfer(last(x, (x, x)))),
+    (PermissionError, lambda x: sx.local_map(last(refuse, np.copy), x)),
     (TypeError, lambda x: sx.from_local(last(None, np.zeros(1)), LINE, "S0")),
     (TypeError, lambda x: sx.distribute(last(["a"], [1]), LINE, "S0")),
     (RuntimeError, lambda x: sx.local_map(lambda piece: piece * (1 // last(0, 1)), x)),

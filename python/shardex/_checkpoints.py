@@ -1,0 +1,222 @@
+"""Named sets of tensors on disk. All but `checkpoint_info` are collective."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Literal, TypeAlias
+
+from shardex import _core
+from shardex._files import Path, as_path, as_text
+from shardex._functions import as_tensor
+from shardex._layouts import LayoutLike, MeshLike, Replicate, as_integer, as_mesh, as_placements
+from shardex._tensor import Tensor
+from shardex._world import Arguments, World, refuse_without_world
+
+Kind: TypeAlias = Literal["npy", "safetensors", "indexed", "split"]
+_KINDS: tuple[Kind, ...] = ("npy", "safetensors", "indexed", "split")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """One tensor of a checkpoint."""
+
+    name: str
+    dtype: str
+    """NumPy's name, or else that of safetensors, such as `F8_E4M3`."""
+    shape: tuple[int, ...]
+    bytes: int
+    layouts: tuple[str, ...]
+    """In a split folder, that of each segment with its padding: `"[768, 768] S1 on 4"`."""
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    """What a checkpoint holds."""
+
+    kind: Kind
+    tensors: dict[str, TensorInfo]
+    files: dict[str, int]
+    """The bytes of each file that holds tensors."""
+    metadata: dict[str, str]
+
+
+def _info(fields: tuple[Any, ...]) -> CheckpointInfo:
+    kind, tensors, files, metadata = fields
+    return CheckpointInfo(
+        _KINDS[kind],
+        {
+            name: TensorInfo(name, dtype, tuple(shape), size, tuple(layouts))
+            for name, dtype, shape, size, layouts in tensors
+        },
+        {os.fsdecode(name): size for name, size in files},
+        metadata,
+    )
+
+
+def _texts(what: str, pairs: Mapping[str, str] | None) -> dict[str, str]:
+    return {as_text(what, key): as_text(what, value) for key, value in (pairs or {}).items()}
+
+
+def _options(memory: int | None = None, **switches: bool) -> _core.CheckpointOptions:
+    options = _core.CheckpointOptions()
+    if memory is not None:
+        options.memory = as_integer(memory)
+    for name, value in switches.items():
+        setattr(options, name, bool(value))
+    return options
+
+
+def save_checkpoint(
+    path: Path,
+    tensors: Mapping[str, Tensor],
+    *,
+    metadata: Mapping[str, str] | None = None,
+    stored_as: Mapping[str, str] | None = None,
+    sync: bool = True,
+) -> None:
+    """Write tensors by name, without gathering them.
+
+    Args:
+        path: One file if it ends in .safetensors, and otherwise a folder with a file for each rank.
+        stored_as: For uint8 tensors that hold 8-bit floats, the type's name, such as `F8_E4M3`.
+        sync: Whether the output is flushed to disk before it appears.
+    """
+    if not isinstance(tensors, Mapping):
+        problem = f"got {type(tensors).__name__}; expected tensors by name"
+        refuse_without_world("save_checkpoint", problem)
+    worlds = (x.world for x in tensors.values() if isinstance(x, Tensor))
+    with Arguments("save_checkpoint", next(worlds, None)) as world:
+        arguments = (
+            {as_text("a name", name): as_tensor(x) for name, x in tensors.items()},
+            _texts("metadata", metadata),
+            _texts("stored_as", stored_as),
+            as_path(path),
+            _options(sync=sync),
+        )
+    _core.save_checkpoint(world, *arguments)
+
+
+def load_checkpoint(
+    path: Path,
+    mesh: MeshLike,
+    layouts: Mapping[str, LayoutLike | None] | Callable[[TensorInfo], LayoutLike | None],
+    *,
+    verify: bool = True,
+    world: World | None = None,
+) -> dict[str, Tensor]:
+    """The tensors of a checkpoint by name, under any layouts, whatever they were saved with.
+
+    Args:
+        layouts: A function that gives each tensor's layout, or a mapping from names or globs to
+            layouts, in which the first match applies and other tensors are replicated. A tensor
+            whose layout is None is skipped.
+        verify: Whether the checksums of a split folder are checked first.
+    """
+    with Arguments("load_checkpoint", world) as world:
+        grid, name = as_mesh(mesh), as_path(path)
+        tensors = checkpoint_info(name).tensors
+        choose = layouts if callable(layouts) else _by_name(layouts, tensors, grid.ndim)
+        chosen = {}
+        for info in tensors.values():
+            if (layout := choose(info)) is None:
+                continue
+            try:
+                chosen[info.name] = _core.Layout(grid, info.shape, as_placements(layout))
+            except ValueError as error:
+                raise ValueError(f"for the tensor {info.name!r}: {error}") from None
+    return _core.load_checkpoint(world, name, chosen, _options(verify=verify))
+
+
+def _by_name(
+    layouts: Mapping[str, LayoutLike | None], names: Mapping[str, TensorInfo], mesh_dims: int
+) -> Callable[[TensorInfo], LayoutLike | None]:
+    def matches(name: str, pattern: str) -> bool:
+        return name == pattern or fnmatchcase(name, pattern)
+
+    if not isinstance(layouts, Mapping):
+        raise TypeError(f"got {layouts!r:.40}; expected a function, or a mapping like {{'*': 'R'}}")
+    for pattern in layouts:
+        if names and not any(matches(name, pattern) for name in names):
+            raise ValueError(f"{pattern!r} matches no tensor; expected one like {min(names)!r}")
+    return lambda info: next(
+        (layout for pattern, layout in layouts.items() if matches(info.name, pattern)),
+        [Replicate()] * mesh_dims,
+    )
+
+
+def checkpoint_info(path: Path) -> CheckpointInfo:
+    """What a file or a folder holds, from its headers. Local, and needs no MPI."""
+    return _info(_core.checkpoint_info(as_path(path)))
+
+
+def verify_checkpoint(path: Path, *, world: World | None = None) -> CheckpointInfo:
+    """The same as `checkpoint_info`, and compares the checksums of a split folder."""
+    with Arguments("verify_checkpoint", world) as world:
+        name = as_path(path)
+    return _info(_core.verify_checkpoint(world, name))
+
+
+def split_checkpoint(
+    source: Path,
+    path: Path,
+    ranks: int,
+    rules: Path | Sequence[Mapping[str, Any]] = "",
+    *,
+    config: Path = "",
+    memory: int | None = None,
+    verify: bool = True,
+    sync: bool = True,
+    dry_run: bool = False,
+    world: World | None = None,
+) -> CheckpointInfo:
+    """Cut a checkpoint on disk into a folder with a piece for each of `ranks`.
+
+    Args:
+        rules: `"gpt2"`, `"llama"`, a JSON file, or a list of rules. A split source needs none.
+        config: The JSON file of the settings that rules name; by default that beside the source.
+        memory: The most bytes that a process uses; by default 256 MiB.
+        verify: Whether the checksums of a split source are checked first.
+        sync: Whether the output is flushed to disk before it appears.
+        dry_run: Only return what would be written.
+    """
+    with Arguments("split_checkpoint", world) as world:
+        text = rules if isinstance(rules, str | bytes | os.PathLike) else json.dumps(list(rules))
+        arguments = (
+            as_path(source),
+            as_path(path),
+            as_integer(ranks, bits=32),
+            as_path(text),
+            as_path(config),
+            _options(memory, verify=verify, sync=sync, dry_run=dry_run),
+        )
+    return _info(_core.split_checkpoint(world, *arguments))
+
+
+def merge_checkpoint(
+    source: Path,
+    path: Path,
+    *,
+    file_size: int | None = None,
+    memory: int | None = None,
+    verify: bool = True,
+    sync: bool = True,
+    dry_run: bool = False,
+    world: World | None = None,
+) -> CheckpointInfo:
+    """Write a checkpoint's tensors whole, as `shardex checkpoint merge` does.
+
+    `path` is one file if it ends in .safetensors, and otherwise a Hugging Face folder whose files
+    have at most `file_size` of data, by default 5 GB. The rest is as in `split_checkpoint`.
+    """
+    with Arguments("merge_checkpoint", world) as world:
+        arguments = (
+            as_path(source),
+            as_path(path),
+            None if file_size is None else as_integer(file_size),
+            _options(memory, verify=verify, sync=sync, dry_run=dry_run),
+        )
+    return _info(_core.merge_checkpoint(world, *arguments))

@@ -1,0 +1,47 @@
+"""A rank that fails ends the job. Otherwise it would wait to finish MPI, while the others wait."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import sys
+from types import TracebackType
+from typing import Any, NoReturn
+
+from shardex import _core
+
+
+def end_job_on_uncaught_exception() -> None:
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        try:
+            previous(kind, error, trace)
+        finally:
+            for stream in (sys.stdout, sys.stderr):
+                with contextlib.suppress(Exception):
+                    stream.flush()
+            _core.end_job(1)
+
+    sys.excepthook = hook
+
+
+class _Exit(SystemExit):
+    """Tells mpi4py its status once the interpreter asks for that, which means nobody caught it."""
+
+    def __getattribute__(self, name: str) -> Any:
+        value = super().__getattribute__(name)
+        if name == "code" and sys._getframe().f_back is None:
+            importlib.import_module("mpi4py.run").set_abort_status(value)
+        return value
+
+
+def _exit(status: Any = None, /) -> NoReturn:
+    """Exit the interpreter by raising SystemExit(status)."""
+    raise _Exit() if status is None else _Exit(status)
+
+
+def end_job_on_failing_exit() -> None:
+    """For when mpi4py finishes MPI: it does so before any exit handler can see the status."""
+    if "mpi4py.MPI" in sys.modules and getattr(sys.exit, "__self__", None) is sys:
+        sys.exit = _exit
