@@ -1,10 +1,14 @@
 """What editors and type checkers see is what is there."""
 
 import ast
+import inspect
+import re
 from pathlib import Path
 
 import shardex as sx
 from shardex import _core
+
+ROOT, PACKAGE = Path(__file__).parents[2], Path(sx.__file__).parent
 
 
 def own(names):
@@ -17,11 +21,60 @@ def declared(body):
 
 
 def test_the_stub_names_what_the_extension_has():
-    stub = ast.parse(Path(sx.__file__).with_name("_core.pyi").read_text())
+    stub = ast.parse(PACKAGE.joinpath("_core.pyi").read_text())
     assert {name for name in declared(stub.body) if name[0] != "_"} == own(vars(_core))
     for node in stub.body:
         if isinstance(node, ast.ClassDef):
             assert declared(node.body) == own(vars(getattr(_core, node.name)))
+
+
+def public_api():
+    """Each public name, with the parameters that can be passed to it by keyword."""
+
+    def keywords(value):
+        if not (inspect.isroutine(value) or "__init__" in getattr(value, "__dict__", ())):
+            return set()
+        given = inspect.signature(value).parameters.values()
+        return {p.name for p in given if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+    api = {}
+    for name in sx.__all__:
+        value = getattr(sx, name)
+        api[name] = set() if value in (sx.Client, sx.RemoteTensor) else keywords(value)
+        if isinstance(value, type):
+            for member in {*vars(value), *getattr(value, "__annotations__", ())}:
+                if not member.startswith("_"):
+                    api[member] = api.get(member, set()) | keywords(getattr(value, member, None))
+    for node in ast.parse(PACKAGE.joinpath("torch.py").read_text()).body:  # Needs no PyTorch.
+        if isinstance(node, ast.FunctionDef) and not node.name.startswith("_"):
+            api[node.name] = {argument.arg for argument in node.args.args + node.args.kwonlyargs}
+    return {name: given - {"self"} for name, given in api.items()}
+
+
+def test_nothing_else_is_public():
+    assert {name for name in vars(sx) if name[0] != "_"} - {"torch"} == set(sx.__all__)
+    assert [path.name for path in PACKAGE.glob("[a-z]*.py")] == ["torch.py"]
+
+
+def test_the_reference_has_every_name_and_parameter():
+    code = re.findall(r"`([^`]*)`", (ROOT / "docs/python-api.md").read_text())
+    for name, keywords in public_api().items():
+        mentions = [text for text in code if re.match(rf"(\w+\.)*{name}\b", text)]
+        assert mentions, name
+        assert keywords - set(re.findall(r"\w+", " ".join(mentions))) == set(), name
+
+
+def test_a_kept_program_uses_every_name_and_parameter():
+    used = {}
+    for path in ROOT.glob("tests/release/*/python/*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute):
+                used.setdefault(node.attr, set())
+            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+                used.setdefault(node.func.attr, set()).update(word.arg for word in node.keywords)
+    api = public_api()
+    assert api.keys() - used.keys() == set()
+    assert {name: api[name] - used[name] for name in api if api[name] - used[name]} == {}
 
 
 def test_every_public_name_is_documented():
