@@ -6,12 +6,12 @@
 #include "launch/src/command.h"
 #include "launch/src/executor.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "launch/src/progress_bar.h"
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
 #include "ops/src/explain/report.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -77,7 +77,7 @@ std::string layouts_of(const Checkpoint::Tensor& tensor) {
 
 void print_contents(const Checkpoint& checkpoint) {
   const auto spec = [](const Checkpoint::Tensor& tensor) {
-    return tensor.dtype() + to_string(Shape(tensor.shape().begin(), tensor.shape().end()));
+    return tensor.dtype() + to_string(shape_in(tensor));
   };
   std::size_t name_width = 0;
   std::size_t spec_width = 0;
@@ -105,7 +105,7 @@ void print_listing(const v1::Request::Info& request, const v1::Reply& reply) {
     print_line(headline(request.path(), reply.checkpoint()));
     print_contents(reply.checkpoint());
   } else {
-    const Spec spec(parse_dtype(reply.dtype()), Shape(reply.shape().begin(), reply.shape().end()));
+    const Spec spec = spec_in(reply);
     print_line(fmt::format("{}: {}, {}", request.path(), to_string(spec),
                            readable_bytes(element_count(spec.shape()) * item_size(spec.dtype()))));
   }
@@ -145,13 +145,11 @@ bool run_checkpoint_command(const Runner& runner, const Options& options) {
 
 bool show_info(const Options& options) {
   const Runner look = [](const v1::Request& request) {
-    v1::Reply reply;
     try {
-      reply = listing_of(request.info());
+      return listing_of(request.info());
     } catch (const Error& error) {
-      *reply.mutable_error() = to_proto(error);
+      return error_reply(error);
     }
-    return reply;
   };
   return run_checkpoint_command(look, options);
 }

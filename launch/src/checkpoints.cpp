@@ -6,6 +6,7 @@
 
 #include "dist/src/files/formats.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "mesh/src/fail.h"
 #include "proto/src/utf8.h"
 #include "shardex/files.h"
@@ -16,10 +17,8 @@ namespace {
 template <class Request>
 CheckpointOptions options_of(std::string_view verb, const Request& request,
                              const ProgressSink& progress) {
-  if (request.source().empty() || request.path().empty()) {
-    fail(ErrorKind::value, verb, "\"{}\" is missing or empty",
-         request.source().empty() ? "source" : "path");
-  }
+  required(verb, "source", request.source());
+  required(verb, "path", request.path());
   CheckpointOptions options{.verify = !request.no_verify(),
                             .sync = !request.no_sync(),
                             .dry_run = request.dry_run(),
@@ -82,9 +81,7 @@ std::int64_t parse_size(std::string_view verb, std::string_view field, std::stri
 
 v1::Reply listing_of(const v1::Request::Info& request) {
   if (!is_npy(request.path())) return reply_of(checkpoint_info(request.path()));
-  LoadOptions options;
-  if (!request.dtype().empty()) options.dtype = parse_dtype(request.dtype());
-  const Spec spec = info(request.path(), options);
+  const Spec spec = info(request.path(), {.dtype = parse_if_given(request.dtype(), parse_dtype)});
   v1::Reply reply;
   reply.set_dtype(to_string(spec.dtype()));
   reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());

@@ -5,6 +5,7 @@
 
 #include "launch/src/executor.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "launch/src/pushdown.h"
 #include "launch/src/ranks.h"
 #include "launch/src/request_json.h"
@@ -54,9 +55,9 @@ std::string summary(const v1::Reply& reply, const std::string& output) {
   return fmt::format(
       "result  {}{}\nlayout  {}\nmoved   {} of data, {} of masks, positions and counts\n"
       "time    {:.3f} ms\nsaved   {}",
-      reply.dtype(), to_string(Shape(reply.shape().begin(), reply.shape().end())), layout,
-      readable_bytes(reply.bytes_moved()), readable_bytes(reply.control_bytes()),
-      reply.seconds() * 1e3, output.empty() ? "nothing; -o FILE saves the result" : output);
+      reply.dtype(), to_string(shape_in(reply)), layout, readable_bytes(reply.bytes_moved()),
+      readable_bytes(reply.control_bytes()), reply.seconds() * 1e3,
+      output.empty() ? "nothing; -o FILE saves the result" : output);
 }
 
 }  // namespace

@@ -6,13 +6,13 @@
 
 #include "launch/src/explain.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/split.h"
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/expression/literal.h"
 #include "shardex/files.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -29,12 +29,6 @@ std::string_view verb_of(const v1::Request& request) {
   return field->name();
 }
 
-const std::string& required(std::string_view verb, std::string_view field,
-                            const std::string& text) {
-  if (trimmed(text).empty()) fail(ErrorKind::value, verb, "\"{}\" is missing or empty", field);
-  return text;
-}
-
 std::string new_name(std::string_view verb, const std::string& text) {
   const std::string_view name = trimmed(required(verb, "name", text));
   if (!is_free_name(name)) {
@@ -44,11 +38,6 @@ std::string new_name(std::string_view verb, const std::string& text) {
          name);
   }
   return std::string(name);
-}
-
-template <class Parse>
-auto parse_if_given(const std::string& text, Parse parse) {
-  return trimmed(text).empty() ? std::nullopt : std::optional(parse(text));
 }
 
 Mesh all_ranks(const World& world) { return Mesh({Mesh::Dim{"", world.size()}}); }
@@ -92,9 +81,7 @@ v1::Reply Executor::run(const v1::Request& request) {
     return attempt(request);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::timeout) throw;
-    v1::Reply reply;
-    *reply.mutable_error() = to_proto(error);
-    return reply;
+    return error_reply(error);
   }
 }
 
@@ -150,8 +137,7 @@ Executor::Subject Executor::load(const v1::Request::Load& request) const {
   const std::string& path = required("load", "path", request.path());
   const std::optional<Mesh> mesh = parse_if_given(request.mesh(), parse_mesh);
   const std::optional<Placements> placements = parse_if_given(request.layout(), parse_placements);
-  LoadOptions options{.dtype = parse_if_given(request.dtype(), parse_dtype)};
-  if (!request.tensor().empty()) options.tensor = request.tensor();
+  LoadOptions options = options_in(request);
   if (const auto index = parse_if_given(request.index(), parse_subscript)) {
     options.index = index_of(*index, workspace_);
   }

@@ -6,6 +6,7 @@
 #include "dist/src/files/file.h"
 #include "launch/src/command.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
@@ -13,7 +14,6 @@
 #include "proto/src/utf8.h"
 #include "shardex/explain.h"
 #include "shardex/files.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -141,24 +141,19 @@ void write_text(const std::string& path, const std::string& text) {
 
 v1::Reply explain_request(const v1::Request::Explain& request, SymbolicInputs loaded,
                           const std::optional<Mesh>& everyone) {
-  const auto given = [](const std::string& text) { return !trimmed(text).empty(); };
-  if (!given(request.expr())) fail(ErrorKind::value, "explain", "\"expr\" is missing or empty");
-  const std::optional<Mesh> mesh =
-      given(request.mesh()) ? std::optional(parse_mesh(request.mesh())) : std::nullopt;
+  required("explain", "expr", request.expr());
+  const std::optional<Mesh> mesh = parse_if_given(request.mesh(), parse_mesh);
   // In order of name, so that every rank finds the same mistake first.
   const std::map<std::string, std::string> inputs(request.inputs().begin(), request.inputs().end());
   for (const auto& [name, text] : inputs) {
     loaded.insert_or_assign(name, input_spec(name, text, mesh ? mesh : everyone));
   }
   ExplainOptions options;
-  if (given(request.facts())) options.facts = parse_facts(request.facts());
+  options.facts = parse_if_given(request.facts(), parse_facts).value_or(Facts());
   if (request.ranks_per_node() != 0) options.ranks_per_node = request.ranks_per_node();
-  if (given(request.layout())) options.to = parse_placements(request.layout());
-  if (given(request.to_mesh())) {
-    options.to_mesh = parse_mesh(request.to_mesh());
-  } else if (options.to || request.inputs().empty()) {
-    options.to_mesh = mesh;
-  }
+  options.to = parse_if_given(request.layout(), parse_placements);
+  options.to_mesh = parse_if_given(request.to_mesh(), parse_mesh);
+  if (!options.to_mesh && (options.to || request.inputs().empty())) options.to_mesh = mesh;
   if (options.to && !options.to_mesh) {
     Facts facts = options.facts;
     if (!infer(request.expr(), loaded, facts).mesh) options.to_mesh = everyone;
@@ -187,9 +182,7 @@ bool show_explanation(const Options& options, const Runner& server) {
     }
     if (!options.svg.empty()) write_text(options.svg, reply.explanation().svg());
   } catch (const Error& error) {
-    reply.Clear();
-    *reply.mutable_error() = to_proto(error);
-    report(reply, options.json);
+    report(error_reply(error), options.json);
     return false;
   }
   reply.mutable_explanation()->clear_svg();

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "dist/src/files/paths.h"
 #include "mesh/src/fail.h"
 #include "proto/src/utf8.h"
 
@@ -12,8 +13,9 @@ namespace shardex::detail {
 namespace {
 
 [[noreturn]] void cannot_read(const std::string& path) {
-  fail(ErrorKind::file, "run", "cannot read '{}': {}", path,
-       std::generic_category().message(errno));
+  const int code = errno;
+  throw Error(ErrorKind::file, "run", fmt::format("cannot read '{}': {}", path, system_reason()),
+              std::errc{code});
 }
 
 }  // namespace
@@ -34,8 +36,7 @@ std::string_view trimmed(std::string_view text) {
 void print_line(std::string_view line) {
   if (std::fwrite(line.data(), 1, line.size(), stdout) != line.size() ||
       std::fputc('\n', stdout) == EOF || std::fflush(stdout) != 0) {
-    fail(ErrorKind::file, "print", "cannot write to standard output: {}",
-         std::generic_category().message(errno));
+    fail(ErrorKind::file, "print", "cannot write to standard output: {}", system_reason());
   }
 }
 

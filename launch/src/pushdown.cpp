@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "launch/src/messages.h"
 #include "ops/src/expression/tree.h"
 #include "shardex/files.h"
 #include "shardex/infer.h"
@@ -36,10 +37,7 @@ std::optional<Placements> placements_after(const v1::Request::Load& load, const 
   try {
     const Index index = parse_index(text);
     if (!index.is_basic()) return std::nullopt;
-    LoadOptions options;
-    if (!load.dtype().empty()) options.dtype = parse_dtype(load.dtype());
-    if (!load.tensor().empty()) options.tensor = load.tensor();
-    const Spec whole = info(load.path(), options);
+    const Spec whole = info(load.path(), options_in(load));
     const Layout layout(parse_mesh(load.mesh()), whole.shape(), parse_placements(load.layout()));
     return infer(Spec(whole.dtype(), layout), index).layout->placements();
   } catch (const Error&) {

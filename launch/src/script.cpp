@@ -6,9 +6,9 @@
 
 #include "launch/src/executor.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "launch/src/ranks.h"
 #include "launch/src/request_json.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -40,7 +40,7 @@ bool run_script(const Runner& runner, const std::string& path, bool keep_going) 
       request = parse_request(*line);
       if (!request) continue;
     } catch (const Error& error) {
-      *reply.mutable_error() = to_proto(error);
+      reply = error_reply(error);
     }
     if (request) reply = runner(*request);
     if (reply.has_error()) {

@@ -30,6 +30,13 @@ class Working {
 };
 using Slow = nb::call_guard<Working>;
 
+/// For a call that reads Python objects first, as the captures of `work`.
+template <class Work>
+auto working(Work work) {
+  const Working scope;
+  return work();
+}
+
 /// The public class, derived in Python from the binding of `T`.
 template <class T>
 inline nb::handle public_class;

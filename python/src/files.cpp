@@ -27,12 +27,6 @@ nb::tuple fields_of(const CheckpointInfo& info) {
   return nb::make_tuple(static_cast<int>(info.kind), tensors, files, info.metadata);
 }
 
-template <class Work>
-auto working(Work work) {
-  const Working scope;
-  return work();
-}
-
 Tensor load_file(const World& world, const nb::bytes& path, const Mesh& mesh,
                  const Placements& placements, nb::handle dtype, std::optional<std::string> tensor,
                  nb::handle index) {

@@ -65,7 +65,7 @@ void fail_together(const World& world, const std::string& operation, nb::handle 
   for (const ErrorClass& entry : error_classes) {
     if (PyErr_GivenExceptionMatches(exception.ptr(), *entry.type) != 0) kind = entry.kind;
   }
-  const Working working;
+  const Working scope;
   world.together(operation, [&] { throw Error(kind, operation, message, std::errc{code}); });
 }
 

@@ -24,29 +24,24 @@ Transfer prepare_copies(const nb::list& pairs) {
   for (const nb::handle pair : pairs) {
     copies.push_back({read_operand(nb::object(pair[0])).value(), nb::cast<const Tensor&>(pair[1])});
   }
-  const Working working;
-  return Transfer(copies.at(0).to.world(), copies);
+  return working([&] { return Transfer(copies.at(0).to.world(), copies); });
 }
 
 Transfer prepare_box(const Tensor& x, const Shape& offset, const Shape& shape, const Array& to,
                      const nb::list& given) {
-  const Edges edges = edges_of(given);
-  const Working working;
-  return Transfer::box(x, {offset, shape}, to, edges);
+  return working([&, edges = edges_of(given)] {
+    return Transfer::box(x, {offset, shape}, to, edges);
+  });
 }
 
 Transfer prepare_halo(const Tensor& x, const Shape& widths, const Array& padded,
                       const nb::list& given) {
-  const Edges edges = edges_of(given);
-  const Working working;
-  return Transfer::halo(x, widths, padded, edges);
+  return working([&, edges = edges_of(given)] { return Transfer::halo(x, widths, padded, edges); });
 }
 
 Array read_one_box(const Tensor& x, const Shape& offset, const Shape& shape,
                    const nb::list& given) {
-  const Edges edges = edges_of(given);
-  const Working working;
-  return read_box(x, {offset, shape}, edges);
+  return working([&, edges = edges_of(given)] { return read_box(x, {offset, shape}, edges); });
 }
 
 }  // namespace

@@ -11,6 +11,16 @@ target_compile_options(release_0_1 PRIVATE -O0)
 target_link_libraries(release_0_1 PRIVATE shardex::shardex shardex::proto)
 shardex_test(release.cpp_0_1 RANKS 4 COMMAND release_0_1)
 
+set(pytest ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider)
+shardex_test(release.0_1
+  COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/0.1/test_release.py
+  ENVIRONMENT OPENBLAS_NUM_THREADS=1
+              PYTHONPATH=${PROJECT_BINARY_DIR}/python
+              SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE}
+              SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
+set_tests_properties(release.0_1 PROPERTIES PROCESSORS 4)
+
 shardex_test(release.surface
-  COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider
-          ${CMAKE_CURRENT_SOURCE_DIR}/test_surface.py)
+  COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_formats.py
+                    ${CMAKE_CURRENT_SOURCE_DIR}/test_surface.py
+  ENVIRONMENT SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)

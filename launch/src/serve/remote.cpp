@@ -6,6 +6,7 @@
 #include "launch/src/command.h"
 #include "launch/src/explain.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "launch/src/request_json.h"
 #include "launch/src/script.h"
 #include "launch/src/serve/connection.h"
@@ -16,11 +17,6 @@
 
 namespace shardex::detail {
 namespace {
-
-template <class Message>
-Spec spec_in(const Message& message) {
-  return {parse_dtype(message.dtype()), Shape(message.shape().begin(), message.shape().end())};
-}
 
 v1::Reply reply_for(const Failure& failure) {
   v1::Reply reply;
@@ -39,9 +35,7 @@ void require_one_file(const std::string& path) {
 
 void upload_file(const Connection& server, const v1::Request::Load& load) {
   require_one_file(load.path());
-  LoadOptions options;
-  if (!load.dtype().empty()) options.dtype = parse_dtype(load.dtype());
-  if (!load.tensor().empty()) options.tensor = load.tensor();
+  const LoadOptions options = options_in(load);
   CatalogReader reader(open_catalog(load.path(), options.dtype));
   const Selection whole("load", loadable(reader.catalog(), options), std::nullopt);
   v1::UploadRequest::Header header;

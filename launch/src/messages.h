@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "launch/src/lines.h"
+#include "mesh/src/fail.h"
+#include "shardex/files.h"
+#include "shardex/proto.h"
+#include "shardex/v1/request.pb.h"
+
+/// The fields that several requests and replies have.
+namespace shardex::detail {
+
+/// `text`, which is that of `field`. Throws if it is blank.
+inline const std::string& required(std::string_view verb, std::string_view field,
+                                   const std::string& text) {
+  if (trimmed(text).empty()) fail(ErrorKind::value, verb, "\"{}\" is missing or empty", field);
+  return text;
+}
+
+/// Nothing for a field that is blank.
+template <class Parse>
+[[nodiscard]] auto parse_if_given(const std::string& text, Parse parse) {
+  return trimmed(text).empty() ? std::nullopt : std::optional(parse(text));
+}
+
+template <class Message>
+[[nodiscard]] Shape shape_in(const Message& message) {
+  return {message.shape().begin(), message.shape().end()};
+}
+
+template <class Message>
+[[nodiscard]] Spec spec_in(const Message& message) {
+  return {parse_dtype(message.dtype()), shape_in(message)};
+}
+
+/// All but the index, which may hold names.
+[[nodiscard]] inline LoadOptions options_in(const v1::Request::Load& load) {
+  LoadOptions options{.dtype = parse_if_given(load.dtype(), parse_dtype)};
+  if (!load.tensor().empty()) options.tensor = load.tensor();
+  return options;
+}
+
+[[nodiscard]] inline v1::Reply error_reply(const Error& error) {
+  v1::Reply reply;
+  *reply.mutable_error() = to_proto(error);
+  return reply;
+}
+
+}  // namespace shardex::detail
