@@ -4,10 +4,12 @@ shardex_library(dist
   src/checker.cpp
   src/communicator.cpp
   src/create.cpp
+  src/description.cpp
   src/elementwise.cpp
   src/exchange.cpp
   src/gradients.cpp
   src/mask_routes.cpp
+  src/mpi_library.cpp
   src/node.cpp
   src/orders.cpp
   src/paddle.cpp

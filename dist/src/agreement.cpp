@@ -3,38 +3,44 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <climits>
 #include <new>
 
+#include "dist/src/hash.h"
+
 namespace shardex::detail {
 namespace {
-
-std::uint64_t mix(std::uint64_t state, std::uint64_t value) {
-  state = (state ^ value) * 0x9e3779b97f4a7c15U;
-  return state ^ (state >> 29);
-}
 
 std::uint64_t fingerprint_of(std::string_view call, std::string_view step) {
   const std::hash<std::string_view> hash;
   return mix(hash(call), hash(step));
 }
 
-Error as_error(const std::exception_ptr& exception, std::string_view operation) {
-  try {
-    std::rethrow_exception(exception);
-  } catch (const Error& error) {
-    // The allocator does not know what the memory was for.
-    return error.kind() == ErrorKind::memory ? Error(error.kind(), operation, error.message())
-                                             : error;
-  } catch (const std::bad_alloc&) {
-    return {ErrorKind::memory, operation, "out of host memory"};
-  } catch (const std::exception& error) {
-    return {ErrorKind::other, operation, error.what()};
-  } catch (...) {
-    return {ErrorKind::other, operation, "an exception of unknown type was thrown"};
+// As much of a text as fits, without a part of a UTF-8 character at either end.
+template <std::size_t N>
+class Excerpt {
+ public:
+  Excerpt(std::string_view text = {}, std::size_t from = 0) {
+    const auto start_of = [&](std::size_t at) {
+      while (at > 0 && at < text.size() && (text[at] & 0xc0) == 0x80) --at;
+      return std::min(at, text.size());
+    };
+    from = start_of(from);
+    size_ = text.copy(characters_.data(), std::max(start_of(from + N), from) - from, from);
+    goes_on_ = from + size_ < text.size();
   }
-}
+
+  [[nodiscard]] std::string_view text() const { return {characters_.data(), size_}; }
+  [[nodiscard]] std::string_view dots() const { return goes_on_ ? "..." : ""; }
+  bool operator==(const Excerpt&) const = default;
+
+ private:
+  std::array<char, N> characters_{};
+  std::size_t size_;
+  bool goes_on_;
+};
 
 }  // namespace
 
@@ -56,44 +62,30 @@ struct Agreement::Ballot {
   }
 };
 
-struct Agreement::BallotBox {
-  Ballot total;
-  Ballot arrived;
+struct Agreement::Failure {
+  ErrorKind kind = ErrorKind::other;
+  Excerpt<1000> operation;
+  Excerpt<16 << 10> message;
+  std::errc code = {};
+
+  static Failure of(const std::exception_ptr& exception, std::string_view call) {
+    try {
+      std::rethrow_exception(exception);
+    } catch (const Error& error) {
+      // The allocator does not know what the memory was for.
+      return {error.kind(), error.kind() == ErrorKind::memory ? call : error.operation(),
+              error.message(), static_cast<std::errc>(error.code().value())};
+    } catch (const std::bad_alloc&) {
+      return {ErrorKind::memory, call, {"out of host memory"}};
+    } catch (const std::exception& error) {
+      return {ErrorKind::other, call, {error.what()}};
+    } catch (...) {
+      return {ErrorKind::other, call, {"an exception of unknown type was thrown"}};
+    }
+  }
 };
 
-Agreement::Agreement(Communicator& communicator)
-    : communicator_(communicator), box_(std::make_unique<BallotBox>()) {}
-
-Agreement::~Agreement() {
-  // After a time-out MPI may yet write a vote.
-  [[maybe_unused]] const BallotBox* abandoned = communicator_.broken() ? box_.release() : nullptr;
-}
-
-// By recursive doubling, since MPI's own non-blocking reduction allocates and takes several times
-// as long. Each rank past the largest power of two votes through one below it.
-void Agreement::count_votes() {
-  auto& [total, arrived] = *box_;
-  constexpr int bytes = sizeof(Ballot);
-  const int rank = communicator_.rank();
-  const int core = static_cast<int>(std::bit_floor(static_cast<unsigned>(communicator_.size())));
-  if (rank >= core) {
-    communicator_.swap(rank - core, &total, &arrived, bytes);
-    total = arrived;
-    return;
-  }
-  const bool is_proxy = rank < communicator_.size() - core;
-  if (is_proxy) {
-    communicator_.swap(rank + core, nullptr, &arrived, bytes);
-    total.add(arrived);
-  }
-  for (int bit = 1; bit < core; bit *= 2) {
-    communicator_.swap(rank ^ bit, &total, &arrived, bytes);
-    total.add(arrived);
-  }
-  if (is_proxy) communicator_.swap(rank + core, &total, nullptr, bytes);
-}
-
-void Agreement::open() {
+void Agreement::open() noexcept {
   call_.clear();
   agreed_size_ = 0;
   agreed_error_ = nullptr;
@@ -102,34 +94,69 @@ void Agreement::open() {
 void Agreement::note(std::string_view operation, std::string_view description) {
   // What has been compared is dropped, except the last of it, which tells where the ranks are.
   if (agreed_size_ == call_.size()) open();
-  call_.append(call_.empty() ? "" : ", then ").append(operation);
+  communicator_.keep_spare_memory();
+  if (call_ != operation) call_.append(call_.empty() ? "" : ", then ").append(operation);
   if (!description.empty()) call_.append(" of ").append(description);
 }
 
-const Agreement::Ballot& Agreement::vote(const Terms& terms, bool failed) {
+// By recursive doubling, since MPI's own non-blocking reduction allocates and takes several times
+// as long. Each rank past the largest power of two votes through one below it.
+Agreement::Ballot Agreement::vote(const Terms& terms, bool failed) {
   communicator_.check_usable();
+  const int rank = communicator_.rank();
   const std::uint64_t fingerprint = fingerprint_of(call_, terms.step);
-  box_->total = {fingerprint,
-                 fingerprint,
-                 terms.ledger,
-                 terms.limit,
-                 failed ? communicator_.rank() : INT_MAX,
-                 failed ? 1 : 0};
-  count_votes();
   agreed_size_ = call_.size();
-  return box_->total;
+  Ballot total{fingerprint, fingerprint, terms.ledger, terms.limit, failed ? rank : INT_MAX,
+               failed};
+  Ballot arrived{};
+  const auto swap = [&](int peer, const Ballot* sent, Ballot* received) {
+    communicator_.swap(peer, sent, received, sizeof(Ballot), terms.patience);
+  };
+  const int core = static_cast<int>(std::bit_floor(static_cast<unsigned>(communicator_.size())));
+  if (rank >= core) {
+    swap(rank - core, &total, &arrived);
+    return arrived;
+  }
+  const bool is_proxy = rank < communicator_.size() - core;
+  if (is_proxy) {
+    swap(rank + core, nullptr, &arrived);
+    total.add(arrived);
+  }
+  for (int bit = 1; bit < core; bit *= 2) {
+    swap(rank ^ bit, &total, &arrived);
+    total.add(arrived);
+  }
+  if (is_proxy) swap(rank + core, &total, nullptr);
+  return total;
+}
+
+// If even the spare memory is not enough, std::bad_alloc stands for the Error on this rank.
+template <class Make>
+void Agreement::throw_agreed(Make make) {
+  communicator_.free_spare_memory();
+  try {
+    throw make();
+  } catch (...) {
+    agreed_error_ = std::current_exception();
+    throw;
+  }
 }
 
 std::int64_t Agreement::reach(const Terms& terms) {
-  const Ballot& result = vote(terms, false);
-  if (result.failures > 0) throw_failure(result, std::nullopt);
+  const Ballot result = vote(terms, false);
+  if (result.failures > 0) {
+    Failure unknown;
+    throw_failure(result, unknown);
+  }
   if (result.lowest_fingerprint != result.highest_fingerprint) {
     throw_difference(fingerprint_of(call_, terms.step));
   }
   if (result.ledger != 0) {
-    throw_agreed({ErrorKind::mismatch, communicator_.operation(),
-                  "the ranks disagree on what to exchange; expected local arrays and replicas to "
-                  "be the same on every rank"});
+    throw_agreed([&] {
+      return Error(ErrorKind::mismatch, communicator_.operation(),
+                   "the ranks disagree on what to exchange; expected local arrays and replicas to "
+                   "be the same on every rank (SHARDEX_CHECK_LEVEL=data tells which differs)");
+    });
   }
   return result.limit;
 }
@@ -137,53 +164,53 @@ std::int64_t Agreement::reach(const Terms& terms) {
 void Agreement::share_current_exception() {
   const std::exception_ptr exception = std::current_exception();
   if (exception == agreed_error_ || communicator_.broken()) std::rethrow_exception(exception);
-  const Error own = as_error(exception, communicator_.operation());
+  Failure own = Failure::of(exception, communicator_.operation());
   throw_failure(vote({}, true), own);
 }
 
-void Agreement::throw_failure(const Ballot& result, const std::optional<Error>& own) {
-  std::string text;
-  if (own) {
-    text = fmt::format("{}{}{}\n{}", static_cast<char>(own->kind()),
-                       static_cast<char>(own->code().value()), own->operation(), own->message());
-  }
-  communicator_.broadcast(text, result.first_failed);
-  if (result.failures < communicator_.size()) {
-    text += fmt::format(" (on rank {})", result.first_failed);
-  }
-  const std::size_t end = text.find('\n', 2);
-  throw_agreed({static_cast<ErrorKind>(text[0]), text.substr(2, end - 2), text.substr(end + 1),
-                static_cast<std::errc>(static_cast<unsigned char>(text[1]))});
+void Agreement::throw_failure(const Ballot& result, Failure& failure) {
+  static_assert(sizeof failure <= Communicator::short_message);
+  communicator_.broadcast(&failure, sizeof failure, result.first_failed);
+  throw_agreed([&] {
+    std::string text = fmt::format("{}{}", failure.message.text(), failure.message.dots());
+    if (result.failures < communicator_.size()) {
+      text += fmt::format(" (on rank {})", result.first_failed);
+    }
+    return Error(failure.kind, failure.operation.text(), text, failure.code);
+  });
 }
 
+// Shows the calls of rank 0 and of the first rank that differs from it, around where they part.
 void Agreement::throw_difference(std::uint64_t fingerprint) {
-  const std::vector<std::uint64_t> all = communicator_.all_gather(fingerprint);
-  const auto differs = [&](std::uint64_t other) { return other != all[0]; };
-  const auto other = static_cast<int>(std::find_if(all.begin(), all.end(), differs) - all.begin());
-  std::string operation = communicator_.operation();
-  std::string first = call_;
-  std::string second = call_;
-  communicator_.broadcast(operation, 0);
-  communicator_.broadcast(first, 0);
-  communicator_.broadcast(second, other);
-  throw_agreed({ErrorKind::mismatch, operation,
-                fmt::format("expected the same call on every rank; rank 0 is in {:.1000}, and rank "
-                            "{} is in {:.1000}",
-                            first, other, first == second ? "another step of it" : second)});
-}
-
-void Agreement::throw_agreed(const Error& error) {
-  agreed_error_ = std::make_exception_ptr(error);
-  std::rethrow_exception(agreed_error_);
+  std::uint64_t expected = fingerprint;
+  communicator_.broadcast(&expected, sizeof expected, 0);
+  const auto other = static_cast<int>(
+      vote({.limit = fingerprint != expected ? communicator_.rank() : INT_MAX}, false).limit);
+  const auto excerpt_of = [&](int rank, std::string_view text, std::size_t from) {
+    Excerpt<1000> excerpt(text, from);
+    communicator_.broadcast(&excerpt, sizeof excerpt, rank);
+    return excerpt;
+  };
+  const auto operation = excerpt_of(0, communicator_.operation(), 0);
+  for (std::size_t from = 0;; from += 500) {
+    const auto first = excerpt_of(0, call_, from);
+    const auto second = excerpt_of(other, call_, from);
+    if (first == second && !first.dots().empty()) continue;
+    throw_agreed([&] {
+      const auto show = [&](const auto& call) {
+        return fmt::format("{}{}{}", from > 0 ? "..." : "", call.text(), call.dots());
+      };
+      return Error(
+          ErrorKind::mismatch, operation.text(),
+          fmt::format("expected the same call on every rank; rank 0 is in {}, and rank {} "
+                      "is in {}",
+                      show(first), other, first == second ? "another step of it" : show(second)));
+    });
+  }
 }
 
 std::uint64_t Agreement::entry(int from, int to, int number, std::int64_t bytes) {
-  std::uint64_t state = 1;
-  for (const std::int64_t value :
-       {std::int64_t{from}, std::int64_t{to}, std::int64_t{number}, bytes}) {
-    state = mix(state, value) + 1;
-  }
-  return state;
+  return mix(mix(mix(mix(1, from), to), number), bytes);
 }
 
 }  // namespace shardex::detail

@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <exception>
-#include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -14,7 +12,8 @@ namespace shardex::detail {
 
 /// Lets ranks fail together. Each step of communication opens with one small message in which the
 /// ranks compare their calls and say whether they have failed. A rank that throws goes straight to
-/// that message, so the others learn of it before they send anything.
+/// that message, so the others learn of it before they send anything. None of these messages needs
+/// an allocation, so they stay in step when memory has run out.
 class Agreement {
  public:
   /// What a step adds to the vote.
@@ -24,17 +23,17 @@ class Agreement {
     std::uint64_t ledger = 0;
     /// The smallest of all ranks is returned.
     std::int64_t limit = INT64_MAX;
+    Communicator::Patience patience = Communicator::Patience::limited;
   };
 
-  explicit Agreement(Communicator& communicator);
-  Agreement(const Agreement&) = delete;
-  Agreement& operator=(const Agreement&) = delete;
-  ~Agreement();
+  explicit Agreement(Communicator& communicator) : communicator_(communicator) {}
 
   /// Forgets the previous call.
-  void open();
+  void open() noexcept;
   /// Adds to the description of the call, which must be the same on every rank.
   void note(std::string_view operation, std::string_view description);
+  /// The description, to which more may be appended right after a note.
+  [[nodiscard]] std::string& call() { return call_; }
   /// Throws the same Error on every rank if any has failed or they differ.
   std::int64_t reach(const Terms& terms);
   /// For a handler: makes every rank throw the current exception, unless they all have already.
@@ -45,16 +44,16 @@ class Agreement {
 
  private:
   struct Ballot;
-  struct BallotBox;
+  struct Failure;
 
-  void count_votes();
-  const Ballot& vote(const Terms& terms, bool failed);
-  [[noreturn]] void throw_failure(const Ballot& result, const std::optional<Error>& own);
+  [[nodiscard]] Ballot vote(const Terms& terms, bool failed);
+  [[noreturn]] void throw_failure(const Ballot& result, Failure& failure);
   [[noreturn]] void throw_difference(std::uint64_t fingerprint);
-  [[noreturn]] void throw_agreed(const Error& error);
+  /// Throws what `make` returns.
+  template <class Make>
+  [[noreturn]] void throw_agreed(Make make);
 
   Communicator& communicator_;
-  std::unique_ptr<BallotBox> box_;
   std::string call_;
   std::size_t agreed_size_ = 0;  // How much of `call_` the ranks have compared.
   std::exception_ptr agreed_error_;

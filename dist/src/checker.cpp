@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dist/src/runtime.h"
 #include "dist/src/tensor_operations.h"
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
@@ -79,6 +80,12 @@ std::int64_t count_of(const Operand& x) {
 }  // namespace
 
 void Checker::check(std::string_view label, const SymbolicSpec& inferred, const Operand& real) {
+  const auto work = [&] { compare(label, inferred, real); };
+  Runtime* const runtime = OperandAccess::runtime(real).get();
+  runtime != nullptr ? runtime->collective("check", describe(real), work) : work();
+}
+
+void Checker::compare(std::string_view label, const SymbolicSpec& inferred, const Operand& real) {
   const std::optional<Layout>& layout = real.spec().layout();
   if (inferred.dtype != real.dtype() || inferred.ndim() != real.ndim() ||
       inferred.mesh != (layout ? std::optional(layout->mesh()) : std::nullopt)) {
@@ -176,6 +183,16 @@ void Checker::check_facts(const Facts& facts) const {
 
 Operand Checker::run(std::string_view expression, const SymbolicInputs& specs,
                      const std::map<std::string, Operand>& operands) {
+  const auto work = [&] { return trace_and_run(expression, specs, operands); };
+  for (const auto& entry : operands) {
+    Runtime* const runtime = OperandAccess::runtime(entry.second).get();
+    if (runtime != nullptr) return runtime->collective("check", expression, work);
+  }
+  return work();
+}
+
+Operand Checker::trace_and_run(std::string_view expression, const SymbolicInputs& specs,
+                               const std::map<std::string, Operand>& operands) {
   SymbolicInputs inputs = specs;
   for (const auto& [name, operand] : operands) inputs.emplace(name, SymbolicSpec::of(operand));
   Symbols symbols(facts_);

@@ -1,190 +1,282 @@
 #include "dist/src/communicator.h"
 
+#include <algorithm>
 #include <array>
-#include <atomic>
 #include <chrono>
 #include <climits>
-#include <cstdlib>
-#include <mutex>
+#include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "mesh/src/fail.h"
+#include "mesh/src/text.h"
 
 namespace shardex::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Patience = Communicator::Patience;
+using Seconds = std::chrono::duration<double>;
 
-std::atomic<bool> any_broken = false;
+constexpr std::size_t longest_note = 1000;
 
-bool mpi_finished() {
-  int finished = 0;
-  MPI_Finalized(&finished);
-  return finished != 0;
+// A short wait spins, for latency. A long one leaves the core to others. The longer a dozing rank
+// has waited, the longer its naps: a busy server stays quick, and an idle one cheap.
+void rest(double waited, Patience patience) {
+  if (patience == Patience::dozing && waited > 30e-6) {
+    std::this_thread::sleep_for(Seconds(std::clamp(waited / 32, 1e-6, 500e-6)));
+  } else if (waited > 0.05) {
+    std::this_thread::sleep_for(std::chrono::microseconds(waited > 1 ? 500 : 50));
+  }
 }
 
-void finish_mpi() {
-  if (mpi_finished()) return;
-  // Finishing waits for every rank, and after a time-out one may never come.
-  if (any_broken) MPI_Abort(MPI_COMM_WORLD, 1);
-  MPI_Finalize();
-}
-
-// Calls `pause` with the seconds waited, now and then, until `done`.
-template <class Done, class Pause>
-void poll(Done done, Pause pause) {
-  constexpr int burst = 64;
+// Polls until `done`, or the communicator's deadline.
+template <class Done>
+void wait_until(Communicator& communicator, Patience patience, Done done) {
+  const int burst = patience == Patience::dozing ? 1 : 64;
   for (Clock::time_point start;;) {
     for (int attempt = 0; attempt < burst; ++attempt) {
       if (done()) return;
     }
     const Clock::time_point now = Clock::now();
     if (start == Clock::time_point()) start = now;
-    pause(std::chrono::duration<double>(now - start).count());
+    const double waited = Seconds(now - start).count();
+    communicator.keep_waiting(patience == Patience::limited ? waited : 0);
+    rest(waited, patience);
   }
 }
 
-// A short wait spins, for latency. A long one leaves the core to others.
-void rest(double waited) {
-  if (waited > 0.05) std::this_thread::sleep_for(std::chrono::microseconds(waited > 1 ? 500 : 50));
-}
-
-// Polls until `done`, or the communicator's deadline.
-template <class Done>
-void wait_until(Communicator& communicator, Done done) {
-  poll(done, [&](double waited) {
-    communicator.keep_waiting(waited);
-    rest(waited);
-  });
+// "rank 3", or "ranks 1, 3".
+std::string names_of(std::span<const int> ranks) {
+  const std::size_t shown = std::min<std::size_t>(ranks.size(), 16);
+  return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "", join(ranks.first(shown), ", "),
+                     shown < ranks.size() ? fmt::format(" and {} more", ranks.size() - shown) : "");
 }
 
 }  // namespace
 
-void Communicator::start_mpi() {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
-  if (mpi_finished()) {
-    fail(ErrorKind::other, "world", "MPI has been finalized; expected a World to be made before");
-  }
-  int started = 0;
-  MPI_Initialized(&started);
-  if (started != 0) return;
-  // Without mpirun, Open MPI would otherwise spawn a daemon that a single rank has no use for.
-  setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
-  int granted = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-  std::atexit(finish_mpi);
+template <class Function, class... Arguments>
+void Communicator::complete(Patience patience, Function function, Arguments... arguments) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  call(function, arguments..., &request);
+  wait({&request, 1}, MPI_STATUSES_IGNORE, patience);
 }
 
 Communicator::Communicator(MPI_Comm parent, double timeout_seconds) : timeout_(timeout_seconds) {
+  start_mpi();
+  operation_.reserve(longest_note);
+  broken_.reserve(longest_note);
+  set_operation("world");
+  check_usable();
   int between_groups = 0;
-  if (parent != MPI_COMM_NULL) MPI_Comm_test_inter(parent, &between_groups);
+  if (parent != MPI_COMM_NULL) call(MPI_Comm_test_inter, parent, &between_groups);
   if (parent == MPI_COMM_NULL || between_groups != 0) {
     fail(ErrorKind::value, "world", "got {}; expected an intracommunicator",
          between_groups != 0 ? "an intercommunicator" : "MPI_COMM_NULL");
   }
-  MPI_Comm_rank(parent, &rank_);
-  MPI_Comm_size(parent, &size_);
-  // MPI may still write the handle after a time-out, so it is freed only on success.
-  auto* duplicate = new MPI_Comm(MPI_COMM_NULL);
-  MPI_Request request = MPI_REQUEST_NULL;
-  check(MPI_Comm_idup(parent, duplicate, &request));
-  wait({&request, 1});
-  comm_ = *duplicate;
-  delete duplicate;
-  MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN);
+  call(MPI_Comm_rank, parent, &rank_);
+  call(MPI_Comm_size, parent, &size_);
+  parcel_.resize(std::max(2 * short_message, 2 * sizeof(std::int64_t) * size_));
+  keep_spare_memory();
+  join(parent);
+}
+
+// Only a duplicate can be made without blocking, but it may inherit hints such as
+// mpi_assert_allow_overtaking, which do not hold for our messages. A split inherits none. It
+// blocks, so it follows a barrier, which unlike other collectives proves that every rank has come.
+void Communicator::join(MPI_Comm parent) {
+  auto* const duplicate = new (parcel_.data()) MPI_Comm(MPI_COMM_NULL);
+  complete(Patience::limited, MPI_Comm_idup, parent, duplicate);
+  call(MPI_Comm_set_errhandler, *duplicate, MPI_ERRORS_RETURN);
+  complete(Patience::limited, MPI_Ibarrier, *duplicate);
+  call(MPI_Comm_split, *duplicate, 0, rank_, &comm_);
+  call(MPI_Comm_free, duplicate);
 }
 
 Communicator::~Communicator() {
-  if (!broken() && !mpi_finished()) MPI_Comm_free(&comm_);
+  if (broken() || mpi_finished() || !mpi_allows_this_thread()) return;
+  const auto held = lock_mpi();
+  MPI_Comm_free(&comm_);
+}
+
+void Communicator::set_operation(std::string_view operation) noexcept {
+  operation_ = operation.substr(0, longest_note);
+}
+
+void Communicator::reserve(std::size_t bytes) {
+  check_usable();
+  if (bytes > INT_MAX / size_) {
+    fail(ErrorKind::value, operation_, "got {} bytes from each of {} ranks; expected at most {}",
+         bytes, size_, INT_MAX / size_);
+  }
+  if (parcel_.size() < bytes * size_) parcel_.resize(bytes * size_);
 }
 
 void Communicator::all_gather(const void* mine, void* all, std::size_t bytes) {
-  const int count = static_cast<int>(bytes);
-  MPI_Request request = MPI_REQUEST_NULL;
-  check(MPI_Iallgather(mine, count, MPI_BYTE, all, count, MPI_BYTE, comm_, &request));
-  wait({&request, 1});
+  if (bytes == 0) return;
+  reserve(bytes);
+  std::memcpy(parcel_.data() + rank_ * bytes, mine, bytes);
+  complete(Patience::limited, MPI_Iallgather, MPI_IN_PLACE, 0, MPI_BYTE, parcel_.data(),
+           static_cast<int>(bytes), MPI_BYTE, comm_);
+  std::memcpy(all, parcel_.data(), bytes * size_);
 }
 
-std::vector<std::int64_t> Communicator::all_to_all(const std::vector<std::int64_t>& values) {
-  std::vector<std::int64_t> result(size_);
-  MPI_Request request = MPI_REQUEST_NULL;
-  check(
-      MPI_Ialltoall(values.data(), 1, MPI_INT64_T, result.data(), 1, MPI_INT64_T, comm_, &request));
-  wait({&request, 1});
-  return result;
-}
-
-void Communicator::broadcast(std::string& text, int root, bool patient) {
+void Communicator::all_to_all(std::span<std::int64_t> values) {
   check_usable();
-  auto size = static_cast<std::int64_t>(text.size());
-  MPI_Request request = MPI_REQUEST_NULL;
-  check(MPI_Ibcast(&size, 1, MPI_INT64_T, root, comm_, &request));
-  if (patient && rank_ != root) {
-    poll(
-        [&] {
-          int done = 0;
-          check(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
-          return done != 0;
-        },
-        rest);
+  std::byte* const received = parcel_.data() + values.size_bytes();
+  std::memcpy(parcel_.data(), values.data(), values.size_bytes());
+  complete(Patience::limited, MPI_Ialltoall, parcel_.data(), 1, MPI_INT64_T, received, 1,
+           MPI_INT64_T, comm_);
+  std::memcpy(values.data(), received, values.size_bytes());
+}
+
+void Communicator::broadcast(void* data, std::size_t bytes, int root, Patience patience) {
+  check_usable();
+  std::memcpy(parcel_.data(), data, bytes);
+  complete(rank_ == root ? Patience::limited : patience, MPI_Ibcast, parcel_.data(),
+           static_cast<int>(bytes), MPI_BYTE, root, comm_);
+  std::memcpy(data, parcel_.data(), bytes);
+}
+
+void Communicator::broadcast(std::string& text, int root, Patience patience) {
+  // Most texts fit, and then take one message.
+  struct {
+    std::size_t size;
+    std::array<char, 184> start;
+  } envelope{text.size(), {}};
+  text.copy(envelope.start.data(), envelope.start.size());
+  broadcast(&envelope, sizeof envelope, root, patience);
+  if (envelope.size <= envelope.start.size()) {
+    text.assign(envelope.start.data(), envelope.size);
+    return;
   }
-  wait({&request, 1});
-  text.resize(size);
-  for (std::int64_t at = 0; at < size; at += INT_MAX) {
-    const auto count = static_cast<int>(std::min<std::int64_t>(size - at, INT_MAX));
-    check(MPI_Ibcast(text.data() + at, count, MPI_BYTE, root, comm_, &request));
-    wait({&request, 1});
+  text.resize(envelope.size);
+  try {
+    for (std::size_t at = 0; at < text.size(); at += INT_MAX) {
+      const auto count = static_cast<int>(std::min<std::size_t>(text.size() - at, INT_MAX));
+      complete(Patience::limited, MPI_Ibcast, text.data() + at, count, MPI_BYTE, root, comm_);
+    }
+  } catch (...) {
+    leave_to_mpi(text);
+    throw;
   }
 }
 
-void Communicator::swap(int peer, const void* sent, void* received, int bytes) {
+void Communicator::swap(int peer, const void* sent, void* received, int bytes, Patience patience) {
+  std::byte* const in = parcel_.data();
+  std::byte* const out = in + short_message;
   std::array<MPI_Request, 2> requests{MPI_REQUEST_NULL, MPI_REQUEST_NULL};
   auto& [receive, send] = requests;
-  if (received != nullptr)
-    check(MPI_Irecv(received, bytes, MPI_BYTE, peer, vote_tag, comm_, &receive));
-  if (sent != nullptr) check(MPI_Isend(sent, bytes, MPI_BYTE, peer, vote_tag, comm_, &send));
-  wait(requests);
+  try {
+    if (received != nullptr) call(MPI_Irecv, in, bytes, MPI_BYTE, peer, vote_tag, comm_, &receive);
+    if (sent != nullptr) {
+      std::memcpy(out, sent, bytes);
+      call(MPI_Isend, out, bytes, MPI_BYTE, peer, vote_tag, comm_, &send);
+    }
+    wait(requests, MPI_STATUSES_IGNORE, patience);
+  } catch (...) {
+    withdraw(requests, 1);
+    throw;
+  }
+  if (received != nullptr) std::memcpy(received, in, bytes);
 }
 
 void Communicator::wait(const std::atomic<int>& flag, int value) {
-  wait_until(*this, [&] { return flag.load(std::memory_order_acquire) == value; });
+  wait_until(*this, Patience::limited,
+             [&] { return flag.load(std::memory_order_acquire) == value; });
 }
 
-void Communicator::wait(std::span<MPI_Request> requests, MPI_Status* statuses) {
-  wait_until(*this, [&] {
+void Communicator::wait(std::span<MPI_Request> requests, MPI_Status* statuses, Patience patience) {
+  wait_until(*this, patience, [&] {
     int done = 0;
-    check(MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, statuses));
+    call(MPI_Testall, static_cast<int>(requests.size()), requests.data(), &done, statuses);
     return done != 0;
   });
 }
 
 void Communicator::keep_waiting(double waited) {
   check_usable();
-  if (waited > timeout_) {
-    mark_broken(fmt::format("{} timed out", operation_));
-    fail(ErrorKind::timeout, operation_,
-         "rank {} waited {} s for the others; every rank must make every collective call "
-         "(SHARDEX_TIMEOUT sets the limit)",
-         rank_, timeout_);
+  int called = 0;
+  if (comm_ != MPI_COMM_NULL) {
+    call(MPI_Iprobe, MPI_ANY_SOURCE, roll_call_tag, comm_, &called, MPI_STATUS_IGNORE);
   }
-  if (comm_ == MPI_COMM_NULL || mpi_finished()) return;
-  int found = 0;
-  check(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_, &found, MPI_STATUS_IGNORE));
+  if (called != 0 || waited > timeout_) throw_timeout();
 }
 
-void Communicator::check(int code) {
-  if (code == MPI_SUCCESS) return;
+void Communicator::withdraw(std::span<MPI_Request> requests, std::size_t receives) noexcept {
+  if (mpi_finished()) return;
+  const auto held = lock_mpi();
+  for (std::size_t at = 0; at < requests.size(); ++at) {
+    if (requests[at] == MPI_REQUEST_NULL) continue;
+    if (at < receives) MPI_Cancel(&requests[at]);
+    MPI_Request_free(&requests[at]);
+  }
+}
+
+// Tells every rank that this one is here, and returns those that do not say the same soon. A rank
+// that is waiting answers at once, however long its own deadline has to run.
+std::vector<int> Communicator::call_the_roll() {
+  std::vector<int> silent(size_);
+  std::iota(silent.begin(), silent.end(), 0);
+  std::erase(silent, rank_);
+  for (const int peer : silent) {
+    // A rank that cannot be reached is one of those that we are looking for.
+    const auto held = lock_mpi();
+    MPI_Request request = MPI_REQUEST_NULL;
+    if (MPI_Isend(nullptr, 0, MPI_BYTE, peer, roll_call_tag, comm_, &request) == MPI_SUCCESS) {
+      MPI_Request_free(&request);
+    }
+  }
+  const auto end = Clock::now() + Seconds(std::clamp(timeout_ / 10, 1.0, 10.0));
+  // With all answers in, ours may still need MPI's progress to leave.
+  for (int idle = 0; silent.empty() ? idle < 100 : Clock::now() < end;) {
+    int found = 0;
+    MPI_Status status{};
+    call(MPI_Iprobe, MPI_ANY_SOURCE, roll_call_tag, comm_, &found, &status);
+    if (found == 0) {
+      ++idle;
+      std::this_thread::sleep_for(std::chrono::microseconds(500));
+      continue;
+    }
+    call(MPI_Recv, nullptr, 0, MPI_BYTE, status.MPI_SOURCE, roll_call_tag, comm_,
+         MPI_STATUS_IGNORE);
+    std::erase(silent, status.MPI_SOURCE);
+    idle = 0;
+  }
+  return silent;
+}
+
+void Communicator::throw_timeout() {
+  free_spare_memory();
+  mark_broken(fmt::format("{} timed out", operation_));
+  std::string whom = "the other ranks";
+  if (comm_ != MPI_COMM_NULL) {
+    const std::vector<int> silent = call_the_roll();
+    whom = silent.empty() ? "a late rank or a stalled transfer" : names_of(silent);
+  }
+  fail(ErrorKind::timeout, operation_,
+       "waited {} s for {}; every rank must make every collective call (SHARDEX_TIMEOUT sets the "
+       "limit)",
+       timeout_, whom);
+}
+
+void Communicator::throw_mpi_error(int code) {
+  mark_broken("MPI failed");
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
-  mark_broken(fmt::format("MPI failed in {}", operation_));
   fail(ErrorKind::other, operation_, "MPI failed on rank {}: {}", rank_, text.data());
 }
 
-void Communicator::mark_broken(std::string_view reason) {
-  if (!broken()) broken_ = reason;
-  any_broken = true;
+// It is never touched, so it costs only addresses. malloc grows its heap by half as much.
+void Communicator::keep_spare_memory() {
+  if (!spare_) spare_ = std::make_unique_for_overwrite<std::byte[]>(256 << 10);
+}
+
+void Communicator::mark_broken(std::string_view reason) noexcept {
+  if (!broken()) broken_ = reason.empty() ? "a call failed" : reason.substr(0, longest_note);
+  leave_to_mpi(parcel_);
+  abort_job_at_exit();
 }
 
 void Communicator::check_usable() const {
@@ -192,6 +284,11 @@ void Communicator::check_usable() const {
   if (mpi_finished()) {
     fail(ErrorKind::other, operation_,
          "MPI has been finalized; expected every call to come before");
+  }
+  if (!mpi_allows_this_thread()) {
+    fail(ErrorKind::other, operation_,
+         "got a call from a thread that did not start MPI; expected that thread, or MPI started "
+         "with MPI_THREAD_SERIALIZED");
   }
 }
 

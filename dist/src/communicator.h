@@ -5,29 +5,50 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <new>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "dist/src/mpi_library.h"
+
 namespace shardex::detail {
 
-/// A private duplicate of an MPI communicator, on which every wait has a deadline.
+/// Takes what `owner` holds, and never frees it. That is for memory which MPI has not given back
+/// when a wait fails: it may use it in any later call, and no collective or send can be withdrawn.
+template <class T>
+void leave_to_mpi(T& owner) {
+  alignas(T) std::byte grave[sizeof(T)];
+  new (grave) T(std::move(owner));
+}
+
+/// A private copy of an MPI communicator, on which every wait has a deadline.
 ///
 /// Its collectives are raw: they assume that all ranks arrive, so they follow an agreement (see
-/// `Runtime`). After a time-out or a failure in mid-transfer it is broken, and every call throws.
+/// `Runtime`), and allocate only where they say so. After a time-out or a failure in mid-transfer
+/// it is broken, and every call throws.
 class Communicator {
  public:
   static constexpr int data_tag = 0;
   static constexpr int vote_tag = 1;
+  static constexpr int roll_call_tag = 2;
+  /// The most for `swap`, and for a broadcast of bytes.
+  static constexpr std::size_t short_message = 32 << 10;
 
+  /// How a rank waits. All but the first have no deadline.
+  enum class Patience {
+    limited,
+    endless,
+    dozing,  ///< Sleeps almost at once.
+  };
+
+  /// Collective. It allocates first, so a rank that fails at that can try again.
   Communicator(MPI_Comm parent, double timeout_seconds);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
   ~Communicator();
-
-  /// Starts MPI if nobody has, and then arranges for it to be finished at exit.
-  static void start_mpi();
 
   [[nodiscard]] MPI_Comm handle() const { return comm_; }
   [[nodiscard]] int rank() const { return rank_; }
@@ -35,9 +56,11 @@ class Communicator {
 
   /// The operation under way, which errors name.
   [[nodiscard]] const std::string& operation() const { return operation_; }
-  void set_operation(std::string_view operation) { operation_ = operation; }
+  void set_operation(std::string_view operation) noexcept;
 
-  /// `bytes` from each rank, into `all` in rank order.
+  /// Allocates for an `all_gather` of `bytes` from each rank. Local.
+  void reserve(std::size_t bytes);
+  /// `bytes` from each rank, into `all` in rank order. Allocates what was not reserved.
   void all_gather(const void* mine, void* all, std::size_t bytes);
   template <class T>
   [[nodiscard]] std::vector<T> all_gather(const T& mine) {
@@ -45,34 +68,60 @@ class Communicator {
     all_gather(&mine, all.data(), sizeof mine);
     return all;
   }
-  /// Entry `r` goes to rank `r`, and entry `r` of the result comes from it.
-  [[nodiscard]] std::vector<std::int64_t> all_to_all(const std::vector<std::int64_t>& values);
-  /// Ranks that are `patient` wait for the root without a deadline, and sleep.
-  void broadcast(std::string& text, int root, bool patient = false);
+  /// Entry `r` goes to rank `r`, and is replaced by what comes from it.
+  void all_to_all(std::span<std::int64_t> values);
+  void broadcast(void* data, std::size_t bytes, int root, Patience patience = Patience::limited);
+  /// Allocates unless `text` is long enough.
+  void broadcast(std::string& text, int root, Patience patience = Patience::limited);
 
   /// Sends and receives `bytes` with one peer. Either pointer may be null.
-  void swap(int peer, const void* sent, void* received, int bytes);
+  void swap(int peer, const void* sent, void* received, int bytes, Patience patience);
 
   /// Until another process has stored `value`.
   void wait(const std::atomic<int>& flag, int value);
-  void wait(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE);
-  /// For other kinds of wait: lets MPI progress, and throws once `waited` seconds are too many.
+  void wait(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE,
+            Patience patience = Patience::limited);
+  /// For other kinds of wait: lets MPI progress, and throws once `waited` seconds are too many, or
+  /// another rank has timed out.
   void keep_waiting(double waited);
-  /// Throws for an MPI error code.
-  void check(int code);
+  /// Lets go of point-to-point requests, of which the first are `receives`, after a failed wait.
+  /// Their memory must be left to MPI.
+  static void withdraw(std::span<MPI_Request> requests, std::size_t receives) noexcept;
+
+  /// Calls a function of MPI, and throws for its error code.
+  template <class Function, class... Arguments>
+  void call(Function function, Arguments... arguments) {
+    const auto held = lock_mpi();
+    if (const int code = function(arguments...); code != MPI_SUCCESS) throw_mpi_error(code);
+  }
+
+  /// Memory that is held only to be freed, to make room for the text of an error.
+  void keep_spare_memory();
+  void free_spare_memory() noexcept { spare_.reset(); }
 
   /// From now on every call throws, and the process ends the job at exit rather than wait for it.
-  void mark_broken(std::string_view reason);
+  void mark_broken(std::string_view reason) noexcept;
   [[nodiscard]] bool broken() const { return !broken_.empty(); }
   void check_usable() const;
 
  private:
+  void join(MPI_Comm parent);
+  /// Starts a non-blocking collective, and waits for it.
+  template <class Function, class... Arguments>
+  void complete(Patience patience, Function function, Arguments... arguments);
+  [[nodiscard]] std::vector<int> call_the_roll();
+  [[noreturn]] void throw_timeout();
+  [[noreturn]] void throw_mpi_error(int code);
+
   MPI_Comm comm_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
   double timeout_;
-  std::string operation_ = "world";
+  std::string operation_;
   std::string broken_;
+  /// What MPI is given in place of the caller's memory, which a time-out would free.
+  std::vector<std::byte> parcel_;
+  std::unique_ptr<std::byte[]> spare_;
 };
 
 }  // namespace shardex::detail

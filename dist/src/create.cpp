@@ -150,8 +150,7 @@ Array numbered(const Box& box, const Shape& shape, DType dtype, const Device& de
 
 Tensor distribute(const World& world, const Array& whole, const Mesh& mesh,
                   const Placements& placements) {
-  const std::string call = fmt::format("{} to {} on {}", to_string(Operand(whole)),
-                                       to_string(placements), to_string(mesh));
+  const auto call = describe(whole, " to ", placements, " on ", mesh);
   return Runtime::of(world).collective("distribute", call, [&] {
     return stored(world, whole, Layout(mesh, whole.shape(), placements));
   });
@@ -159,13 +158,13 @@ Tensor distribute(const World& world, const Array& whole, const Mesh& mesh,
 
 Tensor from_local(const World& world, const Array& piece, const Mesh& mesh,
                   const Placements& placements) {
-  return Runtime::of(world).collective(
-      "from_local", to_string(placements) + " on " + to_string(mesh),
-      [&] { return wrapped("from_local", world, piece, mesh, placements); });
+  return Runtime::of(world).collective("from_local", describe(placements, " on ", mesh), [&] {
+    return wrapped("from_local", world, piece, mesh, placements);
+  });
 }
 
 Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const Box&)>& function) {
-  return runtime_of(x).collective("local_map", to_string(x.spec()), [&] {
+  return runtime_of(x).collective("local_map", describe(x), [&] {
     const Tensor value = settled(x);
     const std::optional<Box> box = value.box();
     const Array result = box ? function(value.local(), *box).to(x.world().device()) : Array();
@@ -179,13 +178,13 @@ Tensor zeros(const World& world, const Layout& layout, DType dtype) {
 }
 
 Tensor full(const World& world, const Layout& layout, const Scalar& value, DType dtype) {
-  const std::string call = to_string(Spec(dtype, layout)) + " with " + to_string(value);
+  const auto call = describe(dtype, layout, " with ", value);
   return Runtime::of(world).collective(
       "full", call, [&] { return stored(world, as_array("full", value, dtype), layout); });
 }
 
 Tensor arange(const World& world, const Layout& layout, DType dtype) {
-  return Runtime::of(world).collective("arange", to_string(Spec(dtype, layout)), [&] {
+  return Runtime::of(world).collective("arange", describe(dtype, layout), [&] {
     check_layout(world, layout, dtype);
     const Tensor numbers = make_tensor(world, settled(layout), dtype, [&](const Box& box) {
       return numbered(box, layout.shape(), dtype, world.device());

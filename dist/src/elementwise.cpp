@@ -12,8 +12,9 @@ Tensor evaluate(std::type_identity<Tensor> /*result*/, Operator op, const Operan
                 const Operand& b) {
   const std::string_view operation = name_of(op);
   const World world = world_of(operation, {&a, &b});
-  const std::string call =
-      fmt::format("{} with {} (kind {})", to_string(a), to_string(b), static_cast<int>(op));
+  const auto call = [&](Description& description) {
+    description.add(a, " with ", b, " (kind ", static_cast<int>(op), ")");
+  };
   return Runtime::of(world).collective(operation, call, [&] {
     const Shape shape = common_shape(operation, a.shape(), b.shape());
     const Layout layout = elementwise_layout(a.spec(), b.spec(), shape);

@@ -1,10 +1,10 @@
 #include "dist/src/exchange.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 
 #include "mesh/src/geometry.h"
+#include "ops/src/views.h"
 
 namespace shardex::detail {
 namespace {
@@ -50,6 +50,10 @@ void Exchange::fold(ReduceOp op, std::vector<int> peers, const Array& own, const
   output_bytes_ += to.nbytes();
 }
 
+void Exchange::fill(const Array& element, const Array& to) {
+  swap(runtime_.rank(), {broadcast(element.to(to.device()), to.shape())}, {to});
+}
+
 void Exchange::reserve(Agreement::Terms& terms) {
   const int rank = runtime_.rank();
   std::int64_t width = 0;  // The chunks that a round may have to stage.
@@ -83,21 +87,37 @@ void Exchange::reserve(Agreement::Terms& terms) {
     channel_.staging = Array::empty({slot * Transport::slots}, DType::uint8, channel_.device);
   }
   channel_.transport->reserve(room);
+  maker_ = std::make_unique<RoundMaker>(std::move(messages_), channel_, rank);
   const auto chunk = std::bit_floor(static_cast<std::uint64_t>(room / width));
   terms.limit = std::min(
       {terms.limit, static_cast<std::int64_t>(chunk), channel_.transport->largest_segment()});
 }
 
+void Exchange::run() {
+  Agreement::Terms terms{"exchange"};
+  reserve(terms);
+  const std::int64_t chunk = runtime_.agreement().reach(terms);
+  if (maker_) maker_->cut(chunk);
+  replay();
+}
+
+void Exchange::prepare(Runtime& runtime, std::span<Exchange> exchanges) {
+  Agreement::Terms terms{"prepare"};
+  for (Exchange& exchange : exchanges) exchange.reserve(terms);
+  const std::int64_t chunk = runtime.agreement().reach(terms);
+  for (Exchange& exchange : exchanges) {
+    if (exchange.maker_) exchange.maker_->cut(chunk);
+  }
+}
+
 // Each round is packed and started while the one before is under way.
-template <class Next>
-void Exchange::carry_out(Next next) const {
-  Backend& backend = Backend::of(channel_.device);
+void Exchange::replay() const {
   Transport& transport = *channel_.transport;
   const auto start = [&](std::int64_t number) {
-    const Round* round = next(number);
+    const Round* round = maker_ ? maker_->make(number) : nullptr;
     if (round != nullptr) {
       transport.claim(round->slot, round->sends);
-      backend.copy_all(round->packs, 0);
+      maker_->pack(*round);
       transport.start(round->slot, round->sends, round->receives);
     }
     return round;
@@ -106,18 +126,17 @@ void Exchange::carry_out(Next next) const {
   try {
     const Round* current = start(0);
     const Round* ahead = current != nullptr ? start(1) : nullptr;
-    backend.copy_all(copies_, output_bytes_);
+    Backend::of(channel_.device).copy_all(copies_, output_bytes_);
     for (std::int64_t number = 2; current != nullptr; ++number) {
       transport.finish(current->slot);
-      backend.copy_all(current->terms, 0);
-      for (const Fold& fold : current->folds) backend.fold(fold.op, fold.terms, fold.to);
-      backend.copy_all(current->unpacks, output_bytes_);
+      maker_->unpack(*current, output_bytes_);
       transport.release(current->slot);
       current = std::exchange(ahead, ahead != nullptr ? start(number) : nullptr);
     }
   } catch (...) {
     // The peers are in mid-transfer, and would not hear of the failure.
     runtime_.communicator().mark_broken("a transfer failed");
+    if (transport.withdraw()) leave_to_mpi(maker_);
     // Rounds that are queued on the device must end before their memory is freed there.
     for (int slot = 0; transport.capturable() && slot < Transport::slots; ++slot) {
       transport.finish(slot);
@@ -125,37 +144,6 @@ void Exchange::carry_out(Next next) const {
     throw;
   }
   runtime_.tally(transport.bytes_sent() - before);
-}
-
-void Exchange::run() {
-  Agreement::Terms terms{"exchange"};
-  reserve(terms);
-  // Rounds are made as they are needed, so their memory does not grow with the messages.
-  RoundMaker maker(messages_, channel_, runtime_.rank());
-  std::array<Round, Transport::slots> rounds;
-  const std::int64_t chunk = runtime_.agreement().reach(terms);
-  carry_out([&](std::int64_t number) {
-    Round& round = rounds.at(number % Transport::slots);
-    return maker.next(chunk, round) ? &round : nullptr;
-  });
-}
-
-void Exchange::prepare(Runtime& runtime, std::span<Exchange> exchanges) {
-  Agreement::Terms terms{"prepare"};
-  for (Exchange& exchange : exchanges) exchange.reserve(terms);
-  const std::int64_t chunk = runtime.agreement().reach(terms);
-  for (Exchange& exchange : exchanges) {
-    RoundMaker maker(exchange.messages_, exchange.channel_, runtime.rank());
-    for (Round round; maker.next(chunk, round);) {
-      exchange.prepared_.push_back(std::exchange(round, {}));
-    }
-  }
-}
-
-void Exchange::replay() const {
-  carry_out([&](std::int64_t number) {
-    return number < std::ssize(prepared_) ? &prepared_[number] : nullptr;
-  });
 }
 
 }  // namespace shardex::detail

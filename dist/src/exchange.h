@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "dist/src/rounds.h"
@@ -23,29 +24,29 @@ class Exchange {
   /// Receives a term from each of `peers` and folds them in that order. This rank's is `own`.
   /// Those peers send this rank nothing else in the exchange.
   void fold(ReduceOp op, std::vector<int> peers, const Array& own, const Array& to);
+  /// `element` is a 0-D array.
+  void fill(const Array& element, const Array& to);
 
-  /// Collective. It begins with an agreement, so nothing is written unless every rank is ready.
+  /// Collective. It allocates and then agrees, so nothing is written unless every rank is ready.
   void run();
 
-  /// Works out the rounds of exchanges that will run in this order, for `replay`. Collective; a
+  /// Sets up exchanges that will run in this order, for `replay`. Collective; a
   /// rank may leave out those in which it has no part.
   static void prepare(Runtime& runtime, std::span<Exchange> exchanges);
-  /// Runs the prepared rounds, with no agreement and no allocation.
+  /// Runs a prepared exchange, with no agreement and no allocation.
   void replay() const;
 
  private:
   /// Allocates, and adds to the vote this rank's transfers and the largest chunk it has room for.
   void reserve(Agreement::Terms& terms);
-  /// `next(round)` gives each round in turn, and then null.
-  template <class Next>
-  void carry_out(Next next) const;
 
   Runtime& runtime_;
   Channel& channel_;
   Messages messages_;
   std::vector<RowCopy> copies_;
   std::int64_t output_bytes_ = 0;
-  std::vector<Round> prepared_;
+  /// It takes over the messages, if there are any.
+  mutable std::unique_ptr<RoundMaker> maker_;
 };
 
 }  // namespace shardex::detail

@@ -78,14 +78,16 @@ template <class Work>
 auto backward(std::string_view operation, std::initializer_list<const Operand*> operands,
               const Index& index, const GradOptions& options, Work work) {
   const World world = world_of(operation, operands, index);
-  std::optional<Mesh> mesh;
-  std::string call = "[" + to_string(index) + "]";
-  for (const Operand* operand : operands) {
-    if (!mesh && operand->spec().layout()) mesh = operand->spec().layout()->mesh();
-    call += ", " + to_string(*operand);
-  }
-  if (options.allow_partial) call += ", partial allowed";
+  const auto call = [&](Description& description) {
+    description.add(index);
+    for (const Operand* operand : operands) description.add(", ", *operand);
+    if (options.allow_partial) description.add(", partial allowed");
+  };
   return Runtime::of(world).collective(operation, call, [&] {
+    std::optional<Mesh> mesh;
+    for (const Operand* operand : operands) {
+      if (!mesh && operand->spec().layout()) mesh = operand->spec().layout()->mesh();
+    }
     return work(Backward{operation, world, mesh ? *mesh : mesh_of(index).value(), options});
   });
 }

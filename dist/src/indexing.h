@@ -1,18 +1,11 @@
 #pragma once
 
-#include <string>
-
 #include "ops/src/local_write.h"
 #include "ops/src/resolve.h"
 #include "shardex/tensor.h"
 
 /// Reads and writes through any index, as parts of a collective call.
 namespace shardex::detail {
-
-/// How a call is described to the other ranks.
-[[nodiscard]] inline std::string describe(const Spec& x, const Index& index) {
-  return "(" + to_string(x) + ")[" + to_string(index) + "]";
-}
 
 /// With each 0-D tensor collected, since its value decides which ranks take part.
 [[nodiscard]] Index with_scalars_known(const World& world, const Index& index);

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 namespace shardex::detail {
@@ -18,22 +19,22 @@ int launched_here() {
 
 NodePlace survey_node(Communicator& communicator) {
   MPI_Comm local = MPI_COMM_NULL;
-  communicator.check(MPI_Comm_split_type(communicator.handle(), MPI_COMM_TYPE_SHARED,
-                                         communicator.rank(), MPI_INFO_NULL, &local));
+  communicator.call(MPI_Comm_split_type, communicator.handle(), MPI_COMM_TYPE_SHARED,
+                    communicator.rank(), MPI_INFO_NULL, &local);
   NodePlace node{communicator.rank(), 0, 1};
   int local_size = 0;
-  MPI_Comm_rank(local, &node.local_rank);
-  MPI_Comm_size(local, &local_size);
-  communicator.check(MPI_Bcast(&node.leader, 1, MPI_INT, 0, local));
+  communicator.call(MPI_Comm_rank, local, &node.local_rank);
+  communicator.call(MPI_Comm_size, local, &local_size);
+  communicator.call(MPI_Bcast, &node.leader, 1, MPI_INT, 0, local);
 
   cpu_set_t allowed;
   CPU_ZERO(&allowed);
   sched_getaffinity(0, sizeof(allowed), &allowed);
-  std::vector<int> users(CPU_SETSIZE);
+  std::array<int, CPU_SETSIZE> users{};
   for (int core = 0; core < CPU_SETSIZE; ++core) users[core] = CPU_ISSET(core, &allowed) ? 1 : 0;
-  communicator.check(
-      MPI_Allreduce(MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM, local));
-  MPI_Comm_free(&local);
+  communicator.call(MPI_Allreduce, MPI_IN_PLACE, users.data(), CPU_SETSIZE, MPI_INT, MPI_SUM,
+                    local);
+  communicator.call(MPI_Comm_free, &local);
 
   double share = 0;
   for (int core = 0; core < CPU_SETSIZE; ++core) {

@@ -20,12 +20,12 @@ Index agreed_index(std::string_view operation, const World& world, const Spec& x
     if (!bound.spec().layout()) return local_array(operation, bound);
     return fetch_index(world, bound, Layout(runtime.everyone(), bound.shape()));
   };
-  return runtime.collective(operation, to_string(x), [&] {
-    Index index = window_of(operation, x.ndim(), attributes, how..., read).index(x.shape());
-    runtime.agreement().note("the window", to_string(index));
-    return index;
-  });
+  Index index = window_of(operation, x.ndim(), attributes, how..., read).index(x.shape());
+  runtime.agreement().note("the window", to_string(index));
+  return index;
 }
+
+const char* manner_of(Policy policy) { return policy == Policy::in_place ? " in place" : ""; }
 
 SliceRule rule_for(const Spec& x, const SliceAttributes& attributes) {
   return {x.ndim(), attributes.axes, attributes.decrease_axis};
@@ -33,10 +33,12 @@ SliceRule rule_for(const Spec& x, const SliceAttributes& attributes) {
 
 Tensor read_window(std::string_view operation, Strides strides, const Tensor& x,
                    const SliceAttributes& attributes, Policy policy) {
-  Tensor view = x[agreed_index(operation, x.world(), x.spec(), attributes, strides)];
-  if (policy == Policy::in_place) return view;
-  // Paddle gathers first. Slicing first gives the same tensor, and moves only the window.
-  return view.reshard(rule_for(x.spec(), attributes).forward(x.layout().placements()).output);
+  return runtime_of(x).collective(operation, describe(x, manner_of(policy)), [&] {
+    Tensor view = x[agreed_index(operation, x.world(), x.spec(), attributes, strides)];
+    if (policy == Policy::in_place) return view;
+    // Paddle gathers first. Slicing first gives the same tensor, and moves only the window.
+    return view.reshard(rule_for(x.spec(), attributes).forward(x.layout().placements()).output);
+  });
 }
 
 // `x` as the rule places its gradient.
@@ -57,10 +59,12 @@ Spec unsharded(const Spec& x, const SliceAttributes& attributes, const Spec& gra
 Tensor window_grad(std::string_view operation, Strides strides, const Operand& x,
                    const SliceAttributes& attributes, const Operand& grad, Policy policy) {
   const World world = world_of(operation, {&x, &grad});
-  const Index index = agreed_index(operation, world, x.spec(), attributes, strides);
-  if (policy == Policy::in_place) return get_grad(x, index, grad);
-  const Spec target = unsharded(x.spec(), attributes, grad.spec());
-  return get_grad(target, index, as_tensor(world, target.layout()->mesh(), grad));
+  return Runtime::of(world).collective(operation, describe(x, ", ", grad, manner_of(policy)), [&] {
+    const Index index = agreed_index(operation, world, x.spec(), attributes, strides);
+    if (policy == Policy::in_place) return get_grad(x, index, grad);
+    const Spec target = unsharded(x.spec(), attributes, grad.spec());
+    return get_grad(target, index, as_tensor(world, target.layout()->mesh(), grad));
+  });
 }
 
 }  // namespace
@@ -74,15 +78,19 @@ Tensor strided_slice(const Tensor& x, const SliceAttributes& attributes, Policy 
 }
 
 Tensor set_value(const Tensor& x, const SetValueAttributes& attributes, const Operand& value) {
-  Tensor result = x.reshard(x.layout().placements());
-  set_value_in_place(result, attributes, value);
-  return result;
+  return runtime_of(x).collective("set_value", "", [&] {
+    Tensor result = x.reshard(x.layout().placements());
+    set_value_in_place(result, attributes, value);
+    return result;
+  });
 }
 
 void set_value_in_place(const Tensor& x, const SetValueAttributes& attributes,
                         const Operand& value) {
-  const Index index = agreed_index("set_value", x.world(), x.spec(), attributes);
-  if (!selects_nothing(x.shape(), index)) x.set(index, value);
+  runtime_of(x).collective("set_value", describe(x, " with ", value), [&] {
+    const Index index = agreed_index("set_value", x.world(), x.spec(), attributes);
+    if (!selects_nothing(x.shape(), index)) x.set(index, value);
+  });
 }
 
 Tensor slice_grad(const Operand& x, const SliceAttributes& attributes, const Operand& grad,
@@ -99,14 +107,18 @@ WriteGrad<Tensor> set_value_grad(const Operand& x, const SetValueAttributes& att
                                  const Operand& value, const Operand& grad) {
   constexpr std::string_view operation = "set_value_grad";
   const World world = world_of(operation, {&x, &value, &grad});
-  const Index index = agreed_index(operation, world, x.spec(), attributes);
-  if (!selects_nothing(x.shape(), index)) return set_grad(x, index, value, grad);
-  // No element of the value was written, so it need not even fit the window.
-  const Operand& placed = x.spec().layout() ? x : grad.spec().layout() ? grad : value;
-  const Mesh& mesh = placed.spec().layout()->mesh();
-  const Tensor zero = zeros(world, Layout(mesh, {}), grad.dtype());
-  return {set_grad(x, index, zero, grad).target,
-          zeros(world, value.spec().layout().value_or(Layout(mesh, value.shape())), grad.dtype())};
+  return Runtime::of(world).collective(
+      operation, describe(x, ", ", value, ", ", grad), [&]() -> WriteGrad<Tensor> {
+        const Index index = agreed_index(operation, world, x.spec(), attributes);
+        if (!selects_nothing(x.shape(), index)) return set_grad(x, index, value, grad);
+        // No element of the value was written, so it need not even fit the window.
+        const Operand& placed = x.spec().layout() ? x : grad.spec().layout() ? grad : value;
+        const Mesh& mesh = placed.spec().layout()->mesh();
+        const Tensor zero = zeros(world, Layout(mesh, {}), grad.dtype());
+        return {set_grad(x, index, zero, grad).target,
+                zeros(world, value.spec().layout().value_or(Layout(mesh, value.shape())),
+                      grad.dtype())};
+      });
 }
 
 }  // namespace shardex::paddle

@@ -1,8 +1,6 @@
 #include "dist/src/prepared.h"
 
 #include "mesh/src/fail.h"
-#include "ops/src/dtypes.h"
-#include "ops/src/views.h"
 
 namespace shardex::detail {
 
@@ -33,27 +31,30 @@ void Prepared::add(const Tensor& from, const Layout& layout, const Array& to) {
   } else {
     add_step(exchanges_.front(), plan, plan.move, source, target, keep);
   }
-  for (const Plan::Region& box : plan.identity) {
-    add_fill(identity_of(*plan.identity_op, to.dtype()), target.at(box));
-  }
+  add_identities(exchanges_.front(), plan, target);
 }
 
 void Prepared::add_fill(const Array& element, const Array& to) {
-  exchanges_.front().swap(runtime_.rank(), {broadcast(element.to(to.device()), to.shape())}, {to});
+  exchanges_.front().fill(element, to);
 }
 
-void Prepared::finish(const std::string& description) {
+void Prepared::finish(Description::Kept description) {
   Exchange::prepare(runtime_, exchanges_);
   // A rank that failed just now would skip a number, and differ from the others ever after.
   runtime_.agree();
   const std::int64_t serial = runtime_.next_serial();
-  description_ = fmt::format("number {}, {:.200}", serial, description);
+  description_ = {fmt::format("number {}, {:.200}", serial, description.text),
+                  std::move(description.operands)};
 }
 
 void Prepared::run() const {
   const Device& device = world_.device();
   Backend& backend = Backend::of(device);
-  runtime_.begin("transfer", description_, [&] {
+  const auto call = [&](Description& description) {
+    description.add(description_.text);
+    for (const Operand& source : description_.operands) description.add_contents(source);
+  };
+  runtime_.begin("transfer", call, [&] {
     if (runtime_.size() > 1 && backend.capturing()) {
       if (!runtime_.channel(device).transport->capturable()) {
         fail(ErrorKind::device, "transfer",

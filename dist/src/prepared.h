@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "dist/src/redistribute.h"
@@ -19,7 +18,7 @@ class Prepared {
   /// `element` is a 0-D array. Local.
   void add_fill(const Array& element, const Array& to);
   /// After the last addition, as a part of a collective call that `description` describes.
-  void finish(const std::string& description);
+  void finish(Description::Kept description);
 
   /// Collective.
   void run() const;
@@ -35,7 +34,7 @@ class Prepared {
   std::vector<RowCopy> snapshots_;
   /// The first takes every plan that folds nothing.
   std::vector<Exchange> exchanges_;
-  std::string description_;
+  Description::Kept description_;
 };
 
 }  // namespace shardex::detail

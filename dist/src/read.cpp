@@ -118,7 +118,7 @@ using namespace detail;
 
 Tensor Tensor::operator[](const Index& index) const {
   if (index.is_basic()) return view_of(*this, resolve_basic("get", shape(), index));
-  return runtime_of(*this).collective("get", describe(spec(), index),
+  return runtime_of(*this).collective("get", describe("(", *this, ")", index),
                                       [&] { return read("get", *this, index); });
 }
 
@@ -127,7 +127,7 @@ Tensor get(const Operand& x, const Index& index) {
   if (const std::optional<Layout>& layout = x.spec().layout(); layout && index.is_basic()) {
     return as_tensor(world, layout->mesh(), x)[index];
   }
-  return Runtime::of(world).collective("get", describe(x.spec(), index), [&] {
+  return Runtime::of(world).collective("get", describe("(", x, ")", index), [&] {
     const Tensor tensor =
         as_tensor(world, mesh_of(index).value_or(Runtime::of(world).everyone()), x);
     return read("get", tensor, index);

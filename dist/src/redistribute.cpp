@@ -11,20 +11,16 @@
 namespace shardex::detail {
 namespace {
 
-void run_step(Runtime& runtime, const Plan& plan, const Plan::Step& step, const Piece& from,
-              const Piece& to) {
-  Exchange exchange(runtime, runtime.device());
-  add_step(exchange, plan, step, from, to);
-  exchange.run();
-}
-
+// A plan that folds nothing is one exchange, and so writes all or nothing.
 void execute(Runtime& runtime, const Plan& plan, const Piece& from, const Piece& to) {
-  const Array identity =
-      plan.identity.empty() ? Array() : identity_of(*plan.identity_op, to.array.dtype());
-  run_step(runtime, plan, plan.move, from, to);
-  if (plan.fold_op) run_step(runtime, plan, plan.share, to, to);
-  for (const Plan::Region& box : plan.identity)
-    Backend::of(to.array).fill(identity.data(), to.at(box));
+  Exchange move(runtime, runtime.device());
+  add_step(move, plan, plan.move, from, to);
+  add_identities(move, plan, to);
+  move.run();
+  if (!plan.fold_op) return;
+  Exchange share(runtime, runtime.device());
+  add_step(share, plan, plan.share, to, to);
+  share.run();
 }
 
 // Whether the layouts alone show that every rank has what it needs, which saves making a plan.
@@ -109,6 +105,12 @@ void add_step(Exchange& exchange, const Plan& plan, const Plan::Step& step, cons
     } else if (Array own = from.at(box); !same_elements(own, target)) {
       exchange.swap(plan.rank, {kept(std::move(own))}, {std::move(target)});
     }
+  }
+}
+
+void add_identities(Exchange& exchange, const Plan& plan, const Piece& to) {
+  for (const Plan::Region& box : plan.identity) {
+    exchange.fill(identity_of(*plan.identity_op, to.array.dtype()), to.at(box));
   }
 }
 

@@ -23,6 +23,8 @@ struct Piece {
 /// Adds what is not in place already. `keep` may put another array for a part of `from`. Local.
 void add_step(Exchange& exchange, const Plan& plan, const Plan::Step& step, const Piece& from,
               const Piece& to, const std::function<Array(Array)>& keep = {});
+/// Adds the parts of `to` that get the identity of its pending reduction. Local.
+void add_identities(Exchange& exchange, const Plan& plan, const Piece& to);
 
 /// Gives `to` the value of `from`, which has its shape and dtype and does not overlap it.
 void transfer(const Tensor& from, const Tensor& to);

@@ -1,6 +1,7 @@
 #include "dist/src/rounds.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "ops/src/access.h"
 #include "ops/src/views.h"
@@ -13,15 +14,21 @@ Shape shape_of(const Rows& rows) {
   return concat({rows.positions->size()}, tail(rows.array.shape(), rows.axes));
 }
 
-Rows part_of(const Rows& rows, const Box& box) {
-  if (!rows.positions) return {window(rows.array, box)};
-  const Box columns{concat(Shape(rows.axes, 0), tail(box.offset, 1)),
-                    concat(head(rows.array.shape(), rows.axes), tail(box.shape, 1))};
-  return {window(rows.array, columns), rows.axes,
-          narrow(*rows.positions, 0, box.offset[0], box.shape[0])};
+bool in_one_stretch(const Rows& rows) { return !rows.positions && rows.array.is_contiguous(); }
+
+// Gives a row-major array other lengths, as many as it has.
+void resize(Array& array, std::span<const std::int64_t> lengths) {
+  std::int64_t stride = 1;
+  for (std::size_t axis = lengths.size(); axis-- > 0;) {
+    ArrayAccess::shape(array)[axis] = lengths[axis];
+    ArrayAccess::strides(array)[axis] = std::exchange(stride, stride * lengths[axis]);
+  }
 }
 
-bool in_one_stretch(const Rows& rows) { return !rows.positions && rows.array.is_contiguous(); }
+const Array& placed(Array& array, void* data) {
+  ArrayAccess::data(array) = data;
+  return array;
+}
 
 }  // namespace
 
@@ -31,124 +38,220 @@ std::int64_t bytes_of(const Rows& rows) {
          item_size(rows.array.dtype());
 }
 
-RoundMaker::RoundMaker(const Messages& messages, const Channel& channel, int rank)
-    : messages_(messages),
-      channel_(channel),
-      rank_(rank),
-      sends_(streams_of(messages.sends)),
-      receives_(streams_of(messages.receives)) {}
+Chunked::Chunked(int peer, Rows given, const Array& staging)
+    : Chunked(peer, shape_of(given), std::move(given), staging) {}
 
-std::vector<RoundMaker::Stream> RoundMaker::streams_of(std::span<const Message> messages) {
-  std::vector<Stream> streams;
-  for (auto first = messages.begin(); first != messages.end();) {
-    const auto end = std::find_if(first, messages.end(),
-                                  [&](const Message& other) { return other.peer != first->peer; });
-    streams.push_back({{std::exchange(first, end), end}});
-  }
-  return streams;
+Chunked::Chunked(int peer, Shape shape, Rows&& given, const Array& staging)
+    : rows(std::move(given)),
+      dense{carve(staging, 0, shape, rows.array.dtype())},
+      peer_(peer),
+      first_element_(static_cast<std::byte*>(rows.array.data())),
+      first_position_(rows.positions ? static_cast<std::int64_t*>(rows.positions->data())
+                                     : nullptr),
+      shape_(std::move(shape)) {}
+
+void Chunked::cut(std::int64_t chunk_bytes) {
+  chunks_.emplace(std::move(shape_), chunk_bytes / item_size(rows.array.dtype()));
+  if (chunks() == 1) selected_ = 0;
 }
 
-bool RoundMaker::next(std::int64_t chunk, Round& round) {
-  round.slot = static_cast<int>(made_ % Transport::slots);
-  for (auto* copies : {&round.packs, &round.terms, &round.unpacks}) copies->clear();
+void Chunked::select(std::int64_t chunk, Box& scratch) {
+  if (std::exchange(selected_, chunk) == chunk) return;
+  chunks_->get(chunk, scratch);
+  const auto& [offset, lengths] = scratch;
+  if (rows.positions) {
+    ArrayAccess::shape(*rows.positions)[0] = lengths[0];
+    placed(*rows.positions, first_position_ + offset[0]);
+  }
+  // Positions stand for the leading axes of the array, and the rest are those of the chunk.
+  const int shift = rows.positions ? rows.axes - 1 : 0;
+  std::int64_t skipped = 0;
+  for (int axis = rows.positions ? 1 : 0; axis < std::ssize(lengths); ++axis) {
+    ArrayAccess::shape(rows.array)[axis + shift] = lengths[axis];
+    skipped += offset[axis] * rows.array.strides()[axis + shift];
+  }
+  placed(rows.array, first_element_ + skipped * item_size(rows.array.dtype()));
+  resize(dense.array, lengths);
+}
+
+RoundMaker::RoundMaker(Messages messages, const Channel& channel, int rank)
+    : backend_(Backend::of(channel.device)),
+      transport_(*channel.transport),
+      rank_(rank),
+      staging_(static_cast<std::byte*>(channel.staging.data())),
+      slot_bytes_(channel.staging.size() / Transport::slots) {
+  const Array& staging = channel.staging;
+  const std::size_t sends = messages.sends.size();
+  const std::size_t receives = messages.receives.size() + messages.reductions.size();
+  messages_.reserve(sends + receives);
+  streams_.reserve(sends + receives);
+  int axes = 0;
+  for (std::vector<Message>* list : {&messages.sends, &messages.receives}) {
+    sending_streams_ = streams_.size();
+    for (int last = -1; Message & message : *list) {
+      Chunked& added = messages_.emplace_back(message.peer, std::move(message.rows), staging);
+      if (std::exchange(last, message.peer) != message.peer) streams_.push_back({{&added, 0}});
+      std::span<Chunked>& stream = streams_.back().messages;
+      stream = {stream.data(), stream.size() + 1};
+      axes = std::max(axes, added.dense.array.ndim());
+    }
+  }
+  std::size_t terms = 0;
+  for (auto& [op, peers, own, to] : messages.reductions) {
+    const DType dtype = to.dtype();
+    terms += peers.size();
+    axes = std::max(axes, to.ndim());
+    std::optional<Chunked> term;
+    if (std::ranges::count(peers, rank) > 0) term.emplace(rank, Rows{std::move(own)}, staging);
+    folds_.push_back({op,
+                      std::move(peers),
+                      std::move(term),
+                      {rank, {std::move(to)}, staging},
+                      carve(staging, 0, {1, 1}, dtype),
+                      carve(staging, 0, {1}, dtype),
+                      carve(staging, 0, {1}, dtype)});
+  }
+  for (Round& round : rounds_) {
+    round.sends.reserve(sending_streams_);
+    round.receives.reserve(streams_.size() - sending_streams_ + terms);
+    round.packs.reserve(sends);
+    round.unpacks.reserve(receives);
+  }
+  copies_.reserve(std::max(sends, receives));
+  box_.offset.reserve(axes);
+  box_.shape.reserve(axes);
+}
+
+void RoundMaker::cut(std::int64_t chunk_bytes) {
+  chunk_ = chunk_bytes;
+  for (Chunked& message : messages_) message.cut(chunk_);
+  for (Fold& fold : folds_) {
+    if (fold.own) fold.own->cut(chunk_);
+    fold.to.cut(chunk_);
+  }
+}
+
+const Round* RoundMaker::make(std::int64_t number) {
+  const int slot = static_cast<int>(number % Transport::slots);
+  Round& round = rounds_.at(slot);
+  round.number = number;
+  round.slot = slot;
   round.sends.clear();
   round.receives.clear();
-  round.folds.clear();
-  staged_ = round.slot * (channel_.staging.size() / Transport::slots);
-  chunk_ = chunk;
-
-  for (Stream& stream : sends_) add_segment(stream, Flow::out, round);
-  for (Stream& stream : receives_) add_segment(stream, Flow::in, round);
-  for (const Reduction& reduction : messages_.reductions) {
-    const Chunks chunks = chunks_of({reduction.to});
-    if (made_ < chunks.count()) add_fold(reduction, chunks[made_], round);
+  round.packs.clear();
+  round.unpacks.clear();
+  staged_ = slot * slot_bytes_;
+  for (std::size_t at = 0; at < streams_.size(); ++at) {
+    if (number == 0) streams_[at] = {streams_[at].messages};
+    add_segment(streams_[at], at < sending_streams_ ? Flow::out : Flow::in, round);
   }
-  ++made_;
-  return !round.sends.empty() || !round.receives.empty();
-}
-
-Chunks RoundMaker::chunks_of(const Rows& rows) const {
-  return {shape_of(rows), chunk_ / item_size(rows.array.dtype())};
-}
-
-// Moves what fits in one chunk from the stream to `parts_`, and returns its bytes. A message that
-// needs several chunks shares only its last with others.
-std::int64_t RoundMaker::take_parts(Stream& stream) {
-  parts_.clear();
-  std::int64_t bytes = 0;
-  while (!stream.messages.empty()) {
-    const Rows& rows = stream.messages.front().rows;
-    if (bytes + bytes_of(rows) <= chunk_) {
-      parts_.push_back(rows);
-      bytes += bytes_of(rows);
-    } else {
-      if (bytes > 0) break;
-      const Chunks chunks = chunks_of(rows);
-      parts_.push_back(part_of(rows, chunks[stream.chunks_taken++]));
-      bytes = bytes_of(parts_.back());
-      if (stream.chunks_taken < chunks.count()) break;
-    }
-    stream = {stream.messages.subspan(1)};
+  for (Fold& fold : folds_) {
+    if (number < fold.to.chunks()) add_terms(fold, round);
   }
-  return bytes;
+  return round.sends.empty() && round.receives.empty() ? nullptr : &round;
 }
 
+// Takes what fits in one chunk. A message that needs several chunks shares only its last with
+// others.
 void RoundMaker::add_segment(Stream& stream, Flow flow, Round& round) {
-  if (stream.messages.empty()) return;
-  const int peer = stream.messages.front().peer;
-  const std::int64_t bytes = take_parts(stream);
-  std::byte* place = channel_.transport->lane(peer, made_, flow);
-  const bool in_place = place == nullptr && parts_.size() == 1 && in_one_stretch(parts_[0]);
-  if (place == nullptr) {
-    place = in_place ? static_cast<std::byte*>(parts_[0].array.data()) : stage(bytes);
+  std::vector<Round::Packed>& list = flow == Flow::out ? round.packs : round.unpacks;
+  const std::size_t first = list.size();
+  std::int64_t bytes = 0;
+  while (stream.next < stream.messages.size()) {
+    Chunked& message = stream.messages[stream.next];
+    if (bytes > 0 && (message.chunks() > 1 || bytes + message.dense.array.nbytes() > chunk_)) break;
+    message.select(stream.chunks_taken, box_);
+    list.push_back({&message, stream.chunks_taken++, nullptr});
+    bytes += message.dense.array.nbytes();
+    if (stream.chunks_taken < message.chunks()) break;
+    ++stream.next;
+    stream.chunks_taken = 0;
   }
-  const bool out = flow == Flow::out;
-  (out ? round.sends : round.receives).push_back({peer, place, static_cast<std::size_t>(bytes)});
-  if (in_place) return;
-  for (Rows& part : parts_) {
-    Rows packed{array_at(place, shape_of(part), part.array.dtype())};
-    place += packed.array.nbytes();
-    if (out) {
-      round.packs.push_back({std::move(part), std::move(packed)});
-    } else {
-      round.unpacks.push_back({std::move(packed), std::move(part)});
-    }
+  if (bytes == 0) return;
+
+  const Chunked& leading = *list[first].message;
+  std::byte* place = transport_.lane(leading.peer(), round.number, flow);
+  if (place == nullptr && list.size() == first + 1 && in_one_stretch(leading.rows)) {
+    place = static_cast<std::byte*>(leading.rows.array.data());
+    list.pop_back();
+  } else if (place == nullptr) {
+    place = stage(bytes);
+  }
+  (flow == Flow::out ? round.sends : round.receives)
+      .push_back({leading.peer(), place, static_cast<std::size_t>(bytes)});
+  for (Round::Packed& packed : std::span(list).subspan(first)) {
+    packed.place = std::exchange(place, place + packed.message->dense.array.nbytes());
   }
 }
 
-void RoundMaker::add_fold(const Reduction& reduction, const Box& box, Round& round) {
-  const Array to = window(reduction.to, box);
-  const DType dtype = to.dtype();
-  const std::int64_t count = std::ssize(reduction.peers);
-  std::byte* const first = stage(count * to.nbytes());
-  for (std::int64_t term = 0; term < count; ++term) {
-    const int peer = reduction.peers[term];
-    const Array row = array_at(first + term * to.nbytes(), box.shape, dtype);
-    if (peer == rank_) {
-      round.terms.push_back({{window(reduction.own, box)}, {row}});
-      continue;
-    }
-    std::byte* lane = channel_.transport->lane(peer, made_, Flow::in);
-    if (lane != nullptr) round.terms.push_back({{array_at(lane, box.shape, dtype)}, {row}});
+void RoundMaker::add_terms(Fold& fold, Round& round) {
+  fold.to.select(round.number, box_);
+  const std::int64_t bytes = fold.to.dense.array.nbytes();
+  std::byte* const first = fold.staged.at(round.slot) = stage(std::ssize(fold.peers) * bytes);
+  for (std::int64_t term = 0; term < std::ssize(fold.peers); ++term) {
+    const int peer = fold.peers[term];
+    if (peer == rank_) continue;
+    std::byte* lane = transport_.lane(peer, round.number, Flow::in);
     round.receives.push_back(
-        {peer, lane != nullptr ? lane : row.data(), static_cast<std::size_t>(to.nbytes())});
+        {peer, lane != nullptr ? lane : first + term * bytes, static_cast<std::size_t>(bytes)});
   }
-  const bool direct = to.is_contiguous();
-  round.folds.push_back({reduction.op, array_at(first, {count, to.size()}, dtype),
-                         array_at(direct ? to.data() : first, {to.size()}, dtype)});
-  if (!direct) round.unpacks.push_back({{array_at(first, box.shape, dtype)}, {to}});
+  if (!in_one_stretch(fold.to.rows)) round.unpacks.push_back({&fold.to, round.number, first});
+}
+
+// The result goes into place if that is one stretch, and otherwise over the first term.
+void RoundMaker::fold_terms(Fold& fold, const Round& round) {
+  fold.to.select(round.number, box_);
+  const std::int64_t size = fold.to.dense.array.size();
+  const std::int64_t bytes = fold.to.dense.array.nbytes();
+  resize(fold.terms, std::array{std::ssize(fold.peers), size});
+  resize(fold.source, {&size, 1});
+  resize(fold.target, {&size, 1});
+  std::byte* const first = fold.staged.at(round.slot);
+  for (std::int64_t term = 0; term < std::ssize(fold.peers); ++term) {
+    std::byte* const row = first + term * bytes;
+    if (fold.peers[term] == rank_) {
+      copy(std::array{Round::Packed{&*fold.own, round.number, row}}, Flow::out, 0);
+    } else if (std::byte* lane = transport_.lane(fold.peers[term], round.number, Flow::in)) {
+      backend_.copy(placed(fold.source, lane), placed(fold.target, row));
+    }
+  }
+  void* const result = in_one_stretch(fold.to.rows) ? fold.to.rows.array.data() : first;
+  backend_.fold(fold.op, placed(fold.terms, first), placed(fold.target, result));
+}
+
+void RoundMaker::pack(const Round& round) { copy(round.packs, Flow::out, 0); }
+
+void RoundMaker::unpack(const Round& round, std::int64_t output_bytes) {
+  for (Fold& fold : folds_) {
+    if (round.number < fold.to.chunks()) fold_terms(fold, round);
+  }
+  copy(round.unpacks, Flow::in, output_bytes);
+}
+
+// The backend takes one list, to which the messages lend their handles: a copy would allocate.
+void RoundMaker::copy(std::span<const Round::Packed> chunks, Flow flow, std::int64_t output_bytes) {
+  const auto sides = [&](Chunked& message) {
+    return flow == Flow::out ? std::tie(message.rows, message.dense)
+                             : std::tie(message.dense, message.rows);
+  };
+  copies_.clear();
+  for (const auto& [message, chunk, place] : chunks) {
+    message->select(chunk, box_);
+    placed(message->dense.array, place);
+    const auto [from, to] = sides(*message);
+    copies_.push_back({std::move(from), std::move(to)});
+  }
+  backend_.copy_all(copies_, output_bytes);
+  for (std::size_t at = 0; at < chunks.size(); ++at) {
+    const auto [from, to] = sides(*chunks[at].message);
+    from = std::move(copies_[at].from);
+    to = std::move(copies_[at].to);
+  }
 }
 
 std::byte* RoundMaker::stage(std::int64_t bytes) {
   const std::int64_t alignment = std::min(chunk_, staging_alignment);
-  const std::int64_t end = staged_ + ceil_div(bytes, alignment) * alignment;
-  return static_cast<std::byte*>(channel_.staging.data()) + std::exchange(staged_, end);
-}
-
-// It keeps the staging memory alive, which a later and wider exchange may replace.
-Array RoundMaker::array_at(void* data, Shape shape, DType dtype) const {
-  Shape strides = row_major_strides(shape);
-  return ArrayAccess::view(channel_.staging, data, std::move(shape), std::move(strides), dtype);
+  return staging_ + std::exchange(staged_, staged_ + ceil_div(bytes, alignment) * alignment);
 }
 
 }  // namespace shardex::detail

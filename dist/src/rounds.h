@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -34,57 +36,107 @@ struct Messages {
 
 [[nodiscard]] std::int64_t bytes_of(const Rows& rows);
 
-/// The arguments of `Backend::fold`.
-struct Fold {
-  ReduceOp op;
-  Array terms;
-  Array to;
+/// The rows of a message, seen one chunk at a time. Only making one allocates.
+class Chunked {
+ public:
+  /// `staging` is kept alive, since a later and wider exchange may replace the channel's.
+  Chunked(int peer, Rows given, const Array& staging);
+
+  /// Sets the size of a chunk, once.
+  void cut(std::int64_t chunk_bytes);
+  [[nodiscard]] int peer() const { return peer_; }
+  [[nodiscard]] std::int64_t chunks() const { return chunks_->count(); }
+
+  /// Turns to a chunk. `scratch` has room for the axes.
+  void select(std::int64_t chunk, Box& scratch);
+  /// The chunk, and a row-major array of its shape that may be put anywhere.
+  Rows rows;
+  Rows dense;
+
+ private:
+  Chunked(int peer, Shape shape, Rows&& given, const Array& staging);
+
+  int peer_;
+  std::byte* first_element_;
+  std::int64_t* first_position_;
+  Shape shape_;
+  std::optional<Chunks> chunks_;
+  std::int64_t selected_ = -1;
 };
 
-/// At most one chunk to and from each peer, and the work around that, in the order that it is done.
+/// At most one chunk to and from each peer, and the work around that.
 struct Round {
+  /// A chunk, and where it lies packed.
+  struct Packed {
+    Chunked* message;
+    std::int64_t chunk;
+    std::byte* place;
+  };
+
+  std::int64_t number = 0;
   int slot = 0;
-  std::vector<RowCopy> packs;
   std::vector<Segment> sends;
   std::vector<Segment> receives;
-  std::vector<RowCopy> terms;
-  std::vector<Fold> folds;
-  std::vector<RowCopy> unpacks;
+  std::vector<Packed> packs;
+  std::vector<Packed> unpacks;
 };
 
 /// Both ends of a connection cut its messages alike: long ones into chunks, and short ones packed
 /// together. A chunk that is one contiguous stretch travels from and into place. The rest goes
 /// through the channel's staging memory, or through the transport's own where it has some.
+///
+/// Only the constructor allocates, and no more for long messages than for short ones.
 class RoundMaker {
  public:
-  RoundMaker(const Messages& messages, const Channel& channel, int rank);
+  RoundMaker(Messages messages, const Channel& channel, int rank);
 
-  /// Replaces `round` by the next one, if there is one. `chunk`, in bytes, is the same every time.
-  bool next(std::int64_t chunk, Round& round);
+  /// Sets the size of a chunk, once.
+  void cut(std::int64_t chunk_bytes);
+  /// Rounds are asked for in order from 0, any number of times over. Null after the last. A round
+  /// is valid until the next one of its slot is made.
+  [[nodiscard]] const Round* make(std::int64_t number);
+  void pack(const Round& round);
+  /// Folds too.
+  void unpack(const Round& round, std::int64_t output_bytes);
 
  private:
-  /// What is left of the messages of one peer.
+  /// The messages of one peer, and how far they have got.
   struct Stream {
-    std::span<const Message> messages;
-    std::int64_t chunks_taken = 0;  ///< Of the first.
+    std::span<Chunked> messages;
+    std::size_t next = 0;
+    std::int64_t chunks_taken = 0;  ///< Of that one.
+  };
+  struct Fold {
+    ReduceOp op;
+    std::vector<int> peers;
+    std::optional<Chunked> own;
+    Chunked to;
+    /// Views of staging memory: all terms, and two of one term each.
+    Array terms;
+    Array source;
+    Array target;
+    std::array<std::byte*, Transport::slots> staged{};
   };
 
-  static std::vector<Stream> streams_of(std::span<const Message> messages);
-  [[nodiscard]] Chunks chunks_of(const Rows& rows) const;
-  std::int64_t take_parts(Stream& stream);
   void add_segment(Stream& stream, Flow flow, Round& round);
-  void add_fold(const Reduction& reduction, const Box& box, Round& round);
+  void add_terms(Fold& fold, Round& round);
+  void fold_terms(Fold& fold, const Round& round);
+  void copy(std::span<const Round::Packed> chunks, Flow flow, std::int64_t output_bytes);
   std::byte* stage(std::int64_t bytes);
-  [[nodiscard]] Array array_at(void* data, Shape shape, DType dtype) const;
 
-  const Messages& messages_;
-  const Channel& channel_;
+  Backend& backend_;
+  const Transport& transport_;
   int rank_;
-  std::vector<Stream> sends_;
-  std::vector<Stream> receives_;
-  std::vector<Rows> parts_;
+  std::byte* staging_;
+  std::int64_t slot_bytes_;
+  std::vector<Chunked> messages_;
+  std::vector<Stream> streams_;  // Those that send come first.
+  std::size_t sending_streams_ = 0;
+  std::vector<Fold> folds_;
+  std::array<Round, Transport::slots> rounds_;
+  std::vector<RowCopy> copies_;
+  Box box_;
   std::int64_t chunk_ = 0;
-  std::int64_t made_ = 0;
   std::int64_t staged_ = 0;
 };
 

@@ -5,11 +5,9 @@
 namespace shardex::detail {
 namespace {
 
-using Bytes = std::vector<std::uint8_t>;
-
 // Each run is the step from the previous start, then its length, in seven bits to a byte.
-Bytes encode(const RunList& runs) {
-  Bytes bytes;
+Array encode(const RunList& runs) {
+  std::vector<std::uint8_t> bytes;
   const auto put = [&](std::uint64_t number) {
     for (; number >= 0x80; number >>= 7) bytes.push_back(number | 0x80);
     bytes.push_back(number);
@@ -19,11 +17,12 @@ Bytes encode(const RunList& runs) {
     put(run.start - std::exchange(previous, run.start));
     put(run.length);
   }
-  return bytes;
+  return Array::from(bytes);
 }
 
-RunList decode(const Bytes& bytes) {
-  auto next = bytes.begin();
+RunList decode(const Array& bytes) {
+  const auto* next = static_cast<const std::uint8_t*>(bytes.data());
+  const std::uint8_t* const end = next + bytes.size();
   const auto take = [&] {
     std::int64_t number = 0;
     for (int shift = 0;; shift += 7) {
@@ -32,36 +31,32 @@ RunList decode(const Bytes& bytes) {
     }
   };
   RunList runs;
-  for (std::int64_t start = 0; next != bytes.end();) {
+  for (std::int64_t start = 0; next != end;) {
     start += take();
     runs.push_back({start, take()});
   }
   return runs;
 }
 
-Rows message(Bytes& bytes) {
-  return {Array::wrap(bytes.data(), {std::ssize(bytes)}, DType::uint8)};
-}
-
 }  // namespace
 
 std::vector<RunList> swap_runs(Runtime& runtime, const std::vector<int>& peers,
                                const std::vector<RunList>& lists) {
-  std::vector<Bytes> sent;
+  std::vector<Array> sent;
   Shape sizes;
-  for (const RunList& list : lists) sizes.push_back(std::ssize(sent.emplace_back(encode(list))));
+  for (const RunList& list : lists) sizes.push_back(sent.emplace_back(encode(list)).size());
   sizes = runtime.swap_counts(peers, sizes);
-  std::vector<Bytes> received(peers.size());
+  std::vector<Array> received;
   const Runtime::AsControl control(runtime);
   Exchange exchange(runtime, Device());
   for (std::size_t at = 0; at < peers.size(); ++at) {
-    received[at].resize(sizes[at]);
-    exchange.swap(peers[at], message(sent[at]), message(received[at]));
+    received.push_back(Array::empty({sizes[at]}, DType::uint8));
+    exchange.swap(peers[at], {sent[at]}, {received[at]});
   }
   exchange.run();
   std::vector<RunList> result;
   result.reserve(peers.size());
-  for (const Bytes& bytes : received) result.push_back(decode(bytes));
+  for (const Array& bytes : received) result.push_back(decode(bytes));
   return result;
 }
 

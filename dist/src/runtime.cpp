@@ -27,14 +27,26 @@ T number_in(std::string_view text, T otherwise) {
   return std::from_chars(text.data(), end, number).ptr == end ? number : 0;
 }
 
+constexpr double default_timeout = 600;
+
 double timeout_of(const WorldOptions& options) {
-  const std::string_view text = environment("SHARDEX_TIMEOUT");
-  const double seconds = options.timeout ? options.timeout->count() : number_in(text, 600.0);
-  if (!(seconds > 0)) {
-    fail(ErrorKind::value, "world", "got the time-out '{}'; expected a positive number of seconds",
-         options.timeout ? fmt::format("{}", seconds) : std::string(text));
-  }
-  return seconds;
+  return options.timeout ? options.timeout->count()
+                         : number_in(environment("SHARDEX_TIMEOUT"), default_timeout);
+}
+
+void check_timeout(const WorldOptions& options) {
+  if (timeout_of(options) > 0) return;
+  fail(ErrorKind::value, "world", "got the time-out '{}'; expected a positive number of seconds",
+       options.timeout ? fmt::format("{}", timeout_of(options))
+                       : std::string(environment("SHARDEX_TIMEOUT")));
+}
+
+CheckLevel check_level_of(const WorldOptions& options) {
+  if (options.check_level) return *options.check_level;
+  const std::string_view text = environment("SHARDEX_CHECK_LEVEL");
+  if (text == "data") return CheckLevel::data;
+  if (text.empty() || text == "calls") return CheckLevel::calls;
+  fail(ErrorKind::value, "world", "SHARDEX_CHECK_LEVEL is '{}'; expected calls or data", text);
 }
 
 int ranks_per_node(const WorldOptions& options) {
@@ -59,18 +71,24 @@ GpuTransport transport_of(const WorldOptions& options) {
 
 }  // namespace
 
+// A rank with a bad option joins the others all the same, to tell them of it.
 Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
-    : communicator_(parent, timeout_of(options)),
+    : communicator_(parent, timeout_of(options) > 0 ? timeout_of(options) : default_timeout),
       agreement_(communicator_),
-      everyone_{{"", communicator_.size()}},
       staging_bytes_(options.staging_bytes) {
-  const NodePlace node = survey_node(communicator_);
-  set_cpu_threads(node.cores);
   const bool on_gpu = options.device == DeviceKind::cuda;
   collective("world", on_gpu ? "GPUs" : "CPUs", [&] {
+    check_timeout(options);
     if (staging_bytes_ < 1) {
       fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", staging_bytes_);
     }
+    everyone_ = Mesh{{"", size()}};
+    const bool checks_data = check_level_of(options) == CheckLevel::data;
+    if (agreement_.reach({.step = "level", .limit = checks_data ? 0 : 1}) == 0) {
+      check_level_ = CheckLevel::data;
+    }
+    const NodePlace node = survey_node(communicator_);
+    set_cpu_threads(mpi_allows_threads() ? node.cores : 1);
     const int group = node.local_rank / ranks_per_node(options);
     std::map<std::pair<std::int64_t, std::int64_t>, int> leaders;
     const std::vector<std::int64_t> places = all_gather({node.leader, group});
@@ -78,8 +96,8 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
       const std::pair place(places[2 * std::size_t(rank)], places[2 * std::size_t(rank) + 1]);
       nodes_.push_back(leaders.try_emplace(place, rank).first->second);
     }
-    agree();
-    host_.transport = make_node_transport(communicator_, nodes_, staging_bytes_ / 4);
+    const Gather gather = [this](const auto& values) { return all_gather(values); };
+    host_ = {Device(), make_node_transport(communicator_, gather, nodes_, staging_bytes_ / 4)};
     if (on_gpu) start_gpu(options, node);
   });
 }
@@ -126,10 +144,25 @@ Runtime::Call::Call(Runtime& runtime, std::string_view operation) : runtime_(run
 }
 
 std::vector<std::int64_t> Runtime::all_gather(const std::vector<std::int64_t>& values) {
+  communicator_.reserve(values.size() * sizeof(std::int64_t));
   std::vector<std::int64_t> all(values.size() * size());
   agreement_.reach({fmt::format("gather {}", values.size())});
   communicator_.all_gather(values.data(), all.data(), values.size() * sizeof(std::int64_t));
   return all;
+}
+
+std::string Runtime::broadcast(const std::string& text) {
+  Agreement::Terms terms{"broadcast"};
+  if (rank() == 0) {
+    terms.limit = std::ssize(text);
+  } else {
+    terms.patience = Communicator::Patience::endless;
+  }
+  const std::int64_t bytes = agreement_.reach(terms);
+  std::string result = rank() == 0 ? text : std::string(bytes, '\0');
+  agree();
+  communicator_.broadcast(result, 0);
+  return result;
 }
 
 std::vector<std::int64_t> Runtime::gather_counts(std::int64_t count) {
@@ -144,7 +177,7 @@ std::vector<std::int64_t> Runtime::swap_counts(const std::vector<int>& peers,
   for (std::size_t at = 0; at < peers.size(); ++at) by_rank[peers[at]] = counts[at];
   std::vector<std::int64_t> result(peers.size());
   agreement_.reach({"swap"});
-  by_rank = communicator_.all_to_all(by_rank);
+  communicator_.all_to_all(by_rank);
   bytes_sent_.control += (size() - 1) * static_cast<std::int64_t>(sizeof(std::int64_t));
   for (std::size_t at = 0; at < peers.size(); ++at) result[at] = by_rank[peers[at]];
   return result;

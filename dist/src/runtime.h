@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -8,6 +9,7 @@
 
 #include "dist/src/agreement.h"
 #include "dist/src/communicator.h"
+#include "dist/src/description.h"
 #include "dist/src/node.h"
 #include "dist/src/transport/transport.h"
 #include "shardex/array.h"
@@ -43,27 +45,36 @@ class Runtime {
   [[nodiscard]] int size() const { return communicator_.size(); }
   [[nodiscard]] const Device& device() const { return device_; }
   /// All ranks in a line.
-  [[nodiscard]] const Mesh& everyone() const { return everyone_; }
+  [[nodiscard]] const Mesh& everyone() const { return *everyone_; }
   /// For each rank, the lowest rank of its node.
   [[nodiscard]] const std::vector<int>& nodes() const { return nodes_; }
   [[nodiscard]] std::int64_t staging_bytes() const { return staging_bytes_; }
+  [[nodiscard]] CheckLevel check_level() const { return check_level_; }
   [[nodiscard]] Communicator& communicator() { return communicator_; }
   [[nodiscard]] Agreement& agreement() { return agreement_; }
   [[nodiscard]] const BytesSent& bytes_sent() const { return bytes_sent_; }
   void tally(std::int64_t bytes) { (control_ ? bytes_sent_.control : bytes_sent_.data) += bytes; }
   /// The channel for memory of the host, or of the World's device.
   [[nodiscard]] Channel& channel(const Device& device) {
-    return device.kind() == DeviceKind::cpu ? host_ : gpu_;
+    return device.kind() == DeviceKind::cpu ? *host_ : *gpu_;
   }
 
   /// Runs `work` as one collective call, or as a part of the one under way. Whatever it throws on
   /// any rank becomes the same Error on all, provided that it communicates only through this class
-  /// and `exchange`. The ranks must give the same `description`.
-  template <class Work>
-  auto collective(std::string_view operation, std::string_view description, Work&& work) {
+  /// and `exchange`. `arguments` is a text, or fills a Description as `describe` does; the ranks
+  /// must give the same. So that running out of memory is shared too, nothing before it may
+  /// allocate.
+  template <class Arguments, class Work>
+  auto collective(std::string_view operation, const Arguments& arguments, Work&& work) {
     const Call call(*this, operation);
     try {
-      agreement_.note(operation, description);
+      Description description(*this, operation);
+      if constexpr (std::is_invocable_v<Arguments, Description&>) {
+        arguments(description);
+      } else {
+        description.add(arguments);
+      }
+      description.compare_contents();
       if constexpr (std::is_void_v<decltype(work())>) {
         work();
         call.close();
@@ -80,9 +91,9 @@ class Runtime {
 
   /// `collective` with exactly one agreement, at its end, for the start of a call whose remainder
   /// cannot fail.
-  template <class Work>
-  void begin(std::string_view operation, std::string_view description, Work&& work) {
-    collective(operation, description, [&] {
+  template <class Arguments, class Work>
+  void begin(std::string_view operation, const Arguments& arguments, Work&& work) {
+    collective(operation, arguments, [&] {
       work();
       if (depth_ > 1) agree();
     });
@@ -95,7 +106,9 @@ class Runtime {
   void agree() { agreement_.reach({"agree"}); }
   /// Every rank's `values`, equally many from each.
   [[nodiscard]] std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& values);
-  /// The same for one count, which is tallied as control bytes.
+  /// `World::broadcast`.
+  [[nodiscard]] std::string broadcast(const std::string& text);
+  /// `all_gather` for one count, which is tallied as control bytes.
   [[nodiscard]] std::vector<std::int64_t> gather_counts(std::int64_t count);
   /// `counts[i]` goes to `peers[i]`, and the result comes from them. Tallied as control bytes.
   [[nodiscard]] std::vector<std::int64_t> swap_counts(const std::vector<int>& peers,
@@ -121,13 +134,15 @@ class Runtime {
   void start_gpu(const WorldOptions& options, const NodePlace& node);
 
   Communicator communicator_;
+  // The other ranks are waiting by now, so these allocate only inside the first collective call.
   Agreement agreement_;
-  Mesh everyone_;
+  std::optional<Mesh> everyone_;
   std::vector<int> nodes_;
   std::int64_t staging_bytes_;
+  CheckLevel check_level_ = CheckLevel::calls;
   Device device_;
-  Channel host_;
-  Channel gpu_;
+  std::optional<Channel> host_;
+  std::optional<Channel> gpu_;
   BytesSent bytes_sent_;
   bool control_ = false;
   int depth_ = 0;

@@ -39,7 +39,7 @@ Index detail::gather_nd_index(const World& world, const Operand& index, int axes
 }
 
 std::vector<Tensor> nonzero(const Tensor& x) {
-  return runtime_of(x).collective("nonzero", to_string(x.spec()), [&] {
+  return runtime_of(x).collective("nonzero", describe(x), [&] {
     check_nonzero(x.spec());
     const Tensor mask = x.dtype() == DType::bool_ ? settled(x) : x.astype(DType::bool_);
     std::vector<Tensor> coordinates;
@@ -56,7 +56,7 @@ std::vector<Tensor> nonzero(const Tensor& x) {
 Tensor masked_select(const Operand& x, const Operand& mask) {
   constexpr std::string_view operation = "masked_select";
   const World world = world_of(operation, {&x, &mask});
-  return Runtime::of(world).collective(operation, to_string(x) + " by " + to_string(mask), [&] {
+  return Runtime::of(world).collective(operation, describe(x, " by ", mask), [&] {
     const Shape shape = masked_select_shape(operation, x.spec(), mask.spec());
     const Mesh& mesh = mesh_of(x, mask);
     return read(operation, broadcast_view(as_tensor(world, mesh, x), shape),
@@ -67,7 +67,7 @@ Tensor masked_select(const Operand& x, const Operand& mask) {
 Tensor gather_nd(const Operand& x, const Operand& index) {
   constexpr std::string_view operation = "gather_nd";
   const World world = world_of(operation, {&x, &index});
-  return Runtime::of(world).collective(operation, to_string(x) + " by " + to_string(index), [&] {
+  return Runtime::of(world).collective(operation, describe(x, " by ", index), [&] {
     const int axes = gathered_axes(operation, x.spec(), index.spec());
     const Tensor data = as_tensor(world, mesh_of(x, index), x)[gather_nd_view(axes)];
     return read(operation, data, gather_nd_index(world, index, axes));

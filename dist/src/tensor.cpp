@@ -25,10 +25,9 @@ Tensor::operator Operand() const {
 Tensor Tensor::reshard(const Placements& placements) const { return reshard(mesh(), placements); }
 
 Tensor Tensor::reshard(const Mesh& mesh, const Placements& placements) const {
-  const std::string call =
-      fmt::format("{} to {} on {}", to_string(spec()), to_string(placements), to_string(mesh));
   return runtime_of(*this).collective(
-      "reshard", call, [&] { return resharded(*this, Layout(mesh, shape(), placements)); });
+      "reshard", describe(*this, " to ", placements, " on ", mesh),
+      [&] { return resharded(*this, Layout(mesh, shape(), placements)); });
 }
 
 Tensor Tensor::transpose(const std::vector<int>& axes) const {
@@ -36,14 +35,14 @@ Tensor Tensor::transpose(const std::vector<int>& axes) const {
 }
 
 Tensor Tensor::astype(DType dtype) const {
-  return runtime_of(*this).collective("astype", to_string(spec()) + " to " + to_string(dtype), [&] {
+  return runtime_of(*this).collective("astype", describe(*this, " to ", dtype), [&] {
     const Tensor value = settled(*this);
     return TensorAccess::make(world_, value.layout(), value.local().astype(dtype));
   });
 }
 
 Scalar Tensor::item() const {
-  return runtime_of(*this).collective("item", to_string(spec()), [&] {
+  return runtime_of(*this).collective("item", describe(*this), [&] {
     if (element_count(shape()) != 1) {
       fail(ErrorKind::value, "item", "got shape {}; expected exactly one element",
            to_string(shape()));
@@ -56,7 +55,7 @@ std::ostream& operator<<(std::ostream& out, const Tensor& x) { return out << to_
 
 Array collect(const Tensor& x) {
   Runtime& runtime = runtime_of(x);
-  return runtime.collective("collect", to_string(x.spec()), [&] {
+  return runtime.collective("collect", describe(x), [&] {
     return resharded(x, Layout(runtime.everyone(), x.shape())).local();
   });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dist/src/hash.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
@@ -10,6 +11,21 @@
 #include "ops/src/views.h"
 
 namespace shardex::detail {
+namespace {
+
+// Entries that a view leaves as they are count for nothing, so `x[...]` is `x`.
+std::uint64_t view_hash(const Tensor& x, const BasicView& view) {
+  std::uint64_t hash = TensorAccess::view(x);
+  for (const BasicView::Pick& pick : view.picks) hash = mix(mix(hash, ~pick.source), pick.at);
+  for (int at = 0; at < std::ssize(view.axes); ++at) {
+    const auto& [source, length, start, step] = view.axes[at];
+    if (source == at && step == 1 && length == x.shape()[at]) continue;
+    hash = mix(mix(mix(hash, at * 2 * max_axes + source + 2), start), step);
+  }
+  return hash;
+}
+
+}  // namespace
 
 Array no_piece(int ndim, DType dtype, const Device& device) {
   return Array::empty(Shape(std::max(ndim, 1), 0), dtype, device);
@@ -43,7 +59,7 @@ Tensor view_of(const Tensor& x, const BasicView& view) {
   const std::optional<int> position = holder_position(layout, x.world().rank());
   Array piece = position ? view_of(x.local(), view, x.layout(), layout, *position)
                          : no_piece(layout.ndim(), x.dtype(), x.world().device());
-  return TensorAccess::make(x.world(), std::move(layout), std::move(piece));
+  return TensorAccess::make(x.world(), std::move(layout), std::move(piece), view_hash(x, view));
 }
 
 Tensor padded(const Tensor& x, int ndim) {
@@ -57,12 +73,15 @@ Tensor narrowed(const Tensor& x, const Layout& layout) {
 
 World world_of(std::string_view operation, std::initializer_list<const Operand*> operands,
                const Index& index) {
-  std::vector<const Operand*> all = operands;
-  for (const IndexItem& item : index.items()) all.push_back(std::get_if<Operand>(&item.value()));
-  for (const Operand* operand : all) {
-    if (operand != nullptr && OperandAccess::runtime(*operand)) {
-      return Runtime::handle(OperandAccess::runtime(*operand));
-    }
+  const auto is_tensor = [](const Operand* operand) {
+    return operand != nullptr && OperandAccess::runtime(*operand);
+  };
+  for (const Operand* operand : operands) {
+    if (is_tensor(operand)) return Runtime::handle(OperandAccess::runtime(*operand));
+  }
+  for (const IndexItem& item : index.items()) {
+    const auto* operand = std::get_if<Operand>(&item.value());
+    if (is_tensor(operand)) return Runtime::handle(OperandAccess::runtime(*operand));
   }
   fail(ErrorKind::type, operation, "got only local operands; expected at least one Tensor");
 }
@@ -75,7 +94,8 @@ Tensor as_tensor(const World& world, const Mesh& mesh, const Operand& operand) {
            "{} belongs to another World; expected all tensors of a call to share one",
            to_string(operand));
     }
-    return TensorAccess::make(world, *operand.spec().layout(), *OperandAccess::array(operand));
+    return TensorAccess::make(world, *operand.spec().layout(), *OperandAccess::array(operand),
+                              OperandAccess::view(operand));
   }
   Array array = local_array(operation, operand);
   return make_tensor(world, Layout(mesh, array.shape()), array.dtype(),

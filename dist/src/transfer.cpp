@@ -39,12 +39,11 @@ Tensor source_of(const World& world, const Transfer::Copy& copy, std::size_t num
   return from;
 }
 
-std::string describe(const Tensor& x, const Edges& edges) {
-  const auto show = [](const Edges::value_type& edge) -> std::string {
+std::string show(const Edges& edges) {
+  return join(edges, ", ", [](const Edges::value_type& edge) -> std::string {
     const Fixed* fixed = std::get_if<Fixed>(&edge);
     return fixed == nullptr ? "periodic" : fixed->value ? to_string(*fixed->value) : "fixed";
-  };
-  return fmt::format("{} with the edges [{}]", to_string(x.spec()), join(edges, ", ", show));
+  });
 }
 
 // This rank's piece with its halo; no elements if it holds none.
@@ -71,12 +70,21 @@ struct Transfer::State : Prepared {
 };
 
 Transfer::Transfer(const Operand& from, const Tensor& to)
-    : Transfer(to.world(), {Copy{from, to}}) {}
+    : Transfer(runtime_of(to).collective(operation, "", [&] {
+        return Transfer(to.world(), {Copy{from, to}});
+      })) {}
 
+// The sources may get their values later, so it is each run that compares them.
 Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
-  const std::string call = join(copies, ", ", [](const Copy& copy) {
-    return to_string(copy.from) + " to " + to_string(copy.to.spec());
-  });
+  Description::Kept kept;
+  const auto call = [&](Description& description) {
+    description.add(copies.size(), copies.size() == 1 ? " copy" : " copies");
+    for (const Copy& copy : copies) {
+      description.add(", ", copy.from, " to ");
+      description.add_target(copy.to);
+    }
+    kept = description.keep();
+  };
   state_ = Runtime::of(world).collective(operation, call, [&] {
     std::vector<Array> targets;
     targets.reserve(copies.size());
@@ -86,24 +94,28 @@ Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
       const Tensor& to = copies[number].to;
       state->add(source_of(world, copies[number], number), to.layout(), to.local());
     }
-    state->finish(call);
+    state->finish(std::move(kept));
     return state;
   });
 }
 
 Transfer Transfer::box(const Tensor& x, const Box& box, const Array& to, const Edges& edges) {
-  const std::string call = describe(x, edges);
+  Description::Kept kept;
+  const auto call = [&](Description& description) {
+    description.add(x, " with the edges [", show(edges), "]");
+    kept = description.keep();
+  };
   return Transfer(runtime_of(x).collective("read_box", call, [&] {
     auto state = std::make_shared<State>(x.world(), std::vector{to});
     add_box_reads(*state, x, box, to, edges);
-    state->finish(call);
+    state->finish(std::move(kept));
     return state;
   }));
 }
 
 Transfer Transfer::halo(const Tensor& x, const Shape& widths, const Array& padded,
                         const Edges& edges) {
-  return runtime_of(x).collective("halo", "widths " + to_string(widths), [&] {
+  return runtime_of(x).collective("halo", describe("widths ", widths), [&] {
     const Box own = grown(x, widths);
     return box(x, own, x.box() ? padded : Array::empty(own.shape, x.dtype(), x.world().device()),
                edges);

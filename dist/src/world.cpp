@@ -6,10 +6,8 @@ namespace shardex {
 
 World::World(const WorldOptions& options) : World(MPI_COMM_WORLD, options) {}
 
-World::World(MPI_Comm communicator, const WorldOptions& options) {
-  detail::Communicator::start_mpi();
-  runtime_ = std::make_shared<detail::Runtime>(communicator, options);
-}
+World::World(MPI_Comm communicator, const WorldOptions& options)
+    : runtime_(std::make_shared<detail::Runtime>(communicator, options)) {}
 
 int World::rank() const { return runtime_->rank(); }
 
@@ -24,15 +22,12 @@ void World::together(std::string_view operation, const std::function<void()>& wo
 }
 
 std::vector<std::int64_t> World::all_gather(const std::vector<std::int64_t>& values) const {
-  return runtime_->collective("all_gather", std::to_string(values.size()) + " values",
+  return runtime_->collective("all_gather", detail::describe(values.size(), " values"),
                               [&] { return runtime_->all_gather(values); });
 }
 
 std::string World::broadcast(const std::string& text) const {
-  std::string result = text;
-  runtime_->communicator().set_operation("broadcast");
-  runtime_->communicator().broadcast(result, 0, true);
-  return result;
+  return runtime_->collective("broadcast", "", [&] { return runtime_->broadcast(text); });
 }
 
 }  // namespace shardex

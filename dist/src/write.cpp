@@ -221,7 +221,7 @@ class Writer {
 
 void write_collectively(const WriteMode& mode, const Tensor& x, const Index& index,
                         const Operand& value) {
-  runtime_of(x).collective(mode.operation, describe(x.spec(), index) + " with " + to_string(value),
+  runtime_of(x).collective(mode.operation, describe("(", x, ")", index, " with ", value),
                            [&] { write(mode, x, index, value); });
 }
 

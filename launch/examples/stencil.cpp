@@ -81,7 +81,8 @@ bool run(MPI_Comm communicator) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+  int granted = 0;
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &granted);  // Kernels then use threads.
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm backwards = MPI_COMM_NULL;  // Any communicator will do.

@@ -65,6 +65,7 @@ void take(const Array& view, const std::vector<Array>& positions, const Array& t
   const Array buffer = position_list(locator.batch_size(), view.device());
   for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
     const Array batch = locator.batch(first, buffer);
+    locator.fill(first, batch);
     Backend::of(view).copy_rows({view, static_cast<int>(positions.size()), batch},
                                 {to, positions[0].ndim(), {}, first}, batch.size());
   }

@@ -126,11 +126,15 @@ Commit prepare_put(const Array& target, std::vector<Array> positions, const Arra
   const Array buffer = position_list(locator.batch_size(), target.device());
   const Array scratch = scatter_scratch(target, buffer.size());
   const Array source = apart_from(value, target);
-  return [=] {
-    for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
-      const Array batch = locator.batch(first, buffer);
-      Backend::of(target).scatter_rows({source, value_axes, {}, first}, {target, axes, batch},
-                                       batch.size(), accumulate, scratch);
+  std::vector<RowCopy> batches;
+  for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
+    batches.push_back(
+        {{source, value_axes, {}, first}, {target, axes, locator.batch(first, buffer)}});
+  }
+  return [locator, scratch, accumulate, batches = std::move(batches)] {
+    for (const auto& [from, to] : batches) {
+      locator.fill(from.first, *to.positions);
+      Backend::of(to.array).scatter_rows(from, to, to.positions->size(), accumulate, scratch);
     }
   };
 }

@@ -65,15 +65,18 @@ void Locator::locate(std::int64_t first, const Array& positions, const Array* ce
   }
 }
 
+bool Locator::is_flat() const {
+  return arrays_.size() == 1 && arrays_[0].dtype() == DType::uint64 && arrays_[0].is_contiguous();
+}
+
 Array Locator::batch(std::int64_t first, const Array& buffer) const {
   const std::int64_t size = std::min(buffer.size(), count() - first);
-  const Array& index = arrays_[0];
-  if (arrays_.size() == 1 && index.dtype() == DType::uint64 && index.is_contiguous()) {
-    return carve(index, first * item_size(DType::int64), {size}, DType::int64);
-  }
-  Array positions = narrow(buffer, 0, 0, size);
-  locate(first, positions);
-  return positions;
+  return is_flat() ? carve(arrays_[0], first * item_size(DType::int64), {size}, DType::int64)
+                   : narrow(buffer, 0, 0, size);
+}
+
+void Locator::fill(std::int64_t first, const Array& batch) const {
+  if (!is_flat()) locate(first, batch);
 }
 
 std::vector<Entries> Locator::by_cell() const {

@@ -45,8 +45,11 @@ class Locator {
 
   /// The entries from number `first` on, as many as `positions` has room for.
   void locate(std::int64_t first, const Array& positions, const Array* cells = nullptr) const;
-  /// As many, as far as there are any, in `buffer` or where the index has them. For one cell.
+  /// Room in `buffer` for as many, as far as there are any, or where the index has them already.
+  /// For one cell.
   [[nodiscard]] Array batch(std::int64_t first, const Array& buffer) const;
+  /// Gives such a batch its entries, without an allocation.
+  void fill(std::int64_t first, const Array& batch) const;
   /// The entries of each cell, in ascending order of their numbers.
   [[nodiscard]] std::vector<Entries> by_cell() const;
   /// The same for one cell.
@@ -54,6 +57,7 @@ class Locator {
 
  private:
   [[nodiscard]] const Device& device() const { return arrays_[0].device(); }
+  [[nodiscard]] bool is_flat() const;
 
   std::vector<Array> arrays_;
   std::vector<Array> edges_;

@@ -1,5 +1,6 @@
+shardex_test_objects(test_allocations allocations.cpp)
+
 shardex_test_objects(dist_tests
-  allocations.cpp
   checker_test.cpp
   create_test.cpp
   elementwise_test.cpp
@@ -14,7 +15,7 @@ shardex_test_objects(dist_tests
   write_test.cpp)
 target_link_libraries(dist_tests PUBLIC shardex_dist test_reference)
 add_executable(dist_test)
-target_link_libraries(dist_test PRIVATE dist_tests test_mpi test_support)
+target_link_libraries(dist_test PRIVATE dist_tests test_allocations test_mpi test_support)
 # Data goes through shared memory alone, over MPI alone, and both ways at once.
 foreach(ranks 1 2 6)
   shardex_test(dist_${ranks} RANKS ${ranks} COMMAND dist_test)
@@ -22,8 +23,17 @@ endforeach()
 shardex_test(dist_3 RANKS 3 COMMAND dist_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=1)
 shardex_test(dist_4 RANKS 4 COMMAND dist_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=2)
 
-shardex_test_objects(limits_tests limits_test.cpp)
+shardex_test_objects(limits_tests limits_test.cpp mpi_test.cpp)
 target_link_libraries(limits_tests PUBLIC shardex_dist)
 add_executable(limits_test)
 target_link_libraries(limits_test PRIVATE limits_tests test_support)
 shardex_test(dist_limits RANKS 8 COMMAND limits_test --gtest_brief=1)
+
+shardex_test_objects(shortage_tests shortage_test.cpp)
+target_link_libraries(shortage_tests PUBLIC shardex_dist)
+add_executable(shortage_test)
+target_link_libraries(shortage_test PRIVATE shortage_tests test_allocations test_mpi test_support)
+# Rank 0 owns the files, and has one peer in its node and one outside.
+shardex_test(dist_shortage RANKS 3 COMMAND shortage_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=2)
+shardex_test(dist_shortage_on_each_rank SLOW RANKS 4 COMMAND shortage_test
+  ENVIRONMENT SHARDEX_RANKS_PER_NODE=2 SHARDEX_TEST_FULL_SCALE=1)

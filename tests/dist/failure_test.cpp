@@ -1,5 +1,4 @@
-#include "shardex/grad.h"
-#include "shardex/select.h"
+#include "shardex/shardex.h"
 #include "tests/dist/placed.h"
 
 namespace shardex::testing {
@@ -120,6 +119,117 @@ TEST_F(Failure, RanksPassDifferentPlainArrays) {
   EXPECT_TRUE(all_refuse([&] { (void)x[ids]; }, ErrorKind::mismatch, {"the same on every rank"}));
   const Array mask = Array::from<bool>({true, last, false});
   EXPECT_TRUE(all_refuse([&] { (void)x[{all, mask}]; }, ErrorKind::mismatch, {"the same mask"}));
+}
+
+// The last rank makes another call than the others, and both are shown.
+class Mismatch : public Failure {
+ protected:
+  void SetUp() override {
+    if (world().size() == 1) GTEST_SKIP() << "needs two ranks";
+  }
+
+  static void expect(const std::function<void()>& call, std::string_view first,
+                     std::string_view other) {
+    const std::string rank = "and rank " + std::to_string(world().size() - 1) + " is in";
+    EXPECT_TRUE(all_refuse(call, ErrorKind::mismatch, {"rank 0 is in", first, rank, other}));
+  }
+
+  int one = last ? 2 : 1;
+};
+
+TEST_F(Mismatch, InReadsAndWrites) {
+  const Array ids = Array::arange({one});
+  expect([&] { (void)x[ids]; }, "[int64[1]]", "[int64[2]]");
+  expect([&] { (void)x[{ids[0], Slice{one}}]; }, ", 1:]", ", 2:]");
+  expect([&] { (void)(x > one); }, "of 1 with", "of 2 with");
+  expect([&] { x.set(0, one); }, "with 1", "with 2");
+  expect([&] { last ? x.set(0, 0) : x.accumulate(0, 0); }, "accumulate of", "set of");
+  expect([&] { (void)collect(x[Slice{one}]); }, "int64[6, 3]", "int64[5, 3]");
+  expect([&] { (void)paddle::slice(x, {{0}, {one}, {7}}); }, "1:7", "2:7");
+}
+
+TEST_F(Mismatch, InReshardsAndNewTensors) {
+  expect([&] { (void)x.reshard({Shard(one - 1)}); }, "to S0", "to S1");
+  expect([&] { (void)x.astype(last ? DType::int8 : DType::int16); }, "to int16", "to int8");
+  expect([&] { (void)sharded(Array::arange({one})); }, "int64[1]", "int64[2]");
+  expect([&] { (void)world().all_gather(Shape(one)); }, "1 values", "2 values");
+  expect([&] { last ? (void)world().broadcast("") : x.set(0, 0); }, "set of", "broadcast");
+}
+
+TEST_F(Mismatch, InTransfers) {
+  std::vector<Transfer::Copy> copies(last ? 0 : 1, {x, x});
+  expect([&] { (void)Transfer(world(), copies); }, "1 copy", "0 copies");
+  Transfer(world(), {}).run();
+  // The calls are too long to show whole.
+  copies.assign(200, {x[Slice{.stop = 0}], x[Slice{.stop = 0}]});
+  copies.push_back({one * 111, x});
+  expect([&] { (void)Transfer(world(), copies); }, "111 to", "222 to");
+  const Shape grown{x.local().shape()[0] + 2 * std::int64_t{one}, 3};
+  const Array padded = Array::empty(grown, x.dtype(), world().device());
+  expect([&] { (void)Transfer::halo(x, {one, 0}, padded, {Periodic{}}); }, "[1, 0]", "[2, 0]");
+}
+
+TEST_F(Mismatch, InViewsOfOneLayout) {
+  const Tensor column = x[{all, one}];
+  EXPECT_EQ(column.layout(), (x[{all, 0}].layout()));
+  expect([&] { (void)collect(column); }, "(view ", "(view ");
+  expect([&] { column.set({}, 0); }, "(view ", "(view ");
+  expect([&] { x.set({all, 0}, column); }, "(view ", "(view ");
+  expect([&] { (void)Transfer(0, column); }, "(view ", "(view ");
+  const Tensor ids = zeros(world(), Layout(line_mesh(), {3, 3}), DType::int8);
+  expect([&] { (void)x[ids[one]]; }, "(view ", "(view ");
+  expect([&] { (void)collect(last ? ids.transpose() : ids); }, "collect", "(view ");
+  // Other spellings of one index are the same view.
+  EXPECT_TRUE(same(collect(last ? x[ellipsis][{all, -1}] : x[{Slice{0, 9}, 2}]),
+                   Array::arange({7, 3})[{all, 2}]));
+}
+
+TEST_F(Mismatch, InABadOption) {
+  const std::chrono::seconds timeout(last ? -1 : 60);
+  EXPECT_TRUE(all_refuse([&] { const World other({.timeout = timeout}); }, ErrorKind::value,
+                         {"[world] got the time-out '-1'", "(on rank"}));
+}
+
+TEST_F(Mismatch, InContentsAtTheDataLevel) {
+  const World checked(
+      {.device = device_kind(), .check_level = last ? CheckLevel::data : CheckLevel::calls});
+  const Mesh mesh = line_mesh();
+  const std::string ranks = "on rank 0 and rank " + std::to_string(world().size() - 1);
+  const auto differs = [&](std::string_view what, const std::function<void()>& call) {
+    EXPECT_TRUE(all_refuse(call, ErrorKind::mismatch, {what, ranks}));
+  };
+  const Tensor y = arange(checked, Layout(mesh, {7, 3}, {Shard(0)}));
+  for (const Device& device : {Device(), checked.device()}) {
+    const Array ids = Array::from<int>({0, one}).to(device);
+    const std::string_view what = "the local array int32[2] differs";
+    differs(what, [&] { (void)y[{all, ids}]; });
+    differs(what, [&] { y.set({0, Slice{1}}, ids); });
+    differs(what, [&] { (void)(y[{all, Slice{1}}] == ids); });
+    differs(what, [&] { (void)distribute(checked, ids, mesh, {Shard(0)}); });
+    differs(what, [&] { save(checked, ids, "/nowhere/ids.npy"); });
+  }
+  EXPECT_TRUE(same(collect(y), Array::arange({7, 3})));
+
+  // Equal elements pass in any strides, and one that differs shows even past the first megabyte.
+  const Array whole = Array::arange({400, 700}, DType::int32, checked.device());
+  const Array piece = last ? whole.transpose().copy().transpose() : whole;
+  const Tensor replicas = from_local(checked, piece, mesh, {Replicate{}});
+  const Transfer copy(replicas[-1], zeros(checked, Layout(mesh, {700}), DType::int32));
+  EXPECT_TRUE(same(collect(replicas), whole));
+  if (last) piece.set({-1, -1}, 0);
+  differs("the replicas of int32[400, 700] R", [&] { (void)collect(replicas); });
+  differs("the replicas of int32[700] R", [&] { copy.run(); });
+  EXPECT_TRUE(same(collect(replicas[0]), whole[0]));
+
+  // Pieces differ along the dimensions that do not replicate, and some ranks hold none.
+  if (world().size() < 4) return;
+  for (const Placement& first : Placements{Shard(0), Partial(), Only(1)}) {
+    const Tensor grid = arange(checked, Layout(parse_mesh("2x2"), {4}, {first, Replicate{}}));
+    EXPECT_TRUE(same(collect(grid), Array::arange({4})));
+    if (world().rank() == 3) grid.local().set(0, 9);
+    EXPECT_TRUE(
+        all_refuse([&] { (void)collect(grid); }, ErrorKind::mismatch, {"on rank 2 and rank 3"}));
+  }
 }
 
 }  // namespace

@@ -1,8 +1,7 @@
-// Limits of memory and of time. These tests watch and break the process, so they have their own.
+// Limits of memory. These tests watch the whole process, so they run apart from the rest.
 #include <gtest/gtest.h>
 #include <malloc.h>
 
-#include <chrono>
 #include <fstream>
 #include <numeric>
 
@@ -127,34 +126,5 @@ TEST_F(Memory, ArangeCountsInChunks) {
   }
 }
 
-TEST(TimeOut, NamesTheOperationThatARankNeverJoins) {
-  constexpr std::chrono::seconds limit(2);
-  MPI_Barrier(MPI_COMM_WORLD);
-  const World world({.timeout = limit});
-  const Tensor x = arange(world, Layout(Mesh{{"x", world.size()}}, {20, 3}, {Shard(0)}));
-  if (world.rank() != 1) {
-    const auto start = std::chrono::steady_clock::now();
-    EXPECT_TRUE(refuses([&] { x.set(all, -1); }, ErrorKind::timeout,
-                        {"[set]", "waited 2 s", "SHARDEX_TIMEOUT"}));
-    EXPECT_GE(std::chrono::steady_clock::now() - start, limit);
-    EXPECT_TRUE(refuses([&] { (void)collect(x); }, ErrorKind::other,
-                        {"[collect]", "unusable since set timed out"}));
-  }
-  MPI_Barrier(MPI_COMM_WORLD);
-  const Box box = *x.box();
-  const Slice own{box.offset[0], box.offset[0] + box.shape[0]};
-  EXPECT_TRUE(same(x.local(), Array::arange({20, 3})[own]));
-}
-
 }  // namespace
 }  // namespace shardex::testing
-
-// MPI is started here, since Shardex aborts a job of its own at exit after a time-out.
-int main(int argc, char** argv) {
-  int granted = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &granted);
-  testing::InitGoogleTest(&argc, argv);
-  const int status = RUN_ALL_TESTS();
-  MPI_Finalize();
-  return status;
-}

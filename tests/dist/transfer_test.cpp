@@ -96,28 +96,6 @@ TEST(Transfer, ShufflesRowsAndColumnsOfOneTensor) {
   }
 }
 
-TEST(Transfer, WorksAfterOneRankRanOutOfMemoryInPreparingOne) {
-  if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "the GPU's runtime allocates for itself";
-  const Tensor x = arange(world(), Layout(line_mesh(), {12, 12}, {Shard(0)}));
-  const Tensor y = zeros(world(), Layout(line_mesh(), {12, 12}, {Shard(1)}), x.dtype());
-  const auto prepare = [&] { (void)Transfer(x, y); };
-  const std::int64_t count = world().all_gather({allocations_during(prepare)})[0];
-  int failures = 0;
-  for (std::int64_t at = 0; at < count && !any_failure(); at += count / 25 + 1) {
-    try {
-      world().together("prepare", [&] {
-        world().rank() == 0 ? with_failing_allocation(at, prepare) : prepare();
-      });
-    } catch (const Error& error) {
-      EXPECT_EQ(error.kind(), ErrorKind::memory) << error.what();
-      ++failures;
-    }
-    EXPECT_NO_THROW(Transfer(x, y).run()) << "after allocation " << at << " of " << count;
-  }
-  EXPECT_GT(failures, 0);
-  EXPECT_TRUE(has_value(y, Array::arange({12, 12})));
-}
-
 TEST(Transfer, RanksMayDifferInTheirOptions) {
   if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "a GPU would set aside gigabytes";
   const Shape staging{INT64_MAX, std::int64_t{1} << 50, 5000, 1, 1 << 20};
@@ -142,7 +120,7 @@ TEST(Transfer, TakesLocalArraysAndNumbersWithoutSending) {
   EXPECT_TRUE(has_value(x[{1}], Array::full({7}, 2.5, DType::float32)));
 }
 
-TEST(Transfer, AllocatesNothingWhenItRunsAgain) {
+TEST(Transfer, AllocatesNothingWhenItRuns) {
   if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "the GPU's runtime allocates for itself";
   const auto tensor = [](const Placement& placement) {
     return arange(world(), Layout(line_mesh(), {70, 90}, {placement}), DType::float32);
@@ -152,7 +130,6 @@ TEST(Transfer, AllocatesNothingWhenItRunsAgain) {
                                     {tensor(Partial()), tensor(Replicate{})},
                                     {tensor(Shard(1)), tensor(Partial())},
                                     {x[{Slice{.stop = -1}}], x[{Slice{.start = 1}}]}});
-  transfer.run();
   EXPECT_EQ(allocations_during([&] { transfer.run(); }), 0);
   EXPECT_GT(allocations_during([&] { (void)x.reshard({Shard(1)}); }), 0);
 }

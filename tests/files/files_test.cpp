@@ -11,6 +11,7 @@
 
 #include "dist/src/files/npy.h"
 #include "ops/src/dtypes.h"
+#include "shardex/checkpoint.h"
 #include "tests/files/scratch.h"
 
 namespace shardex::testing {
@@ -222,6 +223,24 @@ TEST_F(Files, RanksThatSeeDifferentFilesAreRefused) {
   const Tensor x = spread(sample({12}, DType::int32), "S0,S0");
   EXPECT_TRUE(all_refuse([&] { save(x, "y.npy"); }, ErrorKind::file, {"shared file system"}));
   fs::current_path(usual);
+}
+
+TEST_F(Files, RanksThatNameDifferentThingsAreShownAndWriteNothing) {
+  if (world().size() == 1) GTEST_SKIP() << "needs two ranks";
+  const Tensor x = arange(world(), Layout(line_mesh(), {5}, {Shard(0)}));
+  for (const char* name : {"a.npy", "b.npy"}) save(x, path(name));
+  const std::string own = world().rank() == 0 ? "a" : "b";
+  const auto shows = [](std::initializer_list<std::string_view> parts,
+                        const std::function<void()>& call) {
+    return all_refuse(call, ErrorKind::mismatch, parts);
+  };
+  EXPECT_TRUE(shows({"/a.npy", "/b.npy"}, [&] { (void)load(world(), path(own + ".npy")); }));
+  EXPECT_TRUE(shows({"/a.{rank}", "/b.{rank}"}, [&] { save(x, path(own + ".{rank}.npy")); }));
+  EXPECT_TRUE(shows({"as 'a'", "as 'b'"}, [&] { save(x, path("x.safetensors"), {own}); }));
+  EXPECT_TRUE(shows({"a: int64[5]", "b: int64[5]"}, [&] {
+    save_checkpoint(world(), {{{own, x}}}, path("set"));
+  }));
+  EXPECT_EQ(listing(), (std::set<std::string>{"a.npy", "b.npy"}));
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ endfunction()
 python_test(ranks_1 ranks)
 python_test(ranks_3 RANKS 3 ranks)
 python_test(ranks_4 RANKS 4 ranks)
+python_test(faults test_faults.py)
 python_test(jobs test_jobs.py test_package.py)
 
 # The same bindings, linked against the stand-ins for the GPU libraries.

@@ -39,6 +39,9 @@ class Checker {
     std::int64_t real;
   };
 
+  void compare(std::string_view label, const SymbolicSpec& inferred, const Operand& real);
+  Operand trace_and_run(std::string_view expression, const SymbolicInputs& specs,
+                        const std::map<std::string, Operand>& operands);
   void claim(std::string what, const Length& inferred, std::int64_t real);
   bool settle(const Claim& open);
   void check_facts(const Facts& facts) const;

@@ -47,8 +47,8 @@ class Transfer {
   [[nodiscard]] static Transfer halo(const Tensor& x, const Shape& widths, const Array& padded,
                                      const Edges& edges);
 
-  /// Allocates nothing after the first time. On a GPU it only queues work, unless that is staged
-  /// through the host, and a CUDA graph can capture it.
+  /// Allocates nothing, except at `CheckLevel::data`. On a GPU it only queues work, unless that is
+  /// staged through the host, and a CUDA graph can capture it.
   void run() const;
 
  private:

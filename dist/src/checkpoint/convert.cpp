@@ -114,14 +114,17 @@ CheckpointInfo convert(const World& world, std::string_view operation, CatalogRe
     }
   }
   rounds.report();
+  CheckpointInfo written = info_of(target);
   writer.commit();
-  return info_of(target);
+  return written;
 }
 
-std::string describe(const std::string& source, const std::string& target,
-                     const CheckpointOptions& options) {
-  return fmt::format("'{}' to '{}' in {} bytes{}{}", source, target, options.memory,
-                     options.verify ? "" : ", unverified", options.dry_run ? ", dry" : "");
+auto describe_conversion(const std::string& source, const std::string& target,
+                         const CheckpointOptions& options) {
+  return [&](Description& description) {
+    description.add("'", source, "' to '", target, "' in ", options.memory, " bytes",
+                    options.verify ? "" : ", unverified", options.dry_run ? ", dry" : "");
+  };
 }
 
 }  // namespace
@@ -133,7 +136,7 @@ CheckpointInfo checkpoint_info(const std::string& path) {
 
 CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
                                  const CheckpointOptions& options) {
-  return detail::Runtime::of(world).collective("verify", fmt::format("'{}'", path), [&] {
+  return detail::Runtime::of(world).collective("verify", detail::describe("'", path, "'"), [&] {
     detail::CatalogReader reader(detail::open_catalog(path));
     detail::agree_on(world, reader.catalog());
     detail::verify_all(world, reader, options);
@@ -145,7 +148,7 @@ CheckpointInfo split_checkpoint(const World& world, const std::string& source,
                                 const std::string& path, const SplitOptions& split,
                                 const CheckpointOptions& options) {
   return detail::Runtime::of(world).collective(
-      "split", detail::describe(source, path, options), [&] {
+      "split", detail::describe_conversion(source, path, options), [&] {
         detail::CatalogReader reader(detail::open_catalog(source));
         return detail::convert(world, "split", reader,
                                detail::plan_split(reader.catalog(), path, split), options);
@@ -156,7 +159,7 @@ CheckpointInfo merge_checkpoint(const World& world, const std::string& source,
                                 const std::string& path, const MergeOptions& merge,
                                 const CheckpointOptions& options) {
   return detail::Runtime::of(world).collective(
-      "merge", detail::describe(source, path, options), [&] {
+      "merge", detail::describe_conversion(source, path, options), [&] {
         detail::CatalogReader reader(detail::open_catalog(source));
         return detail::convert(world, "merge", reader,
                                detail::plan_merge(reader.catalog(), path, merge), options);

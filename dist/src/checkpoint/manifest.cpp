@@ -15,6 +15,9 @@ namespace pb = google::protobuf;
 constexpr int manifest_version = 1;
 constexpr std::int64_t most_manifest_bytes = 1'000'000'000;
 
+// libprotobuf ends the process if an allocation fails while it converts JSON. This one fails first.
+void ensure_room(std::size_t bytes) { ::operator delete(::operator new(8 * bytes + (1 << 20))); }
+
 template <class T>
 std::optional<T> given(bool has, T value) {
   return has ? std::optional(value) : std::nullopt;
@@ -78,6 +81,7 @@ v1::Manifest parse(const std::string& path) {
   pb::util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   const std::string text = File(path).text(most_manifest_bytes);
+  ensure_room(text.size());
   const pb::util::Status status = pb::util::JsonStringToMessage(
       text.c_str() + (text.starts_with("\xef\xbb\xbf") ? 3 : 0), &message, options);
   if (!status.ok()) {
@@ -99,6 +103,7 @@ v1::Manifest parse(const std::string& path) {
 }
 
 std::string json_of(const pb::Message& message) {
+  ensure_room(message.ByteSizeLong());
   std::string text;
   const pb::util::Status status = pb::util::MessageToJsonString(message, &text);
   if (!status.ok()) fail(ErrorKind::other, "save", "the manifest: {}", status.ToString());

@@ -74,7 +74,12 @@ Catalog catalog_for(const World& world, const TensorSet& set, const std::string&
 void save_checkpoint(const World& world, const TensorSet& set, const std::string& path,
                      const CheckpointOptions& options) {
   detail::Runtime& runtime = detail::Runtime::of(world);
-  runtime.collective("save", fmt::format("{} tensors to '{}'", set.tensors.size(), path), [&] {
+  // Ranks that differ in a tensor would leave holes in a shared file.
+  const auto call = [&](detail::Description& description) {
+    description.add(set.tensors.size(), " tensors to '", path, options.dry_run ? "', dry" : "'");
+    for (const auto& [name, x] : set.tensors) description.add(", ", name, ": ", x);
+  };
+  runtime.collective("save", call, [&] {
     detail::Catalog catalog = detail::catalog_for(world, set, path);
     if (options.dry_run) {
       if (world.rank() == 0) detail::CatalogWriter::check(catalog);
@@ -88,8 +93,6 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
     std::size_t number = 0;
     for (const auto& [name, x] : set.tensors) {
       if (options.progress) options.progress(progress);
-      // Ranks that differ here would leave holes in a shared file.
-      runtime.agreement().note("tensor", to_string(x.spec()));
       if (catalog.kind == detail::Catalog::Kind::safetensors) {
         detail::write_whole(&writer.file(0), *catalog.tensors[number].piece(0), x);
       } else if (const Tensor value = detail::settled(x); value.box()) {
@@ -108,37 +111,40 @@ TensorSet load_checkpoint(const World& world, const std::string& path,
                           const std::function<std::optional<Layout>(const TensorInfo&)>& layout_of,
                           const CheckpointOptions& options) {
   detail::Runtime& runtime = detail::Runtime::of(world);
-  return runtime.collective("load", fmt::format("'{}'", path), [&] {
-    detail::CatalogReader reader(detail::open_catalog(path));
-    const detail::Catalog& catalog = reader.catalog();
-    detail::agree_on(world, catalog);
-    std::vector<const detail::StoredTensor*> wanted;
-    std::vector<Layout> layouts;
-    for (const detail::StoredTensor& tensor : catalog.tensors) {
-      const std::optional<Layout> layout = layout_of(detail::info_of(catalog, tensor));
-      if (!layout) continue;
-      detail::check_loadable(catalog, tensor);
-      if (layout->shape() != tensor.shape) {
-        detail::fail(ErrorKind::value, "load",
-                     "got the layout {} for tensor {} of '{}'; expected shape {}",
-                     to_string(*layout), detail::shown(tensor.name), path, to_string(tensor.shape));
-      }
-      runtime.agreement().note(tensor.name, to_string(*layout));
-      wanted.push_back(&tensor);
-      layouts.push_back(*layout);
-    }
-    if (options.verify) detail::verify_tensors(world, reader, wanted, options);
+  return runtime.collective(
+      "load", detail::describe("'", path, options.verify ? "'" : "', unverified"), [&] {
+        detail::CatalogReader reader(detail::open_catalog(path));
+        const detail::Catalog& catalog = reader.catalog();
+        detail::agree_on(world, catalog);
+        std::vector<const detail::StoredTensor*> wanted;
+        std::vector<Layout> layouts;
+        for (const detail::StoredTensor& tensor : catalog.tensors) {
+          const std::optional<Layout> layout = layout_of(detail::info_of(catalog, tensor));
+          if (!layout) continue;
+          detail::check_loadable(catalog, tensor);
+          if (layout->shape() != tensor.shape) {
+            detail::fail(ErrorKind::value, "load",
+                         "got the layout {} for tensor {} of '{}'; expected shape {}",
+                         to_string(*layout), detail::shown(tensor.name), path,
+                         to_string(tensor.shape));
+          }
+          runtime.agreement().note(tensor.name, to_string(*layout));
+          wanted.push_back(&tensor);
+          layouts.push_back(*layout);
+        }
+        if (options.verify) detail::verify_tensors(world, reader, wanted, options);
 
-    TensorSet set{.metadata = catalog.metadata};
-    for (std::size_t at = 0; at < wanted.size(); ++at) {
-      const detail::StoredTensor& tensor = *wanted[at];
-      set.tensors.emplace(
-          tensor.name,
-          detail::read_tensor(world, reader, {"load", tensor, std::nullopt}, layouts[at]));
-      if (tensor.type_name() != to_string(tensor.dtype)) set.stored_as[tensor.name] = tensor.format;
-    }
-    return set;
-  });
+        TensorSet set{.metadata = catalog.metadata};
+        for (std::size_t at = 0; at < wanted.size(); ++at) {
+          const detail::StoredTensor& tensor = *wanted[at];
+          set.tensors.emplace(
+              tensor.name,
+              detail::read_tensor(world, reader, {"load", tensor, std::nullopt}, layouts[at]));
+          if (tensor.type_name() != to_string(tensor.dtype))
+            set.stored_as[tensor.name] = tensor.format;
+        }
+        return set;
+      });
 }
 
 }  // namespace shardex

@@ -129,11 +129,12 @@ void CatalogWriter::commit() {
     }
   }
   headers_.clear();
+  const std::string folder = folder_of(catalog_.path);
   close_files();
   runtime.agree();
   if (folder_) commit_folder();
   if (single_) single_->commit();
-  if (single_ && sync_ && world_.rank() == 0) flush_folder(folder_of(catalog_.path));
+  if (single_ && sync_ && world_.rank() == 0) flush_folder(folder);
   runtime.agree();
 }
 

@@ -70,14 +70,15 @@ std::optional<unsigned> replaceable(const std::string& path) {
 
 File::File(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
 
-File::File(const std::string& path) : File(path, open_for_reading(path)) {
+File::File(const std::string& path) : File(path, -1) {
+  descriptor_ = open_for_reading(path);
   struct stat status {};
   if (::fstat(descriptor_, &status) != 0) cannot(Access::read, path_);
   if (!S_ISREG(status.st_mode)) cannot(Access::read, path_, irregularity(status.st_mode));
 }
 
 File::File(const std::string& temporary, const std::string& destination, Role role, unsigned mode)
-    : File(destination, open_temporary(temporary, destination, role, mode)) {}
+    : path_(destination), descriptor_(open_temporary(temporary, destination, role, mode)) {}
 
 File::File(File&& other) noexcept
     : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}

@@ -12,6 +12,8 @@
 namespace shardex {
 namespace {
 
+using detail::describe;
+using detail::Description;
 using detail::Output;
 using detail::Role;
 using detail::Runtime;
@@ -65,8 +67,11 @@ class Chosen {
   bool is_whole_;
 };
 
-std::string describe(const std::string& path, const LoadOptions& options) {
-  return fmt::format("'{}'{}", path, options.index ? "[" + to_string(*options.index) + "]" : "");
+void describe_source(Description& description, const std::string& path,
+                     const LoadOptions& options) {
+  description.add("'", path, "'");
+  if (options.tensor) description.add(" tensor '", *options.tensor, "'");
+  if (options.index) description.add(*options.index);
 }
 
 bool holds_piece(int rank, const Mesh& mesh, const Placements& placements) {
@@ -144,15 +149,18 @@ void save_shared(const Tensor& x, const std::string& path, const SaveOptions& op
 
 Tensor load(const World& world, const std::string& path, const Mesh& mesh,
             const Placements& placements, const LoadOptions& options) {
-  const std::string call = fmt::format("{} as {} on {}", describe(path, options),
-                                       to_string(placements), to_string(mesh));
+  const auto call = [&](Description& description) {
+    describe_source(description, path, options);
+    description.add(" as ", placements, " on ", mesh);
+  };
   return Runtime::of(world).collective("load", call, [&] {
     return (names_pieces(path) ? load_pieces : load_shared)(world, path, mesh, placements, options);
   });
 }
 
 Array load(const World& world, const std::string& path, const LoadOptions& options) {
-  return Runtime::of(world).collective("load", describe(path, options), [&] {
+  const auto call = [&](Description& description) { describe_source(description, path, options); };
+  return Runtime::of(world).collective("load", call, [&] {
     if (names_pieces(path)) {
       detail::fail(ErrorKind::value, "load",
                    "'{}' names a piece for each rank; expected a layout that says how they join",
@@ -165,7 +173,7 @@ Array load(const World& world, const std::string& path, const LoadOptions& optio
 }
 
 void save(const Tensor& x, const std::string& path, const SaveOptions& options) {
-  const std::string call = fmt::format("{} to '{}'", to_string(x.spec()), path);
+  const auto call = describe(x, " to '", path, "' as '", options.tensor, "'");
   Runtime::of(x.world()).collective("save", call, [&] {
     if (names_pieces(path)) {
       save_separately(x.world(), x.local(), path, options, x.box().has_value());
@@ -176,7 +184,7 @@ void save(const Tensor& x, const std::string& path, const SaveOptions& options) 
 }
 
 void save(const World& world, const Array& x, const std::string& path, const SaveOptions& options) {
-  const std::string call = fmt::format("{} to '{}'", to_string(Spec(x.dtype(), x.shape())), path);
+  const auto call = describe(x, " to '", path, "' as '", options.tensor, "'");
   Runtime::of(world).collective("save", call, [&] {
     save_separately(world, x, path, options, names_pieces(path) || world.rank() == 0);
   });

@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 
 #include "shardex/error.h"
@@ -23,13 +22,11 @@ void check_call(int result, const std::string& path) {
   if (result != 0) cannot(Access::write, path);
 }
 
-void remove_file(const std::string& path) {
-  if (::unlink(writable(path).c_str()) != 0 && errno != ENOENT) check_call(-1, path);
+void remove_admitted(const std::string& path) {
+  if (::unlink(path.c_str()) != 0 && errno != ENOENT) check_call(-1, path);
 }
 
-void move(const std::string& from, const std::string& to) {
-  check_call(::rename(writable(from).c_str(), writable(to).c_str()), to);
-}
+void remove_file(const std::string& path) { remove_admitted(writable(path)); }
 
 struct stat own_status(const std::string& path) {
   struct stat status {};
@@ -51,6 +48,52 @@ void remove_hidden(const std::string& hidden) {
   for (const std::string& name : names_in(hidden)) remove_file(path_in(hidden, name));
   check_call(::rmdir(writable(hidden).c_str()), hidden);
 }
+
+// Moving a committed set up into its folder. It is worked out first, so that once the set is
+// committed, no lack of memory can make the call fail.
+class Handover {
+ public:
+  // The files are in `hidden` now, and will be in the committed folder.
+  Handover(const std::string& folder, const std::string& hidden)
+      : committed_(writable(path_in(folder, committed_name))) {
+    for (const std::string& name : names_in(hidden)) {
+      (void)writable(path_in(hidden, name));
+      entries_.push_back({path_in(committed_, name), writable(path_in(folder, name)),
+                          own_status(path_in(hidden, name)).st_size == 0});
+    }
+  }
+
+  [[nodiscard]] const std::string& committed() const { return committed_; }
+
+  void run() const {
+    for (const Entry& entry : entries_) {
+      if (entry.is_mark()) remove_admitted(entry.to);
+    }
+    for (const bool marks : {false, true}) {
+      for (const Entry& entry : entries_) {
+        if (entry.is_mark() == marks) entry.move();
+      }
+    }
+    check_call(::rmdir(committed_.c_str()), committed_);
+  }
+
+ private:
+  struct Entry {
+    std::string from;
+    std::string to;
+    bool is_empty;
+
+    [[nodiscard]] bool is_mark() const { return to.ends_with(".json"); }
+    void move() const {
+      if (!is_empty) return check_call(::rename(from.c_str(), to.c_str()), to);
+      remove_admitted(to);
+      remove_admitted(from);
+    }
+  };
+
+  std::string committed_;
+  std::vector<Entry> entries_;
+};
 
 }  // namespace
 
@@ -88,11 +131,10 @@ void FolderOutput::check(const std::string& folder) {
 void FolderOutput::make(const std::string& folder) {
   if (is_folder(folder) || folder_of(folder) == folder) return;
   make(folder_of(folder));
-  if (::mkdir(writable(folder).c_str(), 0777) == 0) {
-    made_.push_back(writable(folder));
-  } else if (errno != EEXIST) {
-    check_call(-1, folder);
-  }
+  made_.push_back(writable(folder));
+  if (::mkdir(folder.c_str(), 0777) == 0) return;
+  made_.pop_back();
+  if (errno != EEXIST) check_call(-1, folder);
 }
 
 void FolderOutput::prepare() {
@@ -103,7 +145,9 @@ void FolderOutput::prepare() {
   if (::flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     cannot(Access::write, folder_, "another job is writing there");
   }
-  finish();
+  if (const std::string waiting = path_in(folder_, committed_name); is_there(waiting)) {
+    Handover(folder_, waiting).run();
+  }
   const std::string staging = path_in(folder_, staging_name);
   remove_hidden(staging);
   check_call(::mkdir(writable(staging).c_str(), 0777), folder_);
@@ -123,41 +167,24 @@ void FolderOutput::commit(const std::function<bool(const std::string&)>& is_repl
     if (!has_successor) staged_file(folder_, name, Role::owner).close(false);
     if (S_ISREG(mode)) ::chmod(writable(staged).c_str(), mode & 0777U);
   }
-  if (flush) flush_folder(staging);
-  move(staging, path_in(folder_, committed_name));
-  staging_ = false;
-  if (flush) flush_folder(folder_);
-  finish();
+  const Handover handover(folder_, staging);
   if (flush) {
-    flush_folder(folder_);
+    flush_folder(staging);
     for (const std::string& made : made_) flush_folder(folder_of(made));
   }
+  check_call(::rename(writable(staging).c_str(), handover.committed().c_str()),
+             handover.committed());
+  staging_ = false;
   made_.clear();
-}
-
-void FolderOutput::finish() const {
-  const std::string committed = path_in(folder_, committed_name);
-  if (!is_there(committed)) return;
-  std::vector<std::string> names = names_in(committed);
-  const auto marks = std::stable_partition(
-      names.begin(), names.end(), [](const std::string& name) { return !name.ends_with(".json"); });
-  for (auto mark = marks; mark != names.end(); ++mark) remove_file(path_in(folder_, *mark));
-  for (const std::string& name : names) {
-    const std::string from = path_in(committed, name);
-    if (own_status(from).st_size > 0) {
-      move(from, path_in(folder_, name));
-    } else {
-      remove_file(path_in(folder_, name));
-      remove_file(from);
-    }
-  }
-  remove_hidden(committed);
+  if (flush) flush_folder(folder_);
+  handover.run();
+  if (flush) flush_folder(folder_);
 }
 
 void FolderOutput::release() noexcept {
   try {
     if (staging_) remove_hidden(path_in(folder_, staging_name));
-  } catch (const Error&) {
+  } catch (const std::exception&) {
     // The next writer removes it, and the error that led here matters more.
   }
   for (auto made = made_.rbegin(); made != made_.rend(); ++made) ::rmdir(made->c_str());

@@ -39,7 +39,6 @@ class FolderOutput {
  private:
   void make(const std::string& folder);
   void prepare();
-  void finish() const;
   void release() noexcept;
 
   std::string folder_;

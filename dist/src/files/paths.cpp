@@ -1,5 +1,6 @@
 #include "dist/src/files/paths.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <memory>
 #include <system_error>
 
 #include "dist/src/files/root.h"
@@ -49,13 +51,16 @@ bool is_folder(const std::string& path) {
 }
 
 std::vector<std::string> names_in(const std::string& folder) {
+  // Not std::filesystem, whose iterator ends the process if it runs out of memory.
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries(
+      ::opendir(admitted(folder, Access::read).c_str()), ::closedir);
+  if (!entries) cannot(Access::read, folder);
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(admitted(folder, Access::read), error);
-       !error && entry != fs::directory_iterator(); entry.increment(error)) {
-    names.push_back(entry->path().filename());
+  for (errno = 0; const dirent* entry = ::readdir(entries.get()); errno = 0) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
   }
-  if (error) cannot(Access::read, folder, error.message(), std::errc{error.value()});
+  if (errno != 0) cannot(Access::read, folder);
   std::sort(names.begin(), names.end());
   return names;
 }
@@ -73,8 +78,7 @@ std::string folder_of(const std::string& path) {
 std::string name_of(const std::string& path) { return fs::path(path).filename(); }
 
 void flush_folder(const std::string& folder) {
-  const int descriptor =
-      ::open(admitted(folder, Access::read).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
   ::fsync(descriptor);
   ::close(descriptor);

@@ -9,7 +9,14 @@ namespace {
 
 class MpiTransport final : public Transport {
  public:
-  explicit MpiTransport(Communicator& communicator) : communicator_(communicator) {}
+  explicit MpiTransport(Communicator& communicator) : communicator_(communicator) {
+    const auto peers = static_cast<std::size_t>(communicator.size());
+    for (Round& round : rounds_) {
+      round.requests.reserve(2 * peers);
+      round.statuses.reserve(2 * peers);
+      round.expected.reserve(peers);
+    }
+  }
 
   // A chunk should stay in the cache between packing and sending.
   [[nodiscard]] std::int64_t largest_segment() const override { return 1 << 19; }
@@ -17,21 +24,21 @@ class MpiTransport final : public Transport {
   void finish(int slot) override {
     Round& round = rounds_.at(slot);
     round.statuses.resize(round.requests.size());
-    try {
-      communicator_.wait(round.requests, round.statuses.data());
-    } catch (const Error&) {
-      cancel_receives();
-      throw;
-    }
+    communicator_.wait(round.requests, round.statuses.data());
     // MPI accepts a message that is shorter than its receive.
     for (std::size_t at = 0; at < round.expected.size(); ++at) {
       int bytes = 0;
-      MPI_Get_count(&round.statuses[at], MPI_BYTE, &bytes);
+      communicator_.call(MPI_Get_count, &round.statuses[at], MPI_BYTE, &bytes);
       if (bytes == round.expected[at]) continue;
       communicator_.mark_broken("a message had the wrong length");
       fail(ErrorKind::mismatch, communicator_.operation(), "rank {} sent {} bytes; expected {}",
            round.statuses[at].MPI_SOURCE, bytes, round.expected[at]);
     }
+  }
+
+  bool withdraw() noexcept override {
+    for (Round& round : rounds_) Communicator::withdraw(round.requests, round.expected.size());
+    return true;
   }
 
  private:
@@ -49,21 +56,12 @@ class MpiTransport final : public Transport {
     MPI_Request* request = round.requests.data();
     for (const Segment& segment : receives) {
       round.expected.push_back(static_cast<int>(segment.bytes));
-      communicator_.check(MPI_Irecv(segment.data, round.expected.back(), MPI_BYTE, segment.peer,
-                                    tag, communicator_.handle(), request++));
+      communicator_.call(MPI_Irecv, segment.data, round.expected.back(), MPI_BYTE, segment.peer,
+                         tag, communicator_.handle(), request++);
     }
     for (const Segment& segment : sends) {
-      communicator_.check(MPI_Isend(segment.data, static_cast<int>(segment.bytes), MPI_BYTE,
-                                    segment.peer, tag, communicator_.handle(), request++));
-    }
-  }
-
-  // Keeps a late message from landing in memory that has been freed.
-  void cancel_receives() {
-    for (Round& round : rounds_) {
-      for (std::size_t at = 0; at < round.expected.size(); ++at) {
-        if (round.requests[at] != MPI_REQUEST_NULL) MPI_Cancel(&round.requests[at]);
-      }
+      communicator_.call(MPI_Isend, segment.data, static_cast<int>(segment.bytes), MPI_BYTE,
+                         segment.peer, tag, communicator_.handle(), request++);
     }
   }
 

@@ -21,18 +21,22 @@ namespace {
 
 constexpr std::int64_t lane_bytes_a_thread = 256 << 10;
 
+using Pair = std::array<std::int64_t, 2>;
+
 /// It precedes each lane, in a cache line of its own.
 struct alignas(128) Flag {
   static constexpr int free = 0;  // As new memory is.
   static constexpr int filled_by(int rank) { return rank + 1; }
 
+  // Only an atomic without a lock works between processes, at different addresses.
+  static_assert(std::atomic<int>::is_always_lock_free);
   std::atomic<int> state;
 };
 
 /// A file in shared memory, of which each rank of a node provides an equal part.
 class SharedFile {
  public:
-  using Identity = std::array<std::uint64_t, 2>;
+  using Identity = Pair;
 
   /// Reserving the part now, rather than at first touch, turns a full /dev/shm from SIGBUS into a
   /// failure to open.
@@ -44,7 +48,9 @@ class SharedFile {
     if (posix_fallocate(file, part * part_bytes, part_bytes) == 0 && fstat(file, &status) == 0 &&
         status.st_uid == geteuid()) {
       data_ = mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-      if (data_ != MAP_FAILED) identity_ = {status.st_dev, status.st_ino};
+      if (data_ != MAP_FAILED)
+        identity_ = {static_cast<std::int64_t>(status.st_dev),
+                     static_cast<std::int64_t>(status.st_ino)};
     }
     close(file);
   }
@@ -66,7 +72,8 @@ class SharedFile {
 
 class NodeTransport final : public Transport {
  public:
-  NodeTransport(Communicator& communicator, const std::vector<int>& nodes, std::int64_t most_bytes)
+  NodeTransport(Communicator& communicator, const Gather& gather, const std::vector<int>& nodes,
+                std::int64_t most_bytes)
       : communicator_(communicator), mpi_(make_mpi_transport(communicator)), seats_(nodes.size()) {
     const int rank = communicator.rank();
     for (std::size_t other = 0; other < nodes.size(); ++other) {
@@ -75,19 +82,25 @@ class NodeTransport final : public Transport {
     const std::int64_t lanes = std::int64_t{slots} * std::max(members_ - 1, 1);
     const auto wanted = std::clamp<std::int64_t>(most_bytes / lanes, sizeof(Flag),
                                                  lane_bytes_a_thread * cpu_threads());
-    const std::uint64_t least = std::ranges::min(of_members(communicator.all_gather(wanted)));
+    for (Round& round : rounds_) round.near.reserve(members_);
+    far_sends_.reserve(nodes.size());
+    far_receives_.reserve(nodes.size());
+
+    const auto of_members = [&](const Pair& own) {
+      return pairs_of_members(gather({own[0], own[1]}));
+    };
+    const std::uint64_t least = std::ranges::min(of_members({wanted, 0}))[0];
     lane_bytes_ = static_cast<std::int64_t>(std::bit_floor(least));
 
-    const std::array<std::int64_t, 2> unique{
-        getpid(), std::chrono::system_clock::now().time_since_epoch().count()};
-    const auto [process, time] = of_members(communicator.all_gather(unique)).front();
+    const auto [process, time] =
+        of_members({getpid(), std::chrono::system_clock::now().time_since_epoch().count()}).front();
     const std::string name = fmt::format("/shardex-{}-{}", process, time);
     if (members_ > 1) file_.emplace(name, lanes * stride(), seats_[rank], members_);
     const SharedFile::Identity none{};
     const SharedFile::Identity own = file_ ? file_->identity() : none;
     std::vector<SharedFile::Identity> all;
     try {
-      all = of_members(communicator.all_gather(own));
+      all = of_members(own);
     } catch (...) {
       shm_unlink(name.c_str());
       throw;
@@ -131,6 +144,8 @@ class NodeTransport final : public Transport {
     }
   }
 
+  bool withdraw() noexcept override { return mpi_->withdraw(); }
+
  private:
   static constexpr int far = -1;
 
@@ -158,11 +173,10 @@ class NodeTransport final : public Transport {
     if (round.has_far) mpi_->start(slot, far_sends_, far_receives_);
   }
 
-  template <class T>
-  [[nodiscard]] std::vector<T> of_members(const std::vector<T>& all) const {
-    std::vector<T> near;
-    for (std::size_t rank = 0; rank < all.size(); ++rank) {
-      if (seats_[rank] != far) near.push_back(all[rank]);
+  [[nodiscard]] std::vector<Pair> pairs_of_members(const std::vector<std::int64_t>& all) const {
+    std::vector<Pair> near;
+    for (std::size_t rank = 0; rank < seats_.size(); ++rank) {
+      if (seats_[rank] != far) near.push_back({all[2 * rank], all[2 * rank + 1]});
     }
     return near;
   }
@@ -186,10 +200,10 @@ class NodeTransport final : public Transport {
 
 }  // namespace
 
-std::unique_ptr<Transport> make_node_transport(Communicator& communicator,
+std::unique_ptr<Transport> make_node_transport(Communicator& communicator, const Gather& gather,
                                                const std::vector<int>& nodes,
                                                std::int64_t most_bytes) {
-  return std::make_unique<NodeTransport>(communicator, nodes, most_bytes);
+  return std::make_unique<NodeTransport>(communicator, gather, nodes, most_bytes);
 }
 
 }  // namespace shardex::detail

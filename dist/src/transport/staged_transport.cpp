@@ -10,7 +10,14 @@ namespace {
 class StagedTransport final : public Transport {
  public:
   StagedTransport(Communicator& communicator, Device device)
-      : device_(std::move(device)), mpi_(make_mpi_transport(communicator)) {}
+      : device_(std::move(device)), mpi_(make_mpi_transport(communicator)) {
+    const auto peers = static_cast<std::size_t>(communicator.size());
+    departures_.reserve(peers);
+    for (Round& round : rounds_) {
+      round.arrivals.reserve(peers);
+      round.targets.reserve(peers);
+    }
+  }
 
   void reserve(std::size_t bytes) override {
     if (bytes <= capacity_) return;
@@ -25,6 +32,13 @@ class StagedTransport final : public Transport {
       Backend::of(device_).upload(round.arrivals[at].data, round.targets[at].data,
                                   round.targets[at].bytes);
     }
+  }
+
+  bool withdraw() noexcept override {
+    if (mpi_->withdraw()) {
+      for (Round& round : rounds_) leave_to_mpi(round.host);
+    }
+    return false;
   }
 
  private:

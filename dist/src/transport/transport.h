@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -24,8 +25,8 @@ enum class Flow { out, in };
 /// Carries the memory of one device between ranks, a round at a time.
 ///
 /// A round is claimed, started, finished and released. It has at most one segment each way between
-/// two ranks, of the same size at both ends. Up to `slots` rounds are under way at once. Rounds no
-/// wider than earlier ones allocate nothing. A failure leaves the Communicator broken.
+/// two ranks, of the same size at both ends. Up to `slots` rounds are under way at once. Rounds
+/// allocate nothing. A failure leaves the Communicator broken.
 class Transport {
  public:
   static constexpr int slots = 2;
@@ -59,6 +60,8 @@ class Transport {
   virtual void finish(int slot) = 0;
   /// Says that what arrived in lanes has been read.
   virtual void release(int /*slot*/) {}
+  /// After a failure, lets go of the rounds under way. True if MPI may still use their segments.
+  [[nodiscard]] virtual bool withdraw() noexcept { return false; }
 
   [[nodiscard]] std::int64_t bytes_sent() const { return bytes_sent_; }
 
@@ -79,10 +82,14 @@ struct Channel {
 /// Host memory, over MPI. In all of these the Communicator outlives the transport.
 [[nodiscard]] std::unique_ptr<Transport> make_mpi_transport(Communicator& communicator);
 
+/// `Runtime::all_gather`.
+using Gather = std::function<std::vector<std::int64_t>(const std::vector<std::int64_t>&)>;
+
 /// Host memory: within a node through lanes in shared memory, of at most `most_bytes` for a rank,
 /// and otherwise over MPI. `nodes[r]` names the node of rank `r`. A node that cannot have the
-/// memory uses MPI alone. Collective, and follows an agreement.
+/// memory uses MPI alone. Collective, and communicates only through `gather`.
 [[nodiscard]] std::unique_ptr<Transport> make_node_transport(Communicator& communicator,
+                                                             const Gather& gather,
                                                              const std::vector<int>& nodes,
                                                              std::int64_t most_bytes);
 

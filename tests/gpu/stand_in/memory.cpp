@@ -90,6 +90,8 @@ bool poisoned(const char* first, std::size_t bytes) {
 
 }  // namespace
 
+[[gnu::weak]] bool refuses_allocation() { return false; }
+
 void expose_device_memory(bool exposed) {
   mprotect(memory().base, memory().used, exposed ? PROT_READ | PROT_WRITE : PROT_NONE);
 }
@@ -138,7 +140,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t bytes, cudaMemPo
   if (bytes == 0) return cudaSuccess;
   // Freed blocks wait for the stream, so without this a loop that never waits would grow for ever.
   if (fake::memory().device.size() >= 512) fake::advance(stream);
-  char* first = fake::place(bytes);
+  char* first = fake::refuses_allocation() ? nullptr : fake::place(bytes);
   if (first == nullptr) return fake::refuse(cudaErrorMemoryAllocation);
   const cudaError_t error = fake::enqueue(
       stream, [=] { std::memset(first - fake::margin, fake::poison, bytes + 2 * fake::margin); });
@@ -173,7 +175,8 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
 cudaError_t cudaMallocHost(void** pointer, std::size_t bytes) {
   const auto held = fake::lock();
   if (const cudaError_t error = fake::check_no_capture()) return error;
-  if (bytes > fake::capacity || posix_memalign(pointer, fake::margin, bytes) != 0) {
+  if (bytes > fake::capacity || fake::refuses_allocation() ||
+      posix_memalign(pointer, fake::margin, bytes) != 0) {
     return fake::refuse(cudaErrorMemoryAllocation);
   }
   std::memset(*pointer, fake::poison, bytes);

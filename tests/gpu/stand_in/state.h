@@ -53,6 +53,8 @@ cudaError_t refuse(cudaError_t error);
 cudaError_t push(cudaStream_t handle, FakeStream::Work work);
 /// Waits as a blocking call does, which is a violation if that could be for ever.
 void block_on(cudaStream_t stream);
+/// Asked before each allocation of device or pinned memory. A test may define it for itself.
+[[nodiscard]] bool refuses_allocation();
 /// Lets the calling code read and write device memory, or stops it.
 void expose_device_memory(bool exposed);
 

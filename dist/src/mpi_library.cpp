@@ -1,0 +1,75 @@
+#include "dist/src/mpi_library.h"
+
+#include <mpi.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "mesh/src/fail.h"
+
+namespace shardex::detail {
+namespace {
+
+std::mutex mutex;
+std::atomic<bool> aborts = false;
+pid_t starter = 0;
+
+void finish_mpi() {
+  // A forked child inherits the handler, but is no rank.
+  if (getpid() != starter || mpi_finished()) return;
+  const auto held = lock_mpi();
+  if (aborts) MPI_Abort(MPI_COMM_WORLD, 1);
+  MPI_Finalize();
+}
+
+int thread_level() {
+  static const int level = [] {
+    int granted = MPI_THREAD_SINGLE;
+    MPI_Query_thread(&granted);
+    return granted;
+  }();
+  return level;
+}
+
+}  // namespace
+
+void start_mpi() {
+  const std::lock_guard held(mutex);
+  if (mpi_finished()) {
+    fail(ErrorKind::other, "world", "MPI has been finalized; expected a World to be made before");
+  }
+  int started = 0;
+  MPI_Initialized(&started);
+  if (started != 0) return;
+  // Without mpirun, Open MPI would otherwise spawn a daemon that a single rank has no use for.
+  setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  int granted = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  starter = getpid();
+  std::atexit(finish_mpi);
+}
+
+bool mpi_finished() {
+  int finished = 0;
+  MPI_Finalized(&finished);
+  return finished != 0;
+}
+
+void abort_job_at_exit() { aborts = true; }
+
+bool mpi_allows_threads() { return thread_level() > MPI_THREAD_SINGLE; }
+
+bool mpi_allows_this_thread() {
+  if (thread_level() >= MPI_THREAD_SERIALIZED) return true;
+  int is_main = 0;
+  MPI_Is_thread_main(&is_main);
+  return is_main != 0;
+}
+
+std::unique_lock<std::mutex> lock_mpi() {
+  if (thread_level() != MPI_THREAD_SERIALIZED) return {};
+  return std::unique_lock(mutex);
+}
+
+}  // namespace shardex::detail

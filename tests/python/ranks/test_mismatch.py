@@ -1,0 +1,49 @@
+"""Ranks that make different calls, or pass different data."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from helpers import COMM, LINE, RANK, SIZE, assert_same, numbers
+
+import shardex as sx
+
+pytestmark = pytest.mark.skipif(SIZE == 1, reason="no rank to differ from")
+ONE = 2 if RANK == SIZE - 1 else 1
+
+CALLS: list[tuple[Callable[[sx.Tensor], Any], str, str]] = [
+    (lambda x: x[[0] * ONE], r"\[int64\[1\]\]", r"\[int64\[2\]\]"),
+    (lambda x: x.__setitem__(ONE, 0), r"\)\[1\]", r"\)\[2\]"),
+    (lambda x: x.reshard(f"S{ONE - 1}"), "to S0", "to S1"),
+    (lambda x: x.numpy() if ONE == 1 else sx.nonzero(x), "collect of", "nonzero of"),
+    (lambda x: x[:, ONE].numpy(), r"\(view ", r"\(view "),
+    (lambda x: sx.save(f"{ONE}.npy", x), "1.npy", "2.npy"),
+    (lambda x: sx.Transfer(*[(x[0], x[1])] * ONE), "1 copy", "2 copies"),
+]
+
+
+def test_different_calls_are_both_shown(folder: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(folder)
+    x = sx.distribute(numbers(4, 3), LINE, "S0")
+    for call, first, last in CALLS:
+        shown = f"rank 0 is in .*{first}.* rank {SIZE - 1} is in .*{last}"
+        with pytest.raises(RuntimeError, match=shown) as caught:
+            call(x)
+        assert len(set(COMM.allgather(str(caught.value)))) == 1
+    assert_same(x, numbers(4, 3))
+
+
+def test_the_data_level_compares_arrays(monkeypatch: pytest.MonkeyPatch) -> None:
+    worlds = [sx.World(check_level="data")]
+    monkeypatch.setenv("SHARDEX_CHECK_LEVEL", "data")
+    worlds.append(sx.World())
+    for world in worlds:
+        with pytest.raises(RuntimeError, match=f"differs on rank 0 and rank {SIZE - 1}"):
+            sx.distribute(np.full(3, ONE), LINE, "R", world=world)
+    unchecked = sx.World(check_level="calls")
+    assert sx.distribute(np.full(3, ONE), LINE, "R", world=unchecked).local[0] == ONE
+    monkeypatch.setenv("SHARDEX_CHECK_LEVEL", "all")
+    with pytest.raises(ValueError, match="SHARDEX_CHECK_LEVEL is 'all'; expected calls or data"):
+        sx.World()
