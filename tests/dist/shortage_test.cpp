@@ -14,6 +14,20 @@ namespace fs = std::filesystem;
 
 bool on_gpu() { return device_kind() == DeviceKind::cuda; }
 
+Shortage::Of scarce() { return on_gpu() ? Shortage::Of::gpu : Shortage::Of::host; }
+
+// The text of the memory error that `call` throws, if it does.
+std::string attempt(const std::function<void()>& call, std::int64_t successes) {
+  try {
+    const Shortage shortage(scarce(), successes);
+    call();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.kind(), ErrorKind::memory) << error.what();
+    return error.what();
+  }
+  return "";
+}
+
 // Arguments are made beforehand, since what the caller allocates is for the caller to share.
 class OutOfMemory : public InScratchFolder {
  protected:
@@ -94,17 +108,6 @@ class OutOfMemory : public InScratchFolder {
   const Operand number_ = 7;
 
  private:
-  static std::string attempt(const std::function<void()>& call, std::int64_t successes) {
-    try {
-      const Shortage shortage(on_gpu() ? Shortage::Of::gpu : Shortage::Of::host, successes);
-      call();
-    } catch (const Error& error) {
-      EXPECT_EQ(error.kind(), ErrorKind::memory) << error.what();
-      return error.what();
-    }
-    return "";
-  }
-
   void reset() {
     result_.reset();
     array_.reset();
@@ -320,27 +323,43 @@ TEST(OutOfMemoryWhileFailing, LeavesTheRanksInStep) {
   EXPECT_TRUE(same(collect(x), Array::arange({9})));
 }
 
-// A rank that fails before it has joined the others tries again.
-TEST(OutOfMemoryInMakingAWorld, FailsOnAllRanksOrBeforeItJoins) {
-  if (on_gpu()) GTEST_SKIP() << "the emulation's own allocations would fail";
-  int shared = 0;
-  for (std::int64_t successes = 0, struck = 1; struck != 0; ++successes) {
-    std::string text;
+// A World's first exchange also allocates its staging memory.
+TEST(OutOfMemoryInANewWorld, FailsOnAllRanksOrBeforeItJoins) {
+  const WorldOptions options{.device = device_kind()};
+  const Layout layout(line_mesh(), {9}, {Shard(0)});
+  const Index reversed = Slice{.step = -1};
+  std::optional<World> made;
+  std::optional<Tensor> x;
+  const auto make = [&] {
     try {
-      try {
-        const Shortage shortage(Shortage::Of::host, world().rank() == 0 ? successes : INT64_MAX);
-        const World made;
-      } catch (const std::bad_alloc&) {
-        const World made;
-      }
-    } catch (const Error& error) {
-      text = error.what();
-      ++shared;
+      made.emplace(options);
+    } catch (const std::bad_alloc&) {
+      // The others are still waiting.
+      const Shortage none(scarce(), INT64_MAX);
+      made.emplace(options);
+      throw Error(ErrorKind::memory, "world", "tried again");
     }
-    struck = world().all_gather({Shortage::has_struck()})[0];
-    EXPECT_EQ(world().broadcast(text), text);
-  }
-  EXPECT_GT(shared, 0);
+  };
+  const auto repeat = [&](const std::function<std::string(std::int64_t)>& once) {
+    int shared = 0;
+    for (std::int64_t successes = 0, struck = 1; struck != 0; ++successes) {
+      std::string error = once(world().rank() == 0 ? successes : INT64_MAX);
+      const bool alone = error.ends_with("tried again");
+      struck = world().all_gather({Shortage::has_struck() || alone})[0];
+      if (alone) error.clear();
+      EXPECT_EQ(world().broadcast(error), error);
+      shared += error.empty() ? 0 : 1;
+    }
+    EXPECT_GT(shared, 0);
+  };
+  repeat([&](std::int64_t successes) { return attempt(make, successes); });
+  repeat([&](std::int64_t successes) {
+    x = arange(World(options), layout);
+    const Operand value = *x;
+    std::string error = attempt([&] { x->set(reversed, value); }, successes);
+    EXPECT_TRUE(same(collect(*x), Array::arange({9})[error.empty() ? reversed : Index()]));
+    return error;
+  });
 }
 
 }  // namespace
