@@ -21,6 +21,7 @@ shardex_library(dist
   src/run_lists.cpp
   src/runtime.cpp
   src/selections.cpp
+  src/survey.cpp
   src/tensor.cpp
   src/tensor_access.cpp
   src/tensor_operations.cpp

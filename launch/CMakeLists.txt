@@ -5,6 +5,7 @@ add_library(shardex_program OBJECT
   src/checkpoint_command.cpp
   src/checkpoints.cpp
   src/command.cpp
+  src/doctor.cpp
   src/executor.cpp
   src/explain.cpp
   src/lines.cpp

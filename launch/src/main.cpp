@@ -9,6 +9,7 @@
 
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
+#include "launch/src/doctor.h"
 #include "launch/src/explain.h"
 #include "launch/src/options.h"
 #include "launch/src/ranks.h"
@@ -34,6 +35,7 @@ void redirect_pipe(Options& options, std::vector<std::string>& arguments) {
 int ranks_to_start(const Options& options, const std::optional<Command>& command) {
   if (options.processes) return *options.processes;
   if (command) return command->ranks();
+  if (options.verb == Options::Verb::doctor) return 2;
   return options.script == "-" ? 1 : ranks_for_script(options.script);
 }
 
@@ -51,7 +53,7 @@ int execute_on_files(const Options& options, std::vector<std::string> arguments)
       return start_ranks(*options.processes, arguments, false);
     prepare_single_rank();
   }
-  return run_checkpoint_command(World(), options) ? 0 : 1;
+  return run_checkpoint_command(join_job(), options) ? 0 : 1;
 }
 
 int execute(Options options, std::vector<std::string> arguments) {
@@ -65,14 +67,15 @@ int execute(Options options, std::vector<std::string> arguments) {
     return launcher_rank().value_or(0) != 0 || show_explanation(options) ? 0 : 1;
   }
   std::optional<Command> command;
-  if (options.verb != Options::Verb::run) command.emplace(options);
+  if (options.verb != run && options.verb != doctor) command.emplace(options);
   if (!launcher_rank()) {
     redirect_pipe(options, arguments);
     const int ranks = ranks_to_start(options, command);
     if (ranks != 1) return start_ranks(ranks, arguments, options.script == "-");
     prepare_single_rank();
   }
-  const World world({.device = options.device});
+  if (options.verb == doctor) return run_doctor(options.device) ? 0 : 1;
+  const World world = join_job(options.device);
   const bool succeeded =
       command ? command->run(world) : run_script(world, options.script, options.keep_going);
   return succeeded ? 0 : 1;

@@ -77,6 +77,13 @@ constexpr const char* serve_examples = R"(Example:
 It prints its address once it is ready, and logs each call to standard error.
 An address other than loopback needs --tls-cert, --tls-key and --token-file.)";
 
+constexpr const char* doctor_examples = R"(Examples:
+  shardex doctor
+  srun --mpi=pmix shardex doctor --device cuda
+
+Start it as you would start your job. It exits with 0 if an exchange between all ranks gives the
+right values, whatever it warns of.)";
+
 class CommandLine {
  public:
   CommandLine() {
@@ -92,6 +99,7 @@ class CommandLine {
     add_run();
     add_serve();
     add_server_verbs();
+    add_doctor();
   }
 
   std::variant<Options, int> parse(int argc, const char* const* argv, bool speaks) {
@@ -342,6 +350,13 @@ class CommandLine {
       add_json_flag(*verb);
       add_connect_options(*verb)->required();
     }
+  }
+
+  void add_doctor() {
+    CLI::App& doctor = add_verb(Options::Verb::doctor, "doctor", "Check MPI, GPUs and cores");
+    doctor.footer(doctor_examples);
+    add_job_options(doctor);
+    doctor.get_option("-n")->description("Processes to start without mpirun; by default 2");
   }
 
   CLI::App app_{"NumPy's indexing on tensors that are sharded over MPI ranks.", "shardex"};

@@ -23,7 +23,8 @@ struct Options {
     serve,
     list,
     statistics,
-    stop
+    stop,
+    doctor
   };
 
   /// Of `checkpoint` and `info`.

@@ -108,6 +108,18 @@ void prepare_mpirun() {
   if (has_isolated_launcher && !is_chosen("plm_rsh_agent")) suggest("plm", "isolated");
 }
 
+// Without PMIx, the tasks of srun cannot find one another, and each would do the whole job.
+// A shell that srun started as its one task has the same variables, and may start ranks.
+void refuse_tasks_of_srun() {
+  const char* tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  const char* task = std::getenv("SLURM_TASK_PID");
+  if (tasks == nullptr || task == nullptr) return;
+  if (std::string_view(tasks) == "1" && task != std::to_string(::getpid())) return;
+  fail(ErrorKind::value, "start",
+       "srun started this task without an MPI plugin; expected srun --mpi=pmix, or mpirun "
+       "within the allocation");
+}
+
 class StatusFile {
  public:
   StatusFile() {
@@ -187,6 +199,7 @@ int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFil
 }
 
 int start_job(int count, const std::vector<std::string>& arguments, Job job) {
+  refuse_tasks_of_srun();
   // A slip such as --mesh 100x100 must not bring the machine down.
   const int most = std::max(64, 2 * static_cast<int>(std::thread::hardware_concurrency()));
   if (count < 1 || count > most) {
@@ -215,12 +228,26 @@ std::optional<int> launcher_rank() {
   return static_cast<int>(std::strtol(rank, nullptr, 10));
 }
 
+World join_job(DeviceKind device) {
+  World world({.device = device});
+  // Open MPI 5 has no PMI-2, and makes each task of such a launcher a job of its own.
+  const char* started = std::getenv("PMI_SIZE");
+  if (world.size() == 1 && started != nullptr && std::string_view(started) != "1") {
+    fail(ErrorKind::value, "start",
+         "{} tasks were started through PMI, but MPI sees only one; expected srun --mpi=pmix, or "
+         "Open MPI's mpirun",
+         started);
+  }
+  return world;
+}
+
 int ranks_for(const Mesh& mesh) {
   const int last = *std::max_element(mesh.ranks().begin(), mesh.ranks().end());
   return std::min(last, Mesh::max_size) + 1;
 }
 
 void prepare_single_rank() {
+  refuse_tasks_of_srun();
   suggest_one_machine();
   suggest("ess_singleton_isolated", "1");
 }

@@ -5,12 +5,17 @@
 #include <vector>
 
 #include "shardex/mesh.h"
+#include "shardex/world.h"
 
-/// Starting ranks, for a program that was not started by a launcher.
+/// Starting ranks, for a program that was not started by a launcher. A task of srun that has no
+/// rank is refused.
 namespace shardex::detail {
 
 /// This process's rank, if mpirun, srun or the like started it.
 [[nodiscard]] std::optional<int> launcher_rank();
+
+/// All ranks of the job. Throws if MPI has not found those that the launcher started.
+[[nodiscard]] World join_job(DeviceKind device = DeviceKind::cpu);
 
 /// The size of the smallest job that has every rank of `mesh`.
 [[nodiscard]] int ranks_for(const Mesh& mesh);

@@ -4,3 +4,13 @@ foreach(suite verbs explain requests npy memory checkpoints checkpoint_faults)
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py
     ENVIRONMENT SHARDEX_PROGRAM=$<TARGET_FILE:shardex> SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE})
 endforeach()
+
+add_library(damage_messages MODULE damage_messages.cpp)
+shardex_configure(damage_messages)
+target_link_libraries(damage_messages PRIVATE MPI::MPI_CXX)
+shardex_test(launch.doctor
+  COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider
+          ${CMAKE_CURRENT_SOURCE_DIR}/test_doctor.py
+  ENVIRONMENT SHARDEX_PROGRAM=$<TARGET_FILE:shardex> SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE}
+              EMULATED_PROGRAM=$<TARGET_FILE:emulated_shardex> FAKE_NCCL=$<TARGET_FILE:fake_nccl>
+              DAMAGE_MESSAGES=$<TARGET_FILE:damage_messages>)

@@ -68,4 +68,13 @@ std::string load_nccl() {
   return problem;
 }
 
+std::string describe_nccl() {
+  int version = 0;
+  functions.get_version(&version);
+  Dl_info origin{};
+  const bool found = dladdr(reinterpret_cast<void*>(functions.get_version), &origin) != 0;
+  return fmt::format("{}.{}.{}, from {}", version / 10000, version / 100 % 100, version % 100,
+                     found ? origin.dli_fname : "an unknown file");
+}
+
 }  // namespace shardex::detail

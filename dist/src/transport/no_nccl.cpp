@@ -7,6 +7,8 @@ namespace shardex::detail {
 
 std::string load_nccl() { return "Shardex was built without NCCL"; }
 
+std::string describe_nccl() { return load_nccl(); }
+
 std::unique_ptr<Transport> make_nccl_transport(Communicator& /*communicator*/,
                                                const Device& /*device*/, bool /*shared_gpu*/) {
   fail(ErrorKind::device, "world", "{}; use the staged transport", load_nccl());

@@ -99,6 +99,8 @@ using Gather = std::function<std::vector<std::int64_t>(const std::vector<std::in
 
 /// Loads NCCL if it is not loaded yet. Returns why that failed, or nothing. Local.
 [[nodiscard]] std::string load_nccl();
+/// Its version and its file, once it is loaded.
+[[nodiscard]] std::string describe_nccl();
 
 /// GPU memory, over NCCL, once every rank has loaded it. Collective: it throws on every rank or on
 /// none. With `shared_gpu`, NCCL is led to take each rank for a host of its own, which is the only

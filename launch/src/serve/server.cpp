@@ -121,7 +121,7 @@ int run_service(const Options& options, const std::vector<std::string>& argument
     prepare_single_rank();
   }
   catch_stop_signals();
-  serve(World({.device = options.device}), options);
+  serve(join_job(options.device), options);
   return 0;
 }
 

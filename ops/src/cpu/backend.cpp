@@ -1,6 +1,10 @@
+#include <hwy/targets.h>
+
 #include <cstring>
 
 #include "ops/src/cpu/cpu_backend.h"
+#include "ops/src/cpu/loops/loops.h"
+#include "ops/src/hardware.h"
 
 namespace shardex::detail {
 
@@ -8,6 +12,8 @@ const std::shared_ptr<Backend>& cpu_backend() {
   static const auto* const backend = new std::shared_ptr<Backend>(new cpu::CpuBackend);
   return *backend;
 }
+
+std::string simd_name() { return hwy::TargetName(cpu::simd_target()); }
 
 namespace cpu {
 

@@ -2,6 +2,7 @@
 
 #include "mesh/src/fail.h"
 #include "ops/src/cuda/cuda_backend.h"
+#include "ops/src/hardware.h"
 #include "ops/src/streams.h"
 
 namespace shardex::detail {
@@ -53,6 +54,13 @@ void require_gpu(int ordinal) {
   }
 }
 
+cudaDeviceProp properties_of(int ordinal) {
+  require_gpu(ordinal);
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  return properties;
+}
+
 }  // namespace
 
 std::shared_ptr<Backend> make_cuda_backend(int ordinal, std::optional<void*> stream) {
@@ -68,10 +76,13 @@ int cuda_device_count() {
 }
 
 std::string cuda_device_id(int ordinal) {
-  require_gpu(ordinal);
-  cudaDeviceProp properties{};
-  cuda::check(cudaGetDeviceProperties(&properties, ordinal), "cudaGetDeviceProperties");
+  const cudaDeviceProp properties = properties_of(ordinal);
   return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
+std::string cuda_device_name(int ordinal) {
+  const cudaDeviceProp properties = properties_of(ordinal);
+  return properties.name;
 }
 
 void cuda_order_before(const Device& device, void* stream) {

@@ -2,6 +2,7 @@
 
 #include "mesh/src/fail.h"
 #include "ops/src/backend.h"
+#include "ops/src/hardware.h"
 #include "ops/src/streams.h"
 
 namespace shardex::detail {
@@ -22,6 +23,8 @@ std::shared_ptr<Backend> make_cuda_backend(int /*ordinal*/, std::optional<void*>
 int cuda_device_count() { return 0; }
 
 std::string cuda_device_id(int /*ordinal*/) { refuse(); }
+
+std::string cuda_device_name(int /*ordinal*/) { refuse(); }
 
 void cuda_order_before(const Device& /*device*/, void* /*stream*/) { refuse(); }
 

@@ -161,7 +161,7 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  *properties = {};
+  *properties = {.name = "Emulated GPU"};
   std::snprintf(properties->uuid.bytes, sizeof properties->uuid.bytes, "GPU %d", device);
   return fake::check_device(device);
 }

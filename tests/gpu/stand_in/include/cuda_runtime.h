@@ -66,6 +66,7 @@ struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
 struct cudaDeviceProp {
+  char name[256];
   struct {
     char bytes[16];
   } uuid;
