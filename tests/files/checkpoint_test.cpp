@@ -30,6 +30,7 @@ class Checkpoints : public InScratchFolder {
 };
 
 TEST_F(Checkpoints, ASetLoadsOnAnyLayoutWhateverItWasSavedWith) {
+  shrink_buffers();
   Random random(61);
   std::map<std::string, Array> wholes;
   TensorSet set{.metadata = {{"format", "pt"}, {"note", "caf\xc3\xa9 \"x\"\n"}}};
@@ -84,6 +85,7 @@ TEST_F(Checkpoints, SavingPiecesMovesNothingAndRecordsTheLayout) {
 }
 
 TEST_F(Checkpoints, AnIndexOnAFileGivesWhatItGivesInMemory) {
+  shrink_buffers();
   Random random(62);
   for (int trial = 0; trial < 12; ++trial) {
     const Array whole = Array::arange(random_shape(random, 1));

@@ -52,6 +52,7 @@ class Files : public InScratchFolder {
 };
 
 TEST_F(Files, EveryDtypeAndLayoutRoundTrips) {
+  shrink_buffers();
   Random random(1);
   for (const DType dtype : detail::all_dtypes) {
     expect_round_trip(sample({}, dtype), random.pick({"R,R", "Only0,R"}));
@@ -70,6 +71,7 @@ TEST_F(Files, TensorsLargerThanTheBuffersRoundTrip) {
 }
 
 TEST_F(Files, ViewsAreSavedInRowMajorOrder) {
+  shrink_buffers();
   const Array whole = sample({9, 80}, DType::int16);
   const Index index = parse_index("::-2, None, 1:");
   save(spread(whole, "S0,S1")[index].transpose(), path());
@@ -79,6 +81,7 @@ TEST_F(Files, ViewsAreSavedInRowMajorOrder) {
 }
 
 TEST_F(Files, FortranOrderAndBigEndianLoad) {
+  shrink_buffers();
   // Numbers below 256, so that the first of their two bytes is zero.
   const Array stored = sample({4, 5, 6}, DType::uint8);
   alone([&] {
@@ -94,6 +97,7 @@ TEST_F(Files, FortranOrderAndBigEndianLoad) {
 }
 
 TEST_F(Files, PendingReductionsAreAppliedOrKept) {
+  shrink_buffers();
   for (const Shape& shape : {Shape{}, Shape{5, 3}}) {
     const Array term = Array::full(shape, world().rank() + 1, DType::float32, world().device());
     const Tensor x = from_local(world(), term, line_mesh(), {Partial()});
@@ -104,7 +108,7 @@ TEST_F(Files, PendingReductionsAreAppliedOrKept) {
     EXPECT_TRUE(same(load(world(), path("{rank}.npy"), line_mesh(), {Partial()}).local(), term));
   }
   for (const char* placements : {"P,S1", "S0,Pprod", "Pmax,Pmax", "Pavg,R", "Only0,P"}) {
-    expect_round_trip(sample({5, 3}, DType::float32), placements);
+    expect_round_trip(sample({45, 13}, DType::float32), placements);
   }
 }
 

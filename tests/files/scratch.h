@@ -7,6 +7,7 @@
 #include <fstream>
 #include <set>
 
+#include "dist/src/files/boxes.h"
 #include "tests/support/mpi_support.h"
 
 namespace shardex::testing {
@@ -38,8 +39,12 @@ class InScratchFolder : public ::testing::Test {
     folder_ = world().broadcast(folder_);
   }
   ~InScratchFolder() override {
+    detail::file_buffer_bytes = usual_buffer_bytes_;
     alone([&] { std::filesystem::remove_all(folder_); });
   }
+
+  /// For the rest of the test, small tensors pass to and from files in many chunks.
+  static void shrink_buffers() { detail::file_buffer_bytes = 48; }
 
   [[nodiscard]] std::string path(const std::string& name = "x.npy") const {
     return folder_ + "/" + name;
@@ -55,6 +60,7 @@ class InScratchFolder : public ::testing::Test {
   }
 
   std::string folder_;
+  const std::int64_t usual_buffer_bytes_ = detail::file_buffer_bytes;
 };
 
 }  // namespace shardex::testing

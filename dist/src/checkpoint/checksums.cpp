@@ -33,7 +33,7 @@ std::uint32_t checksum_term(const StoredArray& piece, std::int64_t offset, const
 }
 
 void combine_checksums(const World& world, std::vector<std::uint32_t>& terms) {
-  const std::size_t step = std::max(1, (1 << 17) / world.size());
+  const std::size_t step = std::max<std::int64_t>(file_buffer_bytes / 16 / world.size(), 1);
   for (std::size_t first = 0; first < terms.size(); first += step) {
     const std::span<std::uint32_t> part(&terms[first], std::min(step, terms.size() - first));
     const std::vector<std::int64_t> all = world.all_gather({part.begin(), part.end()});
