@@ -151,9 +151,10 @@ void Communicator::broadcast(std::string& text, int root, Patience patience) {
     return;
   }
   text.resize(envelope.size);
+  constexpr std::size_t chunk = 1 << 20;
   try {
-    for (std::size_t at = 0; at < text.size(); at += INT_MAX) {
-      const auto count = static_cast<int>(std::min<std::size_t>(text.size() - at, INT_MAX));
+    for (std::size_t at = 0; at < text.size(); at += chunk) {
+      const auto count = static_cast<int>(std::min(text.size() - at, chunk));
       complete(Patience::limited, MPI_Ibcast, text.data() + at, count, MPI_BYTE, root, comm_);
     }
   } catch (...) {

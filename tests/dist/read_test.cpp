@@ -69,7 +69,9 @@ TEST(Read, AMaskOnALaterAxisSendsCountsAndNotItself) {
   const Tensor x = arange(world(), Layout(line_mesh(), {8, 1200}, {Shard(1)}), DType::int32);
   const Tensor mask = (x & 3) != 0;
   std::optional<Tensor> y;
-  EXPECT_LT(bytes_moved([&] { y = x[mask]; }).control, 320 * world().size());
+  // Each rank sends five counts to every other, and three short lists of its rows.
+  const int ranks = world().size();
+  EXPECT_LT(bytes_moved([&] { y = x[mask]; }).control, ranks * (40 * (ranks - 1) + 120));
   const Array whole = collect(x);
   EXPECT_TRUE(has_value(*y, whole[(whole & 3) != 0]));
 }

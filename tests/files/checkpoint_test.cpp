@@ -2,6 +2,7 @@
 
 #include "ops/src/dtypes.h"
 #include "shardex/files.h"
+#include "tests/files/file_traffic.h"
 #include "tests/files/scratch.h"
 #include "tests/support/generate.h"
 
@@ -111,10 +112,10 @@ TEST_F(Checkpoints, AnIndexReadsOnlyWhatItSelects) {
   for (const char* text : {"10:14", "::-16", "[90, 3, 3, 4]", "7", ":, 100:300", "::9, 4000:100:-2",
                            ":, [5000, 17, 19]", ":, ::3000"}) {
     const Array expected = whole[parse_index(text)];
-    const std::int64_t before = io_count("rchar:");
+    const std::int64_t before = file_traffic().bytes_read;
     const Array got = load(world(), path("w.safetensors"), {.index = parse_index(text)});
-    // Steps of 2 read through their gaps. The rest is the header, and the counters themselves.
-    EXPECT_LT(io_count("rchar:") - before, 2 * expected.nbytes() + 2048) << text;
+    // Steps of 2 read through their gaps. The rest is the header.
+    EXPECT_LT(file_traffic().bytes_read - before, 2 * expected.nbytes() + 2048) << text;
     EXPECT_TRUE(same(got, expected)) << text;
   }
   for (const char* text : {"::-1, ::3", ":, [8191, 0, 2000, 4000, 6000]"}) {
@@ -124,7 +125,8 @@ TEST_F(Checkpoints, AnIndexReadsOnlyWhatItSelects) {
 }
 
 TEST_F(Checkpoints, TheRanksShareASplitAndTouchEachByteOnce) {
-  const Array whole = Array::arange({2048, 768}, DType::int32);
+  const std::int64_t rows = std::max(2048, 256 * world().size());  // Several tasks for each rank.
+  const Array whole = Array::arange({rows, 768}, DType::int32);
   store(whole, "w.safetensors");
   const SplitOptions split{5, R"([{"match": "w", "axis": 1, "segments": [512, 128, 128]}])"};
   std::vector<std::int64_t> done;
@@ -133,11 +135,11 @@ TEST_F(Checkpoints, TheRanksShareASplitAndTouchEachByteOnce) {
         EXPECT_EQ(progress.bytes_total, whole.nbytes());
         done.push_back(progress.bytes_done);
       }};
-  const std::int64_t read = io_count("rchar:");
-  const std::int64_t written = io_count("wchar:");
+  const std::int64_t read = file_traffic().bytes_read;
+  const std::int64_t written = file_traffic().bytes_written;
   split_checkpoint(world(), path("w.safetensors"), path("out"), split, options);
-  const std::vector<std::int64_t> counts =
-      world().all_gather({io_count("rchar:") - read, io_count("wchar:") - written});
+  const std::vector<std::int64_t> counts = world().all_gather(
+      {file_traffic().bytes_read - read, file_traffic().bytes_written - written});
   std::int64_t total = 0;
   for (const std::int64_t count : counts) {
     EXPECT_GT(count, whole.nbytes() / world().size() / 2);

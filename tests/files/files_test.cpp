@@ -12,6 +12,7 @@
 #include "dist/src/files/npy.h"
 #include "ops/src/dtypes.h"
 #include "shardex/checkpoint.h"
+#include "tests/files/file_traffic.h"
 #include "tests/files/scratch.h"
 
 namespace shardex::testing {
@@ -128,30 +129,29 @@ TEST_F(Files, AMeshMayLeaveRanksOut) {
 }
 
 TEST_F(Files, RanksTouchTheirPartInFewCalls) {
-  if (io_count("wchar:") < 0) GTEST_SKIP() << "the kernel does not count input and output";
-  const auto during = [](std::string_view key, const std::function<void()>& call) {
-    const std::int64_t before = io_count(key);
+  const auto during = [](std::int64_t FileTraffic::*count, const std::function<void()>& call) {
+    const std::int64_t before = file_traffic().*count;
     call();
-    return io_count(key) - before;
+    return file_traffic().*count - before;
   };
   const Array whole = sample({12'000, 6}, DType::int32);
   const std::int64_t share = whole.nbytes() / world().size();
   constexpr std::int64_t slack = 4096;
 
   const Tensor replicas = spread(whole, "R,R");
-  const std::int64_t written = during("wchar:", [&] { save(replicas, path()); });
+  const std::int64_t written = during(&FileTraffic::bytes_written, [&] { save(replicas, path()); });
   EXPECT_LT(written, (world().rank() == 0 ? whole.nbytes() : 0) + slack);
   const auto load_as = [&](int axis) { (void)load(world(), path(), line_mesh(), {Shard(axis)}); };
-  EXPECT_LT(during("rchar:", [&] { load_as(0); }), share + slack);
+  EXPECT_LT(during(&FileTraffic::bytes_read, [&] { load_as(0); }), share + slack);
 
   const Tensor columns = spread(whole, "S1,S1");
-  EXPECT_LT(during("syscw:", [&] { save(columns, path()); }), 100);
-  EXPECT_LT(during("syscr:", [&] { load_as(1); }), 100);
+  EXPECT_LT(during(&FileTraffic::writes, [&] { save(columns, path()); }), 100);
+  EXPECT_LT(during(&FileTraffic::reads, [&] { load_as(1); }), 100);
 }
 
 TEST_F(Files, AWriteThatFailsOnOneRankSparesTheOldFiles) {
   const Array old = sample({6}, DType::int8);
-  const Tensor x = spread(sample({600, 4}, DType::int64), "S0,S0");
+  const Tensor x = spread(sample({std::int64_t{100} * world().size(), 4}, DType::int64), "S0,S0");
   save(world(), old, path());
   save(world(), old, path("{rank}"));
   const std::set<std::string> before = listing();

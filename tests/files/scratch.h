@@ -20,16 +20,6 @@ inline void alone(const std::function<void()>& work) {
   });
 }
 
-/// What the kernel has counted for this process: "wchar:" is bytes written, "syscr:" read calls.
-inline std::int64_t io_count(std::string_view key) {
-  std::ifstream counters("/proc/self/io");
-  std::string name;
-  for (std::int64_t count = 0; counters >> name >> count;) {
-    if (name == key) return count;
-  }
-  return -1;
-}
-
 /// Each test gets an empty folder that all ranks see.
 class InScratchFolder : public ::testing::Test {
  protected:

@@ -31,7 +31,7 @@ def test_alone_it_starts_two_ranks() -> None:
     assert re.fullmatch(r"Open MPI v\d.*, standard \d\.\d, thread level \w+", said(done, "MPI")[0])
     assert said(done, "Job") == ["2 ranks in 1 node on 1 host"]
     assert said(done, "Rank 1")[0].startswith(f"{socket.gethostname()}, CPUs {CPUS[0]}")
-    assert said(done, "Exchange")[0].startswith("cpu: correct, through shared memory, 2 MiB")
+    assert said(done, "Exchange")[0].startswith("cpu: correct, through shared memory, 2.0 MiB")
     if len(CPUS) == os.cpu_count() and len(CPUS) > 1:
         assert not any("CPU" in warning for warning in said(done, "Warning"))
     if platform.machine() == "x86_64" and " avx2 " in Path("/proc/cpuinfo").read_text():
@@ -66,7 +66,7 @@ def test_a_small_dev_shm() -> None:
     done = shardex("doctor", before=small, env=elsewhere)
     assert done.returncode == 0, done.stderr
     warnings = "\n".join(said(done, "Warning"))
-    assert "64 KiB free; give it 64 MiB" in warnings
+    assert "64.0 KiB free; give it 64.0 MiB" in warnings
     assert "no memory could be shared" in warnings
     assert "correct, through MPI" in said(done, "Exchange")[0]
 
@@ -86,7 +86,7 @@ def test_a_gpu_each(monkeypatch: pytest.MonkeyPatch) -> None:
     assert said(done, "GPUs") == ["2 visible: Emulated GPU"]
     assert said(done, "NCCL") == [f"2.28.9, from {os.environ['FAKE_NCCL']}"]
     assert [said(done, f"Rank {rank}")[0][-6:] for rank in (0, 1)] == ["cuda:0", "cuda:1"]
-    assert said(done, "Exchange")[1].startswith("cuda: correct, through NCCL, 2 MiB")
+    assert said(done, "Exchange")[1].startswith("cuda: correct, through NCCL, 2.0 MiB")
     assert "one GPU" not in done.stdout
 
 

@@ -146,6 +146,12 @@ TEST(Batches, ALongIndexIsReadAndWrittenInOrder) {
   }
 }
 
+TEST(Batches, ALongTextIsBroadcastWhole) {
+  std::string text;
+  for (int number = 0; text.size() < 3'000'000; ++number) text += std::to_string(number);
+  EXPECT_TRUE(world().broadcast(world().rank() == 0 ? text : "") == text);
+}
+
 // Inputs repeat a random unit, and so do results. The unit has a prime number of pages, so an
 // offset that lost its upper bits finds other values.
 constexpr std::int64_t period = 251 << 16;

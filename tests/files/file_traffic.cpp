@@ -1,0 +1,29 @@
+// Replaces the two calls through which Shardex reads and writes files.
+#include "tests/files/file_traffic.h"
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+namespace {
+
+thread_local shardex::testing::FileTraffic traffic;
+
+}  // namespace
+
+shardex::testing::FileTraffic shardex::testing::file_traffic() { return traffic; }
+
+extern "C" ssize_t pread(int fd, void* buf, size_t nbytes, off_t offset) {
+  const iovec part{buf, nbytes};
+  const ssize_t done = preadv(fd, &part, 1, offset);
+  traffic.bytes_read += done > 0 ? done : 0;
+  ++traffic.reads;
+  return done;
+}
+
+extern "C" ssize_t pwrite(int fd, const void* buf, size_t n, off_t offset) {
+  const iovec part{const_cast<void*>(buf), n};
+  const ssize_t done = pwritev(fd, &part, 1, offset);
+  traffic.bytes_written += done > 0 ? done : 0;
+  ++traffic.writes;
+  return done;
+}
