@@ -48,7 +48,16 @@ std::string written_name(const std::string& target) {
   return node->name;
 }
 
-std::string summary(const v1::Reply& reply, const std::string& output) {
+std::string whereabouts(const Options& options) {
+  const std::string& kept = options.service.keep_as;
+  if (kept.empty()) {
+    return options.output.empty() ? "nothing; -o FILE saves the result" : options.output;
+  }
+  return fmt::format("{}{}as {} on the server", options.output,
+                     options.output.empty() ? "" : ", and ", kept);
+}
+
+std::string summary(const v1::Reply& reply, const Options& options) {
   const std::string layout = reply.mesh().empty()
                                  ? "a local array"
                                  : fmt::format("{} on mesh {}", reply.layout(), reply.mesh());
@@ -56,8 +65,7 @@ std::string summary(const v1::Reply& reply, const std::string& output) {
       "result  {}{}\nlayout  {}\nmoved   {} of data, {} of masks, positions and counts\n"
       "time    {:.3f} ms\nsaved   {}",
       reply.dtype(), to_string(shape_in(reply)), layout, readable_bytes(reply.bytes_moved()),
-      readable_bytes(reply.control_bytes()), reply.seconds() * 1e3,
-      output.empty() ? "nothing; -o FILE saves the result" : output);
+      readable_bytes(reply.control_bytes()), reply.seconds() * 1e3, whereabouts(options));
 }
 
 }  // namespace
@@ -178,7 +186,7 @@ bool Command::run(const World& world) const {
 }
 
 void Command::print(const v1::Reply& outcome) const {
-  print_line(options_.json ? to_json(outcome) : summary(outcome, options_.output));
+  print_line(options_.json ? to_json(outcome) : summary(outcome, options_));
 }
 
 }  // namespace shardex::detail

@@ -42,14 +42,6 @@ std::string new_name(std::string_view verb, const std::string& text) {
 
 Mesh all_ranks(const World& world) { return Mesh({Mesh::Dim{"", world.size()}}); }
 
-void add_facts(v1::Reply& reply, const Spec& spec) {
-  reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
-  reply.set_dtype(to_string(spec.dtype()));
-  if (!spec.layout()) return;
-  reply.set_layout(to_string(spec.layout()->placements()));
-  reply.set_mesh(to_string(spec.layout()->mesh()));
-}
-
 void add_shards(v1::Reply& reply, const Spec& spec, const World& world) {
   const Layout layout = spec.layout() ? *spec.layout() : Layout(all_ranks(world), spec.shape());
   for (int rank = 0; rank < world.size(); ++rank) {

@@ -10,6 +10,16 @@
 
 namespace shardex::detail {
 
+/// Sets the shape, dtype, layout and mesh of a Reply or a message like it.
+template <class Message>
+void add_facts(Message& message, const Spec& spec) {
+  message.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
+  message.set_dtype(to_string(spec.dtype()));
+  if (!spec.layout()) return;
+  message.set_layout(to_string(spec.layout()->placements()));
+  message.set_mesh(to_string(spec.layout()->mesh()));
+}
+
 /// Runs requests on the tensors that it keeps. Every way into the program ends here.
 class Executor {
  public:
@@ -18,6 +28,8 @@ class Executor {
   /// Collective: every rank passes the same request and gets the same reply. A request that fails
   /// changes nothing, and its reply holds the error. Throws only if the World became unusable.
   [[nodiscard]] v1::Reply run(const v1::Request& request);
+  /// The same, but it throws every Error.
+  [[nodiscard]] v1::Reply attempt(const v1::Request& request);
   /// For requests that make passes over a checkpoint.
   void set_progress(ProgressSink progress) { progress_ = std::move(progress); }
   /// Called on each rank before `view[index]` is written.
@@ -32,7 +44,6 @@ class Executor {
     Operand value;
   };
 
-  [[nodiscard]] v1::Reply attempt(const v1::Request& request);
   [[nodiscard]] v1::Reply explain(const v1::Request::Explain& request) const;
   [[nodiscard]] Subject perform(const v1::Request& request) const;
   [[nodiscard]] Subject load(const v1::Request::Load& request) const;

@@ -7,7 +7,9 @@ namespace shardex::detail {
 const Operand& Workspace::at(std::string_view operation, const std::string& name) const {
   const auto found = values_.find(name);
   if (found == values_.end()) {
-    fail(ErrorKind::value, operation, "there is no '{:.80}'; {}", name, known_names());
+    throw Error(ErrorKind::value, operation,
+                fmt::format("there is no '{:.80}'; {}", name, known_names()),
+                std::errc::no_such_file_or_directory);
   }
   return found->second;
 }

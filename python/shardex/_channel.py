@@ -117,8 +117,13 @@ class Channel:
             yield first
             yield from (message(**request) for request in requests)
 
-        with self._translating():
-            stub(messages(), **self._call_options)
+        # gRPC's own thread reads the messages, and would finish the upload after Ctrl-C.
+        call = stub.future(messages(), **self._call_options)
+        try:
+            with self._translating():
+                call.result()
+        finally:
+            call.cancel()
 
     def _learn(self, reflection: Any) -> dict[str, tuple[Any, Any]]:
         """For each method, what calls it and the class of its requests."""

@@ -89,6 +89,7 @@ def test_errors_have_their_codes_and_change_nothing(server: Server, client: Clie
         (Code.INVALID_ARGUMENT, "rank", {"get": {"name": "x", "expr": "x", "mesh": "4x4"}}),
         (Code.NOT_FOUND, "'y'", {"describe": {"name": "y"}}),
         (Code.NOT_FOUND, "'y'", {"get": {"name": "x", "expr": "x[y]"}}),
+        (Code.NOT_FOUND, "'y'", {"explain": {"expr": "x[y]"}}),
         (Code.NOT_FOUND, "gone.npy", {"load": {"name": "x", "path": "gone.npy"}}),
         (Code.FAILED_PRECONDITION, "junk.npy", {"load": {"name": "x", "path": "junk.npy"}}),
         (Code.NOT_FOUND, "é" * 100, {"load": {"name": "x", "path": ("é" * 100 + "/") * 19}}),
@@ -113,6 +114,9 @@ def test_errors_have_their_codes_and_change_nothing(server: Server, client: Clie
     ]:
         with refused(Code.INVALID_ARGUMENT, word):
             client.send(*messages)
+    with refused(Code.INVALID_ARGUMENT, "cannot be parsed"):
+        unfinished = [header.SerializeToString(), data.SerializeToString(), b"\xff"]
+        client.channel.stream_unary("/shardex.v1.Slicer/Upload")(iter(unfinished))
     with refused(Code.INVALID_ARGUMENT, "expected 420"):
         client.fetch("m", arrays=[inline("m", X) | {"data": b"1"}])
     assert client.names() == ["x"]

@@ -1,5 +1,6 @@
 """Starting, securing and stopping. Nothing here listens beyond loopback."""
 
+import os
 import socket
 from pathlib import Path
 
@@ -50,7 +51,7 @@ def test_unsafe_settings_are_refused() -> None:
     assert_fails([*serve, "--listen", "127.0.0.1:70000"], "HOST:PORT")
     assert_fails(["serve", "--root", ".", "--token-file", "token"], "under --root")
     assert_fails(["serve", "--tls-cert", "cert.pem", "--tls-key", "token"], "PEM")
-    assert_fails(["serve", "x=absent.npy"], "absent.npy")
+    assert_fails(["serve", "x=absent.npy"], "shardex: [load] cannot read 'absent.npy'")
 
 
 def test_a_taken_port(server: Server) -> None:
@@ -63,6 +64,21 @@ def test_no_server_there() -> None:
         silent.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{silent.getsockname()[1]}"
         assert_fails(["list", "--connect", address], "UNAVAILABLE", address)
+
+
+def test_a_log_that_nobody_reads_holds_nothing_up(tmp_path: Path) -> None:
+    os.mkfifo("log")
+    with open(os.open("log", os.O_RDONLY | os.O_NONBLOCK), "rb") as log, Server(tmp_path) as server:
+        client = Client(server.address)
+
+        def fill_log(lines: int) -> None:
+            for _ in range(lines):  # Each is nearly 2 KB.
+                with refused(Code.PERMISSION_DENIED):
+                    client.run(info={"path": "\x01" * 240})
+
+        fill_log(1400)
+        wait_until(lambda: b"lines, since the log was not being read" in (log.read() or b""))
+        fill_log(100)
 
 
 def test_tls_and_token(tmp_path: Path, token: str) -> None:
@@ -83,6 +99,13 @@ def test_tls_and_token(tmp_path: Path, token: str) -> None:
             ]:
                 with refused(Code.UNAUTHENTICATED, "token"):
                     call(stranger)
+        for method in ["Run", "Fetch", "List", "GetStatistics", "Stop"]:
+            path = f"/shardex.v1.Slicer/{method}"
+            for unread in [b"\xff", bytes(17 << 20)]:
+                with refused(Code.UNAUTHENTICATED, "token"):
+                    stranger.channel.unary_unary(path)(unread, **stranger.options)
+            with refused(Code.INVALID_ARGUMENT, "cannot be parsed"):
+                client.channel.unary_unary(path)(b"\xff", **client.options)
         health_pb2_grpc.HealthStub(stranger.channel).Check(health_pb2.HealthCheckRequest())
         with refused(Code.UNAVAILABLE):
             Client(server.address, token).names()

@@ -38,6 +38,7 @@ def test_get_and_set_use_the_clients_files(server: Server, client: Client) -> No
     assert reply["bytes_moved"] == explained["bytes_moved"]
     assert_same(client.fetch("y"), expected.T)
 
+    assert "saved   as y on the server" in connected(server, "get", "x[0]", "--as", "y")
     assert "--as NAME" in connected(server, "get", "x", "--to", "R,R", status=1)
     assert "900" in connected(server, "get", "x[900]", "-o", "out.npy", status=1)
     assert_same(np.load("out.npy"), X[:, 1:][mask])

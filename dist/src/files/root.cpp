@@ -57,14 +57,14 @@ void confine_files(const std::string& root) {
 
 std::optional<std::string_view> confinement_of(const std::string& path) {
   if (!confining_root) return std::nullopt;
-  if (confining_root->empty()) return without_a_root;
+  if (confining_root->empty()) return "the server was started without --root, and so uses no files";
   // A link that lies outside and leads in is refused too: a rename would replace the link itself.
   std::error_code error;
   if (stays_within_root(path) && (stays_within_root(fs::path(path).parent_path()) ||
                                   fs::equivalent(path, *confining_root, error))) {
     return std::nullopt;
   }
-  return outside_the_root;
+  return "it leads outside the server's root";
 }
 
 }  // namespace shardex::detail

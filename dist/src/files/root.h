@@ -7,10 +7,6 @@
 /// Keeping the files of a process under one folder.
 namespace shardex::detail {
 
-inline constexpr std::string_view outside_the_root = "it leads outside the server's root";
-inline constexpr std::string_view without_a_root =
-    "the server was started without --root, and so uses no files";
-
 /// From now on the library uses no file outside `root`, which becomes the working directory. With
 /// an empty `root` it uses none at all. Call it before other threads use files.
 void confine_files(const std::string& root);

@@ -1,11 +1,10 @@
 #include "launch/src/serve/failure.h"
 
 #include <array>
-#include <cerrno>
 #include <system_error>
 
-#include "dist/src/files/root.h"
 #include "proto/src/utf8.h"
+#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -18,44 +17,22 @@ std::string sendable(const std::string& message) {
   return valid_utf8(message.size() > most ? message.substr(0, most) + "..." : message);
 }
 
-// An error crosses ranks as a kind and a text, so the finer cases are told by their words. Those
-// count only at the very start or end, where no name can stand: names are always in quotes.
-bool lacks_name(std::string_view message) {
-  const std::size_t operation_end = message.find("] ");
-  return operation_end != std::string_view::npos &&
-         message.substr(operation_end).starts_with("] there is no '");
-}
-
-Code code_of_file_error(std::string_view message) {
-  constexpr std::string_view on_rank = " (on rank ";
-  if (const std::size_t at = message.rfind(on_rank);
-      at != std::string_view::npos && message.ends_with(')') &&
-      message.find_first_not_of("0123456789", at + on_rank.size()) == message.size() - 1) {
-    message = message.substr(0, at);
-  }
-  const auto is_for = [&](std::string_view reason) {
-    return message.ends_with(fmt::format("': {}", reason));
-  };
-  const std::error_category& system = std::generic_category();
-  if (is_for(outside_the_root) || is_for(without_a_root) || is_for(system.message(EACCES))) {
+Code code_of(const Error& error) {
+  if (error.code() == std::errc::no_such_file_or_directory) return Code::not_found;
+  if (error.code() == std::errc::permission_denied ||
+      error.code() == std::errc::operation_not_permitted) {
     return Code::permission_denied;
   }
-  return is_for(system.message(ENOENT)) || is_for("its directory does not exist")
-             ? Code::not_found
-             : Code::failed_precondition;
-}
-
-Code code_of(const Problem& error) {
   switch (error.kind()) {
-    case Problem::INDEX:
+    case ErrorKind::index:
       return Code::out_of_range;
-    case Problem::VALUE:
-    case Problem::TYPE:
-    case Problem::NUMBER_OVERFLOW:
-      return lacks_name(error.message()) ? Code::not_found : Code::invalid_argument;
-    case Problem::FILE:
-      return code_of_file_error(error.message());
-    case Problem::MEMORY:
+    case ErrorKind::value:
+    case ErrorKind::type:
+    case ErrorKind::overflow:
+      return Code::invalid_argument;
+    case ErrorKind::file:
+      return Code::failed_precondition;
+    case ErrorKind::memory:
       return Code::resource_exhausted;
     default:
       return Code::internal;
@@ -91,7 +68,9 @@ Failure::Failure(Code status, const std::string& message)
       code(status),
       kind(status == Code::invalid_argument ? Problem::VALUE : Problem::OTHER) {}
 
-Failure::Failure(const Problem& error)
-    : std::runtime_error(sendable(error.message())), code(code_of(error)), kind(error.kind()) {}
+Failure::Failure(const Error& error)
+    : std::runtime_error(sendable(error.what())),
+      code(code_of(error)),
+      kind(to_proto(error).kind()) {}
 
 }  // namespace shardex::detail

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "shardex/error.h"
 #include "shardex/v1/request.pb.h"
 
 namespace shardex::detail {
@@ -38,7 +39,7 @@ inline constexpr const char* error_kind_key = "shardex-error-kind";
 struct Failure : std::runtime_error {
   Failure(Code status, const std::string& message);
   /// With the code that suits an error of the executor.
-  explicit Failure(const v1::Reply::Error& error);
+  explicit Failure(const Error& error);
 
   Code code;
   v1::Reply::Error::Kind kind;

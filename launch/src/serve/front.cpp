@@ -5,37 +5,26 @@
 
 #include "launch/src/serve/guards.h"
 #include "launch/src/serve/store.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
 
 constexpr Journal::Clock::time_point not_waiting = Journal::Clock::time_point::max();
 
-const google::protobuf::FieldDescriptor* verb_field(const v1::Request& request) {
-  return v1::Request::descriptor()->FindFieldByNumber(request.verb_case());
-}
-
-// The texts of the verb, such as a name and a path, for the log.
-std::string subject_of(const v1::Request& request) {
-  if (verb_field(request) == nullptr) return {};
-  const google::protobuf::Message& verb =
-      v1::Request::GetReflection()->GetMessage(request, verb_field(request));
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
+// Gives the log the verb, and its texts, such as a name and a path.
+void note_verb(const v1::Request& request, Journal::Entry& entry) {
+  using google::protobuf::FieldDescriptor;
+  const FieldDescriptor* kind = v1::Request::descriptor()->FindFieldByNumber(request.verb_case());
+  if (kind == nullptr) return;
+  entry.kind = kind->name();
+  const google::protobuf::Message& verb = v1::Request::GetReflection()->GetMessage(request, kind);
+  std::vector<const FieldDescriptor*> fields;
   verb.GetReflection()->ListFields(verb, &fields);
-  std::string subject;
   for (const auto* field : fields) {
-    if (field->type() != google::protobuf::FieldDescriptor::TYPE_STRING || field->is_repeated()) {
-      continue;
-    }
-    subject += fmt::format("{}{}={}", subject.empty() ? "" : " ", field->name(),
-                           verb.GetReflection()->GetString(verb, field));
+    if (field->type() != FieldDescriptor::TYPE_STRING || field->is_repeated()) continue;
+    entry.subject += fmt::format("{}{}={}", entry.subject.empty() ? "" : " ", field->name(),
+                                 verb.GetReflection()->GetString(verb, field));
   }
-  return subject;
-}
-
-void require_success(const v1::Reply& reply) {
-  if (reply.has_error()) throw Failure(reply.error());
 }
 
 // Memory for the next elements: the same as before, unless the network still holds that.
@@ -49,7 +38,9 @@ std::string* buffer_of(Chunk& chunk) {
 // Cuts the bytes of an upload as the ranks want them, however the client cut them.
 class Incoming {
  public:
-  Incoming(std::string first, std::int64_t expected, Receiver<v1::UploadRequest> receive)
+  using Receiver = std::function<bool(v1::UploadRequest&)>;
+
+  Incoming(std::string first, std::int64_t expected, Receiver receive)
       : receive_(std::move(receive)), expected_(expected) {
     *message_.mutable_data() = std::move(first);
   }
@@ -84,7 +75,7 @@ class Incoming {
     return true;
   }
 
-  Receiver<v1::UploadRequest> receive_;
+  Receiver receive_;
   v1::UploadRequest message_;
   std::int64_t expected_;
   std::size_t used_ = 0;
@@ -95,7 +86,7 @@ class Incoming {
 
 class Front::Call {
  public:
-  Call(Front& front, const Caller& caller, Journal::Entry first)
+  Call(Front& front, Caller& caller, Journal::Entry first)
       : entry(std::move(first)), front_(front), caller_(caller) {
     const std::lock_guard lock(front.mutex_);
     front.calls_.insert(this);
@@ -109,27 +100,34 @@ class Front::Call {
   }
 
   [[nodiscard]] Queue::Turn queued(std::function<void()> work, bool of_transfer = false) {
-    return {front_.queue_, std::move(work), caller_.deadline, of_transfer};
+    return {front_.queue_, std::move(work), caller_.deadline(), of_transfer};
   }
-  void wait_for(Queue::Turn&& turn) const { turn.wait(caller_.cancelled); }
+  void wait_for(Queue::Turn&& turn) const {
+    turn.wait([&] { return caller_.cancelled(); });
+  }
 
   template <class Message>
-  void send(const Sender<Message>& sender, const Message& message, bool is_last) {
-    if (!with_client([&] { return sender(message, is_last); })) fail_as_gone();
+  void send(const Message& message, bool is_last = true) {
+    if (!with_client([&] { return caller_.send(message, is_last); })) fail_as_gone();
   }
 
-  bool receive(const Receiver<v1::UploadRequest>& receiver, v1::UploadRequest& message) {
-    if (with_client([&] { return receiver(message); })) {
-      entry.uploaded += std::ssize(message.data());
-      return true;
-    }
-    if (stalled_ || caller_.cancelled()) fail_as_gone();
+  bool receive(google::protobuf::Message& message) {
+    if (with_client([&] { return caller_.receive(message); })) return true;
+    if (caller_.cancelled()) fail_as_gone();
     return false;
   }
 
+  template <class Request>
+  [[nodiscard]] Request request() {
+    Request message;
+    if (!receive(message)) refuse_call(Code::invalid_argument, "got no message; expected one");
+    return message;
+  }
+
   void cancel_if_stalled() {
-    if (Journal::Clock::now() - waiting_since_.load() < front_.settings_.stall_timeout) return;
-    if (!stalled_.exchange(true)) caller_.cancel();
+    Journal::Clock::time_point since = waiting_since_;
+    if (Journal::Clock::now() - since < front_.settings_.stall_timeout) return;
+    if (waiting_since_.compare_exchange_strong(since, not_waiting)) caller_.cancel();
   }
 
   Journal::Entry entry;
@@ -138,25 +136,24 @@ class Front::Call {
   bool with_client(const std::function<bool()>& exchange) {
     waiting_since_ = Journal::Clock::now();
     const bool succeeded = exchange();
-    waiting_since_ = not_waiting;
+    // Even if the message got through at the last moment: a call that was cancelled must fail.
+    if (waiting_since_.exchange(not_waiting) == not_waiting) {
+      refuse_call(Code::cancelled, "the client stalled for {} s",
+                  front_.settings_.stall_timeout.count());
+    }
     return succeeded;
   }
 
   [[noreturn]] void fail_as_gone() const {
-    if (stalled_) {
-      refuse_call(Code::cancelled, "the client stalled for {} s",
-                  front_.settings_.stall_timeout.count());
-    }
-    if (Queue::Deadline::clock::now() >= caller_.deadline) {
+    if (Queue::Deadline::clock::now() >= caller_.deadline()) {
       refuse_call(Code::deadline_exceeded, "the deadline passed");
     }
     refuse_call(Code::cancelled, "the call was cancelled, or the client has gone");
   }
 
   Front& front_;
-  const Caller& caller_;
+  Caller& caller_;
   std::atomic<Journal::Clock::time_point> waiting_since_ = not_waiting;
-  std::atomic<bool> stalled_ = false;
 };
 
 // However a call ends, the ranks let go of its transfer.
@@ -178,13 +175,13 @@ class Front::Transfer {
 
   /// In a turn. Returns whether the step succeeded.
   bool lead(Step step, const std::string& message = {}, std::string* data = nullptr) {
-    reply = front_.store_.lead(step, number_, message, data);
+    result = front_.store_.lead(step, number_, message, data);
     is_open_ = front_.store_.is_open(number_);
-    return !reply.has_error();
+    return !result.error;
   }
   [[nodiscard]] bool is_open() const { return is_open_; }
 
-  v1::Reply reply;  ///< Of the latest step.
+  StepResult result;  ///< Of the latest step.
 
  private:
   Front& front_;
@@ -192,20 +189,19 @@ class Front::Transfer {
   bool is_open_ = false;
 };
 
-void Front::handle(const Caller& caller, std::string kind, std::string subject,
-                   const std::function<void(Call&)>& body) {
-  Call call(*this, caller, {std::move(kind), caller.peer, std::move(subject)});
+void Front::handle(Caller& caller, std::string kind, const std::function<void(Call&)>& body) {
+  Call call(*this, caller, {std::move(kind), caller.peer()});
   try {
     try {
-      if (!is_authorised(settings_, caller.authorization)) {
+      if (const std::string given = caller.authorization(); !is_authorised(settings_, given)) {
         refuse_call(Code::unauthenticated,
                     "got {} token; expected that of the server's --token-file",
-                    caller.authorization.empty() ? "no" : "a wrong");
+                    given.empty() ? "no" : "a wrong");
       }
       if (stopping_) refuse_call(Code::unavailable, "the server is stopping");
       body(call);
     } catch (const Error& error) {
-      throw Failure(to_proto(error));
+      throw Failure(error);
     } catch (const std::bad_alloc&) {
       refuse_call(Code::resource_exhausted, "out of host memory");
     }
@@ -216,19 +212,23 @@ void Front::handle(const Caller& caller, std::string kind, std::string subject,
   }
 }
 
-void Front::run(const Caller& caller, const v1::Request& request, v1::Reply& reply) {
-  const auto* verb = verb_field(request);
-  handle(caller, verb != nullptr ? verb->name() : "run", subject_of(request), [&](Call& call) {
+void Front::run(Caller& caller) {
+  handle(caller, "run", [&](Call& call) {
+    const auto request = call.request<v1::Request>();
+    note_verb(request, call.entry);
     check_call(settings_, request);
     const std::string message = request.SerializeAsString();
-    call.wait_for(call.queued([&] { reply = store_.lead(Step::run, 0, message); }));
-    require_success(reply);
+    StepResult result;
+    call.wait_for(call.queued([&] { result = store_.lead(Step::run, 0, message); }));
+    result.check();
+    call.send(result.reply);
   });
 }
 
-void Front::fetch(const Caller& caller, const v1::FetchRequest& request,
-                  const Sender<Chunk>& send) {
-  handle(caller, "fetch", request.expr(), [&](Call& call) {
+void Front::fetch(Caller& caller) {
+  handle(caller, "fetch", [&](Call& call) {
+    const auto request = call.request<v1::FetchRequest>();
+    call.entry.subject = request.expr();
     check_call(settings_, request);
     const std::string message = request.SerializeAsString();
     Chunk ready;
@@ -236,30 +236,34 @@ void Front::fetch(const Caller& caller, const v1::FetchRequest& request,
     Transfer transfer(*this);
     call.wait_for(
         call.queued([&] { transfer.lead(Step::open_download, message, buffer_of(ready)); }));
-    require_success(transfer.reply);
-    ready.header = transfer.reply;
+    transfer.result.check();
+    ready.header = transfer.result.reply;
     const auto send_ready = [&](bool is_last) {
-      call.send(send, ready, is_last);
+      call.send(ready, is_last);
       call.entry.fetched += std::ssize(*ready.data);
     };
     for (; transfer.is_open(); std::swap(ready, next)) {
       Queue::Turn turn = call.queued([&] { transfer.lead(Step::read, {}, buffer_of(next)); }, true);
       send_ready(false);
       call.wait_for(std::move(turn));
-      if (transfer.reply.error().kind() == v1::Reply::Error::MEMORY) {
-        throw Failure(Code::aborted, transfer.reply.error().message());
+      if (const auto& error = transfer.result.error; error && error->kind() == ErrorKind::memory) {
+        throw Failure(Code::aborted, error->what());
       }
-      require_success(transfer.reply);
+      transfer.result.check();
     }
     send_ready(true);
   });
 }
 
-void Front::upload(const Caller& caller, const Receiver<v1::UploadRequest>& receive,
-                   v1::Reply& reply) {
-  handle(caller, "upload", "", [&](Call& call) {
+void Front::upload(Caller& caller) {
+  handle(caller, "upload", [&](Call& call) {
+    const auto receive = [&](v1::UploadRequest& message) {
+      if (!call.receive(message)) return false;
+      call.entry.uploaded += std::ssize(message.data());
+      return true;
+    };
     v1::UploadRequest first;
-    if (!call.receive(receive, first) || !first.has_header()) {
+    if (!receive(first) || !first.has_header()) {
       refuse_call(Code::invalid_argument, "got no header; expected one in the first message");
     }
     const v1::UploadRequest::Header& header = first.header();
@@ -269,8 +273,7 @@ void Front::upload(const Caller& caller, const Receiver<v1::UploadRequest>& rece
     const Shape shape(header.shape().begin(), header.shape().end());
     const DType dtype = parse_dtype(header.dtype());
     const Chunks chunks = chunks_for_transfer(shape, dtype);
-    Incoming incoming(std::move(*first.mutable_data()), product(shape) * item_size(dtype),
-                      [&](v1::UploadRequest& later) { return call.receive(receive, later); });
+    Incoming incoming(std::move(*first.mutable_data()), product(shape) * item_size(dtype), receive);
 
     std::string chunk;
     Transfer transfer(*this);
@@ -282,40 +285,45 @@ void Front::upload(const Caller& caller, const Receiver<v1::UploadRequest>& rece
     for (std::int64_t number = 0; number < chunks.count(); ++number) {
       if (chunks.count() > 1) {
         call.wait_for(call.queued([&] { open() && write(); }, transfer.is_open()));
-        require_success(transfer.reply);
+        transfer.result.check();
       }
       incoming.take(product(chunks[number].shape) * item_size(dtype), chunk);
     }
     incoming.expect_end();
     call.wait_for(call.queued([&] { open() && write() && transfer.lead(Step::commit, message); },
                               transfer.is_open()));
-    require_success(transfer.reply);
-    reply = transfer.reply;
+    transfer.result.check();
+    call.send(transfer.result.reply);
   });
 }
 
-void Front::list(const Caller& caller, const Sender<v1::ListResponse>& send) {
-  handle(caller, "list", "", [&](Call& call) {
+void Front::list(Caller& caller) {
+  handle(caller, "list", [&](Call& call) {
+    (void)call.request<v1::ListRequest>();
     std::vector<v1::ListResponse> entries;
     call.wait_for(call.queued([&] { entries = store_.listing(); }));
-    for (const v1::ListResponse& entry : entries) call.send(send, entry, &entry == &entries.back());
+    for (const v1::ListResponse& entry : entries) call.send(entry, &entry == &entries.back());
   });
 }
 
-void Front::statistics(const Caller& caller, v1::Statistics& statistics) {
-  handle(caller, "statistics", "", [&](Call& call) {
+void Front::statistics(Caller& caller) {
+  handle(caller, "statistics", [&](Call& call) {
+    (void)call.request<v1::StatisticsRequest>();
+    v1::Statistics statistics;
     const int ahead = queue_.waiting_calls();
     call.wait_for(call.queued([&] { statistics = store_.statistics(); }));
     statistics.set_version(SHARDEX_VERSION);
     statistics.set_queued_calls(ahead);
     journal_.add_to(statistics);
+    call.send(statistics);
   });
 }
 
-void Front::stop(const Caller& caller, const v1::StopRequest& request) {
-  handle(caller, "stop", "", [&](Call& /*call*/) {
-    check_call(settings_, request);
+void Front::stop(Caller& caller) {
+  handle(caller, "stop", [&](Call& call) {
+    check_call(settings_, call.request<v1::StopRequest>());
     begin_stopping();
+    call.send(v1::StopResponse());
   });
 }
 
@@ -324,8 +332,8 @@ bool Front::has_calls() {
   return !calls_.empty();
 }
 
-void Front::attend() {
-  journal_.flush();
+void Front::attend(std::chrono::milliseconds patience) {
+  journal_.flush(patience);
   const std::lock_guard lock(mutex_);
   for (Call* call : calls_) call->cancel_if_stalled();
 }

@@ -17,56 +17,60 @@ namespace shardex::detail {
 
 class Store;
 
-/// What the network knows of one call.
-struct Caller {
-  std::string peer;
-  std::string authorization;
-  Queue::Deadline deadline;
-  std::function<bool()> cancelled;
-  /// From any thread. It ends a read or a write that is blocked.
-  std::function<void()> cancel;
-};
-
 /// A FetchResponse whose elements the network may hold on to, and so need not copy.
 struct Chunk {
   std::optional<v1::Reply> header;
   std::shared_ptr<std::string> data;
 };
 
-/// Returns false if the client has gone.
-template <class Message>
-using Sender = std::function<bool(const Message&, bool is_last)>;
-/// Returns false after the last message, or if the client has gone.
-template <class Message>
-using Receiver = std::function<bool(Message&)>;
+/// The client of one call, and the messages to and from it.
+class Caller {
+ public:
+  virtual ~Caller() = default;
+
+  [[nodiscard]] virtual std::string peer() const = 0;
+  [[nodiscard]] virtual std::string authorization() const = 0;
+  [[nodiscard]] virtual Queue::Deadline deadline() const = 0;
+  [[nodiscard]] virtual bool cancelled() const = 0;
+  /// From any thread. It ends a `receive` or a `send` that is blocked.
+  virtual void cancel() = 0;
+
+  /// Returns false after the last message, or if the client has gone. Throws a Failure for bytes
+  /// that are no such message.
+  virtual bool receive(google::protobuf::Message& message) = 0;
+  /// These return false if the client has gone.
+  virtual bool send(const google::protobuf::Message& message, bool is_last) = 0;
+  virtual bool send(const Chunk& chunk, bool is_last) = 0;
+};
 
 /// The methods of the service, on rank 0. Each call has a thread of its own, which does all the
-/// waiting for its client, and sends only short steps through the queue. Each throws a Failure.
+/// waiting for its client, and sends only short steps through the queue. Each checks the token
+/// before it receives anything, and throws a Failure.
 class Front {
  public:
   Front(const ServerSettings& settings, Queue& queue, Store& store)
       : settings_(settings), queue_(queue), store_(store) {}
 
-  void run(const Caller& caller, const v1::Request& request, v1::Reply& reply);
-  void fetch(const Caller& caller, const v1::FetchRequest& request, const Sender<Chunk>& send);
-  void upload(const Caller& caller, const Receiver<v1::UploadRequest>& receive, v1::Reply& reply);
-  void list(const Caller& caller, const Sender<v1::ListResponse>& send);
-  void statistics(const Caller& caller, v1::Statistics& statistics);
-  void stop(const Caller& caller, const v1::StopRequest& request);
+  void run(Caller& caller);
+  void fetch(Caller& caller);
+  void upload(Caller& caller);
+  void list(Caller& caller);
+  void statistics(Caller& caller);
+  void stop(Caller& caller);
 
   /// From now on, new calls are refused.
   void begin_stopping() { stopping_ = true; }
   [[nodiscard]] bool stopping() const { return stopping_; }
   [[nodiscard]] bool has_calls();
-  /// To be called now and then. Writes the log, and cancels the calls whose client has stalled.
-  void attend();
+  /// To be called now and then. Cancels the calls whose client has stalled, and writes the log for
+  /// at most `patience`.
+  void attend(std::chrono::milliseconds patience);
 
  private:
   class Call;
   class Transfer;
 
-  void handle(const Caller& caller, std::string kind, std::string subject,
-              const std::function<void(Call&)>& body);
+  void handle(Caller& caller, std::string kind, const std::function<void(Call&)>& body);
 
   const ServerSettings& settings_;
   Queue& queue_;

@@ -1,8 +1,5 @@
-#include <grpc/support/log.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
-
-#include <cstdlib>
 
 #include "launch/src/serve/connection.h"
 #include "launch/src/serve/failure.h"
@@ -15,7 +12,6 @@ struct Connection::State {
   std::unique_ptr<v1::Slicer::Stub> stub;
 };
 
-// Destroying it cancels a call that has not ended.
 class Connection::Context : public grpc::ClientContext {
  public:
   explicit Context(const ClientSettings& settings) : settings_(settings) {
@@ -24,6 +20,7 @@ class Connection::Context : public grpc::ClientContext {
     using Clock = std::chrono::system_clock;
     set_deadline(Clock::now() + std::chrono::duration_cast<Clock::duration>(*settings.timeout));
   }
+  ~Context() { TryCancel(); }  // For a call that an exception has cut short.
 
   void check(const grpc::Status& status) const {
     if (status.ok()) return;
@@ -46,7 +43,6 @@ class Connection::Context : public grpc::ClientContext {
 };
 
 Connection::Connection(ClientSettings settings) {
-  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
   grpc::ChannelArguments arguments;
   if (settings.address.is_loopback()) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   // The listing of a large checkpoint is one message.

@@ -1,6 +1,5 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <grpc/grpc.h>
-#include <grpc/support/log.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/security/server_credentials.h>
@@ -10,7 +9,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <cstdlib>
 
 #include "dist/src/files/paths.h"
 #include "launch/src/serve/guards.h"
@@ -28,13 +26,6 @@ std::string value_in(const std::multimap<grpc::string_ref, grpc::string_ref>& me
                      const char* key) {
   const auto found = metadata.find(key);
   return found == metadata.end() ? "" : std::string(found->second.begin(), found->second.end());
-}
-
-// A last message leaves with the status, in one packet, but then nothing watches for a stall.
-grpc::WriteOptions options_for(std::size_t bytes, bool is_last) {
-  grpc::WriteOptions options;
-  if (is_last && bytes < 16 << 10) options.set_last_message();
-  return options;
 }
 
 // The bytes of a FetchResponse. Protobuf would copy the elements; this shares them.
@@ -55,90 +46,80 @@ grpc::ByteBuffer encoded(const Chunk& chunk) {
   return {slices.data(), chunk.data->empty() ? 1 : slices.size()};
 }
 
-// In place of the generated service, whose Fetch could not write encoded messages.
+using google::protobuf::Message;
+using Coding = grpc::SerializationTraits<Message>;
+using Stream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+
+class GrpcCaller final : public Caller {
+ public:
+  GrpcCaller(grpc::ServerContext& context, Stream& stream) : context_(context), stream_(stream) {}
+
+  [[nodiscard]] std::string peer() const override { return context_.peer(); }
+  [[nodiscard]] std::string authorization() const override {
+    return value_in(context_.client_metadata(), "authorization");
+  }
+  [[nodiscard]] Queue::Deadline deadline() const override { return context_.deadline(); }
+  [[nodiscard]] bool cancelled() const override { return context_.IsCancelled(); }
+  void cancel() override { context_.TryCancel(); }
+
+  // gRPC's own parsing would report bad bytes as the end of the stream.
+  bool receive(Message& message) override {
+    grpc::ByteBuffer bytes;
+    if (!stream_.Read(&bytes)) return false;
+    if (Coding::Deserialize(&bytes, &message).ok()) return true;
+    refuse_call(Code::invalid_argument, "got a message that cannot be parsed; expected a {}",
+                message.GetTypeName());
+  }
+
+  bool send(const Message& message, bool is_last) override {
+    grpc::ByteBuffer bytes;
+    bool is_own = false;
+    if (Coding::Serialize(message, &bytes, &is_own).ok()) return write(bytes, is_last);
+    refuse_call(Code::internal, "the answer cannot be encoded");
+  }
+  bool send(const Chunk& chunk, bool is_last) override { return write(encoded(chunk), is_last); }
+
+ private:
+  // A last message leaves with the status, in one packet, but then nothing watches for a stall.
+  bool write(const grpc::ByteBuffer& bytes, bool is_last) {
+    grpc::WriteOptions options;
+    if (is_last && bytes.Length() < 16 << 10) options.set_last_message();
+    return stream_.Write(bytes, options);
+  }
+
+  grpc::ServerContext& context_;
+  Stream& stream_;
+};
+
+// Every method is a stream of bytes both ways, which on the wire is no different. The generated
+// service would take in and parse a request before we could look at its token.
 class SlicerService final : public grpc::Service {
  public:
   explicit SlicerService(Front& front) : front_(front) {
-    add("/shardex.v1.Slicer/Run", &SlicerService::Run);
-    add("/shardex.v1.Slicer/Fetch", &SlicerService::Fetch);
-    add("/shardex.v1.Slicer/Upload", &SlicerService::Upload);
-    add("/shardex.v1.Slicer/List", &SlicerService::List);
-    add("/shardex.v1.Slicer/GetStatistics", &SlicerService::GetStatistics);
-    add("/shardex.v1.Slicer/Stop", &SlicerService::Stop);
+    add("/shardex.v1.Slicer/Run", &Front::run);
+    add("/shardex.v1.Slicer/Fetch", &Front::fetch);
+    add("/shardex.v1.Slicer/Upload", &Front::upload);
+    add("/shardex.v1.Slicer/List", &Front::list);
+    add("/shardex.v1.Slicer/GetStatistics", &Front::statistics);
+    add("/shardex.v1.Slicer/Stop", &Front::stop);
   }
 
  private:
-  using Kind = grpc::internal::RpcMethod;
-  template <class In, class Out>
-  using Method = grpc::Status (SlicerService::*)(grpc::ServerContext*, In*, Out*);
-
-  template <class In, class Out>
-  void add(const char* name, Method<const In, Out> method) {
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        name, Kind::NORMAL_RPC,
-        new grpc::internal::RpcMethodHandler<SlicerService, In, Out>(method, this)));
-  }
-  template <class In, class Out>
-  void add(const char* name, Method<const In, grpc::ServerWriter<Out>> method) {
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        name, Kind::SERVER_STREAMING,
-        new grpc::internal::ServerStreamingHandler<SlicerService, In, Out>(method, this)));
-  }
-  template <class In, class Out>
-  void add(const char* name, Method<grpc::ServerReader<In>, Out> method) {
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        name, Kind::CLIENT_STREAMING,
-        new grpc::internal::ClientStreamingHandler<SlicerService, In, Out>(method, this)));
-  }
-
-  grpc::Status Run(grpc::ServerContext* context, const v1::Request* request, v1::Reply* reply) {
-    return answer(*context, [&](const Caller& caller) { front_.run(caller, *request, *reply); });
-  }
-
-  grpc::Status Fetch(grpc::ServerContext* context, const v1::FetchRequest* request,
-                     grpc::ServerWriter<grpc::ByteBuffer>* writer) {
-    const auto send = [&](const Chunk& chunk, bool is_last) {
-      const grpc::ByteBuffer bytes = encoded(chunk);
-      return writer->Write(bytes, options_for(bytes.Length(), is_last));
+  void add(const char* name, void (Front::*method)(Caller&)) {
+    const auto answer = [method](Front* front, grpc::ServerContext* context, Stream* stream) {
+      try {
+        GrpcCaller caller(*context, *stream);
+        (front->*method)(caller);
+        return grpc::Status();
+      } catch (const Failure& failure) {
+        context->AddTrailingMetadata(error_kind_key, v1::Reply::Error::Kind_Name(failure.kind));
+        return grpc::Status(static_cast<grpc::StatusCode>(failure.code), failure.what());
+      }
     };
-    return answer(*context, [&](const Caller& caller) { front_.fetch(caller, *request, send); });
-  }
-
-  grpc::Status Upload(grpc::ServerContext* context, grpc::ServerReader<v1::UploadRequest>* reader,
-                      v1::Reply* reply) {
-    const auto receive = [&](v1::UploadRequest& message) { return reader->Read(&message); };
-    return answer(*context, [&](const Caller& caller) { front_.upload(caller, receive, *reply); });
-  }
-
-  grpc::Status List(grpc::ServerContext* context, const v1::ListRequest* /*request*/,
-                    grpc::ServerWriter<v1::ListResponse>* writer) {
-    const auto send = [&](const v1::ListResponse& entry, bool is_last) {
-      return writer->Write(entry, options_for(entry.ByteSizeLong(), is_last));
-    };
-    return answer(*context, [&](const Caller& caller) { front_.list(caller, send); });
-  }
-
-  grpc::Status GetStatistics(grpc::ServerContext* context, const v1::StatisticsRequest* /*request*/,
-                             v1::Statistics* statistics) {
-    return answer(*context, [&](const Caller& caller) { front_.statistics(caller, *statistics); });
-  }
-
-  grpc::Status Stop(grpc::ServerContext* context, const v1::StopRequest* request,
-                    v1::StopResponse* /*response*/) {
-    return answer(*context, [&](const Caller& caller) { front_.stop(caller, *request); });
-  }
-
-  static grpc::Status answer(grpc::ServerContext& context,
-                             const std::function<void(const Caller&)>& method) {
-    try {
-      method({context.peer(), value_in(context.client_metadata(), "authorization"),
-              context.deadline(), [&] { return context.IsCancelled(); },
-              [&] { context.TryCancel(); }});
-      return grpc::Status::OK;
-    } catch (const Failure& failure) {
-      context.AddTrailingMetadata(error_kind_key, v1::Reply::Error::Kind_Name(failure.kind));
-      return {static_cast<grpc::StatusCode>(failure.code), failure.what()};
-    }
+    using namespace grpc::internal;
+    AddMethod(new RpcServiceMethod(
+        name, RpcMethod::BIDI_STREAMING,
+        new BidiStreamingHandler<Front, grpc::ByteBuffer, grpc::ByteBuffer>(answer, &front_)));
   }
 
   Front& front_;
@@ -205,7 +186,6 @@ struct Listener::State {
 Listener::Listener(const ServerSettings& settings, Front& front)
     : address_(settings.address), state_(std::make_unique<State>()) {
   state_->service = std::make_unique<SlicerService>(front);
-  if (std::getenv("GRPC_VERBOSITY") == nullptr) gpr_set_log_function([](gpr_log_func_args*) {});
   // Never undone: after a large download, gRPC's own clean-up would delay the exit by up to 10 s.
   grpc_init();
   grpc::EnableDefaultHealthCheckService(true);

@@ -1,9 +1,13 @@
 #include "launch/src/serve/journal.h"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <climits>
 #include <cmath>
-#include <cstdio>
 #include <ctime>
+#include <utility>
 
 namespace shardex::detail {
 namespace {
@@ -39,6 +43,26 @@ double seconds_since(Journal::Clock::time_point start) {
   return std::chrono::duration<double>(Journal::Clock::now() - start).count();
 }
 
+// Moves lines to standard error, and returns whether none is left. A pipe that has room at all has
+// it for PIPE_BUF bytes, so no write blocks.
+bool write_until(Journal::Clock::time_point deadline, std::string& lines) {
+  std::string_view rest = lines;
+  while (!rest.empty()) {
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - Journal::Clock::now());
+    pollfd log{.fd = STDERR_FILENO, .events = POLLOUT};
+    if (left.count() <= 0 || ::poll(&log, 1, static_cast<int>(left.count())) <= 0) break;
+    const std::string_view part = rest.substr(0, PIPE_BUF);
+    const std::size_t end = part.rfind('\n');
+    const ssize_t written =
+        ::write(STDERR_FILENO, part.data(), end == std::string_view::npos ? part.size() : end + 1);
+    if (written < 0) break;
+    rest.remove_prefix(written);
+  }
+  lines.erase(0, lines.size() - rest.size());
+  return lines.empty();
+}
+
 }  // namespace
 
 void Journal::Tally::add(double seconds) {
@@ -62,23 +86,31 @@ void Journal::record(const Entry& entry) {
       "{} {} {} {} {} {:.3f}ms {}B{}\n", timestamp(), entry.peer, entry.kind,
       escaped_for_log(entry.subject), name_of(entry.code), seconds * 1e3,
       entry.uploaded + entry.fetched, failed ? " " + escaped_for_log(entry.problem) : "");
-  {
-    const std::lock_guard lock(mutex_);
-    Tally& tally = tallies_[entry.kind];
-    tally.add(seconds);
-    if (failed) ++tally.failed;
-    uploaded_ += entry.uploaded;
-    fetched_ += entry.fetched;
+  const std::lock_guard lock(mutex_);
+  Tally& tally = tallies_[entry.kind];
+  tally.add(seconds);
+  if (failed) ++tally.failed;
+  uploaded_ += entry.uploaded;
+  fetched_ += entry.fetched;
+  if (lines_.size() < most_unwritten_bytes) {
     lines_ += line;
-    if (lines_.size() < most_unwritten_bytes) return;
+  } else {
+    ++dropped_lines_;
   }
-  flush();
 }
 
-void Journal::flush() {
-  const std::lock_guard lock(mutex_);
-  std::fwrite(lines_.data(), 1, lines_.size(), stderr);
-  lines_.clear();
+void Journal::flush(std::chrono::milliseconds patience) {
+  const Clock::time_point deadline = Clock::now() + patience;
+  if (!write_until(deadline, leaving_)) return;
+  {
+    const std::lock_guard lock(mutex_);
+    leaving_.swap(lines_);
+    if (const std::int64_t dropped = std::exchange(dropped_lines_, 0); dropped > 0) {
+      leaving_ += fmt::format("{} dropped {} lines, since the log was not being read\n",
+                              timestamp(), dropped);
+    }
+  }
+  write_until(deadline, leaving_);
 }
 
 void Journal::add_to(v1::Statistics& statistics) {

@@ -28,10 +28,11 @@ class Journal {
     std::string problem = {};
   };
 
-  /// Counts a call that has ended, and adds its line to the log.
+  /// Counts a call that has ended, and adds its line to the log unless too many are unwritten.
   void record(const Entry& entry);
   /// Writes the new lines to standard error. Doing that for each call would wake mpirun each time.
-  void flush();
+  /// What is not taken within `patience` stays for the next time. From one thread only.
+  void flush(std::chrono::milliseconds patience);
   void add_to(v1::Statistics& statistics);
 
  private:
@@ -54,6 +55,8 @@ class Journal {
   std::int64_t uploaded_ = 0;
   std::int64_t fetched_ = 0;
   std::string lines_;
+  std::int64_t dropped_lines_ = 0;
+  std::string leaving_;  ///< The lines that `flush` has taken, for which it needs no lock.
 };
 
 }  // namespace shardex::detail

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstdint>
+#include <cstdlib>
 #include <thread>
 
 #include "dist/src/files/root.h"
@@ -16,13 +17,13 @@
 #include "launch/src/serve/remote.h"
 #include "launch/src/serve/service.h"
 #include "launch/src/serve/store.h"
-#include "mesh/src/fail.h"
 
 namespace shardex::detail {
 namespace {
 
 constexpr std::chrono::milliseconds watch_interval{50};
 constexpr std::chrono::seconds grace_period{5};
+constexpr std::chrono::seconds last_log_patience{1};
 
 std::atomic<bool> stop_signalled = false;
 
@@ -56,7 +57,7 @@ void ask_for_short_time_slices() {
 void watch(const std::stop_token& failed, Front& front, Listener& listener, Queue& queue) {
   const auto pause = [&] {
     std::this_thread::sleep_for(watch_interval);
-    front.attend();
+    front.attend(watch_interval);
   };
   while (!failed.stop_requested() && !front.stopping() && !stop_signalled && !is_asked_to_stop()) {
     pause();
@@ -67,15 +68,12 @@ void watch(const std::stop_token& failed, Front& front, Listener& listener, Queu
   while (front.has_calls() && std::chrono::steady_clock::now() < deadline) pause();
   listener.shut_down();
   queue.close();
-  front.attend();
+  front.attend(last_log_patience);
 }
 
 // The inputs are the operator's own choice, so they may lie anywhere. Collective.
 void load_inputs(const World& world, const Options& options, Store& store) {
-  for (const v1::Request& request : loads_of(options)) {
-    const v1::Reply reply = store.run(request);
-    if (reply.has_error()) fail(ErrorKind::other, "serve", "{}", reply.error().message());
-  }
+  for (const v1::Request& request : loads_of(options)) (void)store.run(request);
   world.together("serve", [&] { confine_files(options.service.root); });
 }
 
@@ -110,6 +108,7 @@ void serve(const World& world, const Options& options) {
 }  // namespace
 
 int run_service(const Options& options, const std::vector<std::string>& arguments) {
+  ::setenv("GRPC_VERBOSITY", "NONE", 0);  // Its errors reach the user in our own words.
   if (options.verb != Options::Verb::serve) {
     return launcher_rank().value_or(0) != 0 || run_remote(options) ? 0 : 1;
   }

@@ -14,7 +14,6 @@
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
-#include "shardex/proto.h"
 
 namespace shardex::detail {
 namespace {
@@ -33,15 +32,6 @@ Message parsed(std::string_view bytes) {
 template <class Message>
 Shape shape_in(const Message& message) {
   return {message.shape().begin(), message.shape().end()};
-}
-
-template <class Message>
-void describe_in(Message& message, const Spec& spec) {
-  message.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
-  message.set_dtype(to_string(spec.dtype()));
-  if (!spec.layout()) return;
-  message.set_layout(to_string(spec.layout()->placements()));
-  message.set_mesh(to_string(spec.layout()->mesh()));
 }
 
 // Names that hold for one call. What they hide comes back at the end.
@@ -145,8 +135,8 @@ void Store::follow() {
   }
 }
 
-v1::Reply Store::lead(Step step, std::int64_t transfer, const std::string& message,
-                      std::string* data) {
+StepResult Store::lead(Step step, std::int64_t transfer, const std::string& message,
+                       std::string* data) {
   std::string order(order_prefix_bytes, static_cast<char>(step));
   std::memcpy(&order[1], &transfer, sizeof transfer);
   doorbell_.ring();
@@ -154,15 +144,14 @@ v1::Reply Store::lead(Step step, std::int64_t transfer, const std::string& messa
   return perform(step, transfer, message, data);
 }
 
-v1::Reply Store::perform(Step step, std::int64_t transfer, std::string_view message,
-                         std::string* data) {
-  v1::Reply reply;
+StepResult Store::perform(Step step, std::int64_t transfer, std::string_view message,
+                          std::string* data) {
   try {
     switch (step) {
       case Step::run:
-        return run(parsed<v1::Request>(message));
+        return {run(parsed<v1::Request>(message))};
       case Step::open_download:
-        return open_download(transfer, parsed<v1::FetchRequest>(message), data);
+        return {open_download(transfer, parsed<v1::FetchRequest>(message), data)};
       case Step::read:
         fetch_together(world_, [&] { read(transfer, data); });
         break;
@@ -173,7 +162,7 @@ v1::Reply Store::perform(Step step, std::int64_t transfer, std::string_view mess
         world_.together("upload", [&] { uploads_.at(transfer).write(data); });
         break;
       case Step::commit:
-        return commit(transfer, parsed<Header>(message));
+        return {commit(transfer, parsed<Header>(message))};
       case Step::close:
         close(transfer);
         break;
@@ -186,20 +175,20 @@ v1::Reply Store::perform(Step step, std::int64_t transfer, std::string_view mess
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::timeout) throw;
     close(transfer);
-    *reply.mutable_error() = to_proto(error);
+    return {.error = error};
   }
-  return reply;
+  return {};
 }
 
 v1::Reply Store::run(const v1::Request& request) {
   if (request.has_get()) check_room_for_name("get", request.get().name());
-  if (!request.has_load()) return executor_.run(request);
+  if (!request.has_load()) return executor_.attempt(request);
   check_room_for_name("load", request.load().name());
   v1::Request placed = request;
   if (trimmed(request.load().mesh()).empty() && !trimmed(request.load().layout()).empty()) {
     placed.mutable_load()->set_mesh(to_string(default_mesh(request.load().layout())));
   }
-  return executor_.run(placed);
+  return executor_.attempt(placed);
 }
 
 v1::Reply Store::open_download(std::int64_t transfer, const v1::FetchRequest& request,
@@ -213,12 +202,11 @@ v1::Reply Store::open_download(std::int64_t transfer, const v1::FetchRequest& re
     get.mutable_get()->set_expr(std::exchange(expression, "fetched"));
     get.mutable_get()->set_name(expression);
     names.borrow(expression);
-    reply = executor_.run(get);
-    if (reply.has_error()) return reply;
+    reply = executor_.attempt(get);
   }
   fetch_together(world_, [&] {
     const Operand value = value_of(parse_expression(expression), executor_.workspace());
-    if (!request.with_costs()) describe_in(reply, value.spec());
+    if (!request.with_costs()) add_facts(reply, value.spec());
     if (request.no_data() || element_count(value.shape()) == 0) return Runtime::of(world_).agree();
     check_room_for_transfer("fetch", value.spec());
     downloads_.try_emplace(transfer, world_, value);
@@ -256,12 +244,12 @@ v1::Reply Store::commit(std::int64_t transfer, const Header& header) {
     names.bind(header.name(), value);
     v1::Request request;
     *request.mutable_set() = header.set();
-    return executor_.run(request);
+    return executor_.attempt(request);
   }
   check_room_for_name("upload", header.name());
   executor_.workspace().assign(header.name(), value);
   v1::Reply reply;
-  describe_in(reply, value.spec());
+  add_facts(reply, value.spec());
   return reply;
 }
 
@@ -296,7 +284,7 @@ std::vector<v1::ListResponse> Store::listing() {
   std::vector<v1::ListResponse> entries;
   for (const auto& [name, value] : executor_.workspace().values()) {
     entries.emplace_back().set_name(name);
-    describe_in(entries.back(), value.spec());
+    add_facts(entries.back(), value.spec());
   }
   return entries;
 }

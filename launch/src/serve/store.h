@@ -12,6 +12,7 @@
 #include "launch/src/serve/doorbell.h"
 #include "launch/src/serve/transfers.h"
 #include "ops/src/meter.h"
+#include "shardex/error.h"
 #include "shardex/v1/service.pb.h"
 
 namespace shardex::detail {
@@ -29,23 +30,33 @@ enum class Step : char {
   stop,
 };
 
+struct StepResult {
+  v1::Reply reply = {};
+  std::optional<Error> error = {};
+
+  /// Throws the error, if there is one.
+  void check() const {
+    if (error) throw Error(*error);
+  }
+};
+
 /// One rank's part of the server: the executor with its tensors, and the open transfers.
-/// Only one thread may use it. Its calls throw only if the World became unusable.
+/// Only one thread may use it. Steps throw only if the World became unusable.
 class Store {
  public:
   Store(const World& world, const Options& options);
   Store(const Store&) = delete;
   Store& operator=(const Store&) = delete;
 
-  /// Collective.
+  /// Collective, and throws on every rank or on none.
   [[nodiscard]] v1::Reply run(const v1::Request& request);
 
   /// On ranks other than 0: performs the steps that it hands out, until `stop`.
   void follow();
   /// On rank 0: has every rank perform a step. `transfer` is a number of the caller's choice, and
   /// `data` holds or receives a chunk. A step that fails closes its transfer.
-  [[nodiscard]] v1::Reply lead(Step step, std::int64_t transfer = 0,
-                               const std::string& message = {}, std::string* data = nullptr);
+  [[nodiscard]] StepResult lead(Step step, std::int64_t transfer = 0,
+                                const std::string& message = {}, std::string* data = nullptr);
 
   [[nodiscard]] bool is_open(std::int64_t transfer) const {
     return downloads_.contains(transfer) || uploads_.contains(transfer);
@@ -57,7 +68,7 @@ class Store {
  private:
   using Header = v1::UploadRequest::Header;
 
-  v1::Reply perform(Step step, std::int64_t transfer, std::string_view message, std::string* data);
+  StepResult perform(Step step, std::int64_t transfer, std::string_view message, std::string* data);
   v1::Reply open_download(std::int64_t transfer, const v1::FetchRequest& request,
                           std::string* data);
   void read(std::int64_t transfer, std::string* data);

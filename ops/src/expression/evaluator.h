@@ -110,8 +110,9 @@ class Evaluator {
 
   [[nodiscard]] Operand named(const Node& node) const {
     if (std::optional<Operand> found = values_.find(node.name)) return std::move(*found);
-    refuse(ErrorKind::value, node,
-           fmt::format("there is no '{:.80}'; {}", node.name, values_.known_names()));
+    fail_at(ErrorKind::value, text_, node.at,
+            fmt::format("there is no '{:.80}'; {}", node.name, values_.known_names()),
+            std::errc::no_such_file_or_directory);
   }
 
   [[nodiscard]] Operand subscript(const Node& node) const {

@@ -55,16 +55,19 @@ std::string_view advice_on(std::string_view token) {
 
 }  // namespace
 
-void fail_at(ErrorKind kind, std::string_view text, std::size_t at, std::string_view problem) {
+void fail_at(ErrorKind kind, std::string_view text, std::size_t at, std::string_view problem,
+             std::errc code) {
   constexpr std::size_t context = 40;
   std::size_t first = at > context ? at - context : 0;
   std::size_t last = std::min(text.size(), at + context);
   while (first > 0 && continues_character(text[first])) --first;
   while (last < text.size() && continues_character(text[last])) ++last;
   const auto column = 1 + at - std::count_if(text.begin(), text.begin() + at, continues_character);
-  fail(kind, "expression", "{}, at column {} of '{}{}{}'", problem, column,
-       first > 0 ? "[...] " : "", text.substr(first, last - first),
-       last < text.size() ? " [...]" : "");
+  throw Error(
+      kind, "expression",
+      fmt::format("{}, at column {} of '{}{}{}'", problem, column, first > 0 ? "[...] " : "",
+                  text.substr(first, last - first), last < text.size() ? " [...]" : ""),
+      code);
 }
 
 Token Lexer::scan(std::size_t at) const {

@@ -87,6 +87,6 @@ struct Assignment {
 
 /// Throws `problem`, with the column of byte `at` and the text around it.
 [[noreturn]] void fail_at(ErrorKind kind, std::string_view text, std::size_t at,
-                          std::string_view problem);
+                          std::string_view problem, std::errc code = {});
 
 }  // namespace shardex::detail
