@@ -43,20 +43,13 @@ Device described_device(const dlpack::Description& tensor, const Device& device)
     fail(ErrorKind::value, importing, "got memory of device type {}; expected host or CUDA memory",
          static_cast<int>(tensor.memory));
   }
-  if (device.kind() != DeviceKind::cuda || device.ordinal() != tensor.ordinal) {
+  // Managed memory belongs to no one GPU, and its ordinal is always 0.
+  const bool elsewhere = tensor.memory == cuda && device.ordinal() != tensor.ordinal;
+  if (device.kind() != DeviceKind::cuda || elsewhere) {
     fail(ErrorKind::value, importing, "got memory on cuda:{}; expected it on {}", tensor.ordinal,
          to_string(device));
   }
   return device;
-}
-
-// A deleter has nobody to report to. The next call on the device finds the failure again.
-template <class Wait>
-void wait_in_deleter(Wait wait) noexcept {
-  try {
-    wait();
-  } catch (const Error&) {
-  }
 }
 
 template <class Managed>
@@ -81,7 +74,7 @@ Managed* exported(const Array& array, std::optional<void*> consumer) {
     std::int64_t& stride = state->strides[axis];
     if (state->shape[axis] == 1 || array.size() == 0) stride = std::abs(stride);
   }
-  state->managed.tensor = {.data = array.data(),
+  state->managed.tensor = {.data = array.size() > 0 ? array.data() : nullptr,
                            .memory = on_gpu ? dlpack::Memory::cuda : dlpack::Memory::host,
                            .ordinal = device.ordinal(),
                            .ndim = array.ndim(),
@@ -92,9 +85,11 @@ Managed* exported(const Array& array, std::optional<void*> consumer) {
                            .strides = state->strides.data()};
   state->managed.context = state;
   state->managed.deleter = [](Managed* managed) {
-    const std::unique_ptr<Export<Managed>> done(static_cast<Export<Managed>*>(managed->context));
+    std::unique_ptr<Export<Managed>> done(static_cast<Export<Managed>*>(managed->context));
+    if (!done->other_stream) return;
     // Our stream may reuse the memory next. The consumer's may be gone, so it cannot be named.
-    if (done->other_stream) wait_in_deleter([&] { cuda_wait_for_all(done->array.device()); });
+    const Device ours = done->array.device();
+    cuda_let_go(ours, std::move(done), Users::all_streams);
   };
   return &state->managed;
 }
@@ -116,8 +111,8 @@ Array imported(const dlpack::Description& tensor, std::shared_ptr<void> owner, c
   }
   if (device.kind() == DeviceKind::cuda) {
     // The producer may reuse the memory at once, on a stream that knows nothing of ours.
-    owner = {tensor.data, [device, producer = owner](void* /*data*/) {
-               wait_in_deleter([&] { device.synchronize(); });
+    owner = {tensor.data, [device, producer = owner](void* /*data*/) mutable {
+               cuda_let_go(device, std::move(producer), Users::own_stream);
              }};
   }
   const Shape shape(tensor.shape, tensor.shape + tensor.ndim);

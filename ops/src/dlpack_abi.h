@@ -39,6 +39,7 @@ struct Legacy {
 /// DLManagedTensorVersioned. Under another major version, only the deleter may be used.
 struct Versioned {
   static constexpr std::uint64_t read_only = 1;
+  static constexpr std::uint64_t copied = 2;
 
   std::uint32_t major = 1;
   std::uint32_t minor = 0;

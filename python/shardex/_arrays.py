@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
@@ -112,7 +113,8 @@ class Array(_core.Array):
             raise ValueError(f"[dlpack] got the stream {stream}; expected {expected}")
         else:
             consumer = 0 if stream in (None, _LEGACY_STREAM) else stream
-        return array._to_capsule(consumer, max_version is not None and max_version[0] >= 1)
+        versioned = max_version is not None and max_version[0] >= 1
+        return array._to_capsule(consumer, versioned, array is not self)
 
     def __repr__(self) -> str:
         return f"<shardex.Array: {self._dtype()}{self._shape()} on {self.device}>"
@@ -154,15 +156,21 @@ def _settled(tensor: Any, shared: bool) -> Any:
 
 
 def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
-    if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+    scope: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
+    torch: Any = sys.modules.get("torch")
+    if isinstance(source, getattr(torch, "Tensor", ())):
         source = _settled(source, shared)
+        scope = torch.cuda.device_of(source)  # PyTorch exports only from its current GPU.
     options = {}
     if world is not None and source.__dlpack_device__()[0] in (_CUDA, _MANAGED):
         options["stream"] = world.stream or _LEGACY_STREAM
-    try:
-        capsule = source.__dlpack__(max_version=_VERSION, **options)
-    except TypeError:  # A producer from before DLPack 1.0.
-        capsule = source.__dlpack__(**options)
+    with scope:
+        try:
+            # Unless it is told not to, a producer may hand over a copy, and writes would be lost.
+            copy = False if shared else None
+            capsule = source.__dlpack__(max_version=_VERSION, copy=copy, **options)
+        except TypeError:  # A producer from before DLPack 1.0.
+            capsule = source.__dlpack__(**options)
     return _core.from_capsule(capsule, world, shared)
 
 

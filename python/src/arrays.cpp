@@ -27,12 +27,15 @@ nb::object capsule_of(void* managed, const char* name) {
   }));
 }
 
-nb::object to_capsule(const Array& array, std::optional<std::uintptr_t> stream, bool versioned) {
+nb::object to_capsule(const Array& array, std::optional<std::uintptr_t> stream, bool versioned,
+                      bool copied) {
   std::optional<void*> consumer;
   if (stream) consumer = reinterpret_cast<void*>(*stream);
-  return versioned
-             ? capsule_of<detail::dlpack::Versioned>(to_dlpack(array, consumer), versioned_name)
-             : capsule_of<detail::dlpack::Legacy>(to_legacy_dlpack(array, consumer), legacy_name);
+  using detail::dlpack::Legacy, detail::dlpack::Versioned;
+  if (!versioned) return capsule_of<Legacy>(to_legacy_dlpack(array, consumer), legacy_name);
+  auto* tensor = reinterpret_cast<Versioned*>(to_dlpack(array, consumer));
+  if (copied) tensor->flags |= Versioned::copied;
+  return capsule_of<Versioned>(tensor, versioned_name);
 }
 
 Array from_capsule(nb::handle capsule, const World* world, bool writable) {
@@ -127,7 +130,7 @@ void bind_arrays(nb::module_& module) {
       .def(
           "_to_host", [](const Array& array) { return array.to(Device()); }, Slow())
       .def("_reinterpret", reinterpreted)
-      .def("_to_capsule", to_capsule, nb::arg().none(), nb::arg());
+      .def("_to_capsule", to_capsule, nb::arg().none(), nb::arg(), nb::arg());
   module.def("from_capsule", from_capsule, nb::arg(), nb::arg().none(), nb::arg());
 }
 

@@ -7,8 +7,10 @@
 #include <cstdlib>
 #include <numeric>
 #include <stdexcept>
+#include <thread>
 
 #include "ops/src/cuda/steps.h"
+#include "ops/src/dlpack_abi.h"
 #include "shardex/dlpack.h"
 #include "shardex/index.h"
 #include "tests/gpu/graph.h"
@@ -83,6 +85,83 @@ TEST(CudaBackend, LeavesTheCallersDeviceCurrent) {
   int current = -1;
   cudaGetDevice(&current);
   EXPECT_EQ(current, 0);
+}
+
+TEST(CudaBackend, StaysOffGpusThatNobodyChose) {
+  std::thread([] {
+    EXPECT_EQ(Array::arange({2}, DType::int8, Device::cuda(1)).to_vector<int>(),
+              (std::vector{0, 1}));
+    EXPECT_EQ(fake::devices_visited(), std::set{1});
+  }).join();
+}
+
+TEST(CudaBackend, RefusesAStreamThatDependsOnTheThread) {
+  EXPECT_TRUE(refuses([] { (void)Device::cuda(0, cudaStreamPerThread); }, ErrorKind::value,
+                      {"cudaStreamPerThread"}));
+}
+
+TEST(CudaBackend, AnErrorOfTheCallersDoesNotFailASortOrAScan) {
+  const Device device = Device::cuda();
+  const Array mask = Array::full({6}, true, DType::bool_, device)[Slice{.step = 2}];
+  EXPECT_NE(cudaSetDevice(9), cudaSuccess);
+  EXPECT_EQ(Backend::of(device).count(mask).count, 3);
+  EXPECT_NE(cudaSetDevice(9), cudaSuccess);
+  EXPECT_GT(Backend::of(device).scatter_scratch(3), 0);
+}
+
+// As a garbage collector does, at any time.
+TEST(CudaBackend, DroppingArraysAndDevicesSparesAnothersCapture) {
+  Array own = Array::from(std::vector{1, 2}).to(Device::cuda());
+  Array taken = from_dlpack(to_dlpack(own), own.device());
+  const Graph graph(Device::cuda(), [&] { own = taken = Array(); });
+}
+
+/// Another library's memory on a GPU, which notes what had been done when it was given back.
+struct Lent {
+  explicit Lent(const Device& device) {
+    const Array wrapped = Array::wrap(memory.data(), {1}, DType::int8, {}, device,
+                                      {nullptr, [this](void*) { returned_after = done; }});
+    array = from_dlpack(to_dlpack(wrapped), device);
+    fake::enqueue(stream_of(device), [this] { done = true; });
+  }
+
+  Array memory = Array::empty({1}, DType::int8, Device::cuda());
+  bool done = false;
+  std::optional<bool> returned_after;
+  Array array;
+};
+
+TEST(CudaBackend, LentMemoryOutlivesItsWorkEvenInACaptureOrAfterAFailure) {
+  const Device device = Device::cuda();
+  Lent in_capture(device);
+  const Graph graph(device, [&] { in_capture.array = Array(); });
+  EXPECT_EQ(in_capture.returned_after, std::nullopt);
+  device.synchronize();
+  EXPECT_EQ(in_capture.returned_after, true);
+
+  Lent after_failure(device);
+  Backend::of(device).watchdog = [](double) { throw Error(ErrorKind::device, "get", "broken"); };
+  after_failure.array = Array();
+  EXPECT_EQ(after_failure.returned_after, true);
+}
+
+TEST(CudaBackend, ManagedMemorySuitsEveryGpu) {
+  const Device second = Device::cuda(1);
+  DLManagedTensorVersioned* tensor = to_dlpack(Array::arange({2}, DType::int8, second));
+  auto& description = reinterpret_cast<detail::dlpack::Versioned*>(tensor)->tensor;
+  description.memory = detail::dlpack::Memory::managed;
+  description.ordinal = 0;
+  EXPECT_EQ(from_dlpack(tensor, second).to_vector<int>(), (std::vector{0, 1}));
+}
+
+TEST(CudaBackend, AFailureThatEndsTheWaitIsSeen) {
+  const Device device = Device::cuda();
+  bool failed = false;
+  fake::enqueue(stream_of(device), [&] { failed = true; });
+  Backend::of(device).watchdog = [&](double) {
+    if (failed) throw std::domain_error("failed");
+  };
+  EXPECT_THROW(device.synchronize(), std::domain_error);
 }
 
 TEST(CudaBackend, QueuesOnTheCallersStreamAndDoesNotWait) {

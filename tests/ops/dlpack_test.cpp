@@ -25,6 +25,13 @@ TEST(DLPack, SharesViewsOfEveryDType) {
   }
 }
 
+TEST(DLPack, AnEmptyViewHasNoAddress) {
+  DLManagedTensorVersioned* tensor =
+      to_dlpack(Array::arange({3}, DType::int8, device())[Slice{2, 2}]);
+  EXPECT_EQ(reinterpret_cast<Versioned*>(tensor)->tensor.data, nullptr);
+  EXPECT_EQ(from_dlpack(tensor, device()).shape(), Shape{0});
+}
+
 /// Two int32, at an offset and without strides, that count the calls of their deleter.
 struct Produced {
   std::int32_t data[3] = {7, 8, 9};

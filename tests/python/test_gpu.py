@@ -3,6 +3,8 @@
 A second World, with its own stream, plays the other library.
 """
 
+import ctypes
+
 import numpy as np
 import pytest
 
@@ -70,3 +72,23 @@ def test_a_piece_must_be_on_the_worlds_device(gpu):
             sx.from_local(given, 1, "R")
     shared = sx.from_local(piece, 1, "R", world=sx.World(device="cuda"))
     assert shared.numpy().tolist() == [0, 1]
+
+
+def test_a_copy_is_flagged_and_never_taken_for_shared_memory(gpu):
+    piece = sx.arange(2, 1, "R", world=gpu).local
+    address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    for options, flags in [({}, 0), ({"copy": True}, 2), ({"dl_device": (1, 0)}, 2)]:
+        capsule = piece.__dlpack__(max_version=(1, 0), **options)
+        assert (
+            ctypes.c_uint64.from_address(address(capsule, b"dltensor_versioned") + 24).value
+            == flags
+        )
+
+    class Copier(Producer):
+        def __dlpack__(self, copy=None, **options):
+            return super().__dlpack__(copy=copy is not False, **options)
+
+    sx.from_local(Copier(piece), 1, "R", world=gpu)[0] = 7
+    assert piece.numpy().tolist() == [7, 1]

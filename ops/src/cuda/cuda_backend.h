@@ -7,6 +7,7 @@
 #include "ops/src/backend.h"
 #include "ops/src/cuda/runtime.h"
 #include "ops/src/cuda/steps.h"
+#include "ops/src/streams.h"
 
 namespace shardex::detail::cuda {
 
@@ -43,6 +44,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void download(const void* device, void* host, std::size_t bytes) override;
   void synchronize() override;
   [[nodiscard]] bool capturing() const override;
+  /// `cuda_let_go`.
+  void let_go(std::shared_ptr<void> memory, Users users) noexcept;
 
   void copy(const Array& from, const Array& to) override;
   void fill(const void* element, const Array& to) override;
@@ -99,6 +102,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void require_no_capture(const char* action);
   void drop(void* memory);
   void queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+  void queue_relayed(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   void copy_and_wait(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   void set_bytes(void* to, int value, std::size_t bytes);
   /// A part of the relay that no queued copy uses. Needs `relay_mutex_`.
@@ -135,10 +139,13 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   /// Pinned memory through which small copies go, so that an upload need not wait for the stream.
   void* relay_ = nullptr;
   std::size_t relay_used_ = 0;
+  cudaEvent_t relay_idle_ = nullptr;  ///< Follows the latest copy through it.
   std::mutex relay_mutex_;
 
   /// A free cannot be part of a graph, so memory dropped during a capture waits here.
   std::vector<void*> dropped_;
+  /// Nor can a wait, so this is what `let_go` was given meanwhile.
+  std::vector<std::shared_ptr<void>> held_;
   std::mutex dropped_mutex_;
 };
 

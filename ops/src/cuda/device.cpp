@@ -6,35 +6,6 @@
 #include "ops/src/streams.h"
 
 namespace shardex::detail {
-namespace cuda {
-
-void check(cudaError_t error, std::string_view call) {
-  if (error == cudaSuccess) return;
-  cudaGetLastError();
-  fail(error == cudaErrorMemoryAllocation ? ErrorKind::memory : ErrorKind::device, "cuda",
-       "{} failed: {}", call, cudaGetErrorString(error));
-}
-
-bool is_done(cudaError_t query) {
-  if (query == cudaErrorNotReady) {
-    cudaGetLastError();
-    return false;
-  }
-  check(query, "work on the GPU");
-  return true;
-}
-
-CurrentDevice::CurrentDevice(int ordinal) : ordinal_(ordinal) {
-  check(cudaGetDevice(&previous_), "cudaGetDevice");
-  if (previous_ != ordinal_) check(cudaSetDevice(ordinal_), "cudaSetDevice");
-}
-
-CurrentDevice::~CurrentDevice() {
-  if (previous_ != ordinal_) cudaSetDevice(previous_);
-}
-
-}  // namespace cuda
-
 namespace {
 
 void require_gpu(int ordinal) {
@@ -65,6 +36,10 @@ cudaDeviceProp properties_of(int ordinal) {
 
 std::shared_ptr<Backend> make_cuda_backend(int ordinal, std::optional<void*> stream) {
   require_gpu(ordinal);
+  if (stream == cudaStreamPerThread) {
+    fail(ErrorKind::value, "device",
+         "got cudaStreamPerThread; expected a stream that is the same for every thread");
+  }
   return std::make_shared<cuda::CudaBackend>(ordinal, stream);
 }
 
@@ -96,10 +71,8 @@ void cuda_order_before(const Device& device, void* stream) {
   cuda::check(error, "making one stream wait for another");
 }
 
-void cuda_wait_for_all(const Device& device) {
-  device.synchronize();  // Unlike the next call, this ends if a transfer has failed.
-  const cuda::CurrentDevice current(device.ordinal());
-  cuda::check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+void cuda_let_go(const Device& device, std::shared_ptr<void> memory, Users users) noexcept {
+  static_cast<cuda::CudaBackend&>(Backend::of(device)).let_go(std::move(memory), users);
 }
 
 }  // namespace shardex::detail

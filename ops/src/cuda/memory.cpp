@@ -11,17 +11,6 @@ namespace {
 
 constexpr std::size_t relay_bytes = std::size_t{1} << 20;
 
-/// For clean-up, which has nobody to report to and may run after the runtime has shut down.
-template <class Work>
-void quietly(int ordinal, Work work) noexcept {
-  try {
-    const CurrentDevice current(ordinal);
-    work();
-  } catch (...) {
-    cudaGetLastError();
-  }
-}
-
 void check_allocation(cudaError_t error, std::size_t bytes, const char* where, int ordinal) {
   if (error == cudaErrorMemoryAllocation) {
     cudaGetLastError();
@@ -57,6 +46,7 @@ CudaBackend::CudaBackend(int ordinal, std::optional<void*> stream)
     check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
           "cudaMemPoolSetAttribute");
 
+    check(cudaEventCreateWithFlags(&relay_idle_, cudaEventDisableTiming), "cudaEventCreate");
     check(cudaMallocHost(&relay_, relay_bytes), "cudaMallocHost");
   } catch (...) {
     destroy();
@@ -68,11 +58,13 @@ CudaBackend::~CudaBackend() { destroy(); }
 
 void CudaBackend::destroy() noexcept {
   quietly(ordinal_, [&] {
+    // The caller's stream may be gone by now. Waiting for the whole GPU would spoil a capture.
     if (relay_ != nullptr) {
-      // Queued copies may still read the relay, and the caller's stream may be gone by now.
-      cudaDeviceSynchronize();
+      cudaEventSynchronize(relay_idle_);
       cudaFreeHost(relay_);
     }
+    if (relay_idle_ != nullptr) cudaEventDestroy(relay_idle_);
+    if (!dropped_.empty() || !held_.empty()) cudaDeviceSynchronize();
     for (void* memory : dropped_) cudaFreeAsync(memory, nullptr);
     if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
     if (owns_stream_) cudaStreamDestroy(stream_);
@@ -92,13 +84,32 @@ void CudaBackend::require_no_capture(const char* action) {
          "cannot {} while the stream is being captured; expected only runs of a prepared Transfer",
          action);
   }
-  const std::lock_guard lock(dropped_mutex_);
-  while (!dropped_.empty()) {
-    const CurrentDevice current(ordinal_);
-    void* memory = dropped_.back();
-    dropped_.pop_back();
-    check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
+  std::vector<std::shared_ptr<void>> held;
+  {
+    const std::lock_guard lock(dropped_mutex_);
+    held.swap(held_);
+    while (!dropped_.empty()) {
+      const CurrentDevice current(ordinal_);
+      void* memory = dropped_.back();
+      dropped_.pop_back();
+      check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
+    }
   }
+  for (std::shared_ptr<void>& memory : held) let_go(std::move(memory), Users::all_streams);
+}
+
+// Without the watchdog, which belongs to the thread that is using the World.
+void CudaBackend::let_go(std::shared_ptr<void> memory, Users users) noexcept {
+  quietly(ordinal_, [&] {
+    if (capturing()) {
+      const std::lock_guard lock(dropped_mutex_);
+      held_.push_back(std::move(memory));
+    } else if (users == Users::all_streams) {
+      check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
+    } else {
+      poll_until([&](double /*waited*/) { return is_done(cudaStreamQuery(stream_)); });
+    }
+  });
 }
 
 void CudaBackend::drop(void* memory) {
@@ -124,12 +135,9 @@ std::shared_ptr<void> CudaBackend::allocate_host(std::size_t bytes) {
   void* data = nullptr;
   check_allocation(cudaMallocHost(&data, std::max<std::size_t>(bytes, 1)), bytes,
                    "of pinned host memory for", ordinal_);
-  return {data, [self = shared_from_this()](void* memory) {
-            quietly(self->ordinal_, [&] {
-              if (self->watchdog) self->synchronize();
-              cudaFreeHost(memory);
-            });
-          }};
+  // No queued copy uses it: small ones go through the relay, and large ones wait.
+  return {data,
+          [ordinal = ordinal_](void* memory) { quietly(ordinal, [&] { cudaFreeHost(memory); }); }};
 }
 
 void CudaBackend::release_memory() {
@@ -143,9 +151,10 @@ void CudaBackend::synchronize() {
   const CurrentDevice current(ordinal_);
   require_no_capture("wait for the GPU");
   poll_until([&](double waited) {
-    // Even on an idle stream, which is what an aborted transfer leaves.
+    const bool done = is_done(cudaStreamQuery(stream_));
+    // Last, and even on an idle stream: a transfer that failed may have ended all the same.
     if (watchdog) watchdog(waited);
-    return is_done(cudaStreamQuery(stream_));
+    return done;
   });
 }
 
@@ -156,7 +165,7 @@ void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
   const std::lock_guard lock(relay_mutex_);
   char* relay = take_relay(bytes);
   std::memcpy(relay, host, bytes);
-  queue_copy(relay, device, bytes, cudaMemcpyHostToDevice);
+  queue_relayed(relay, device, bytes, cudaMemcpyHostToDevice);
 }
 
 void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
@@ -165,7 +174,7 @@ void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
   if (bytes > relay_bytes / 4) return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
   const std::lock_guard lock(relay_mutex_);
   char* relay = take_relay(bytes);
-  queue_copy(device, relay, bytes, cudaMemcpyDeviceToHost);
+  queue_relayed(device, relay, bytes, cudaMemcpyDeviceToHost);
   synchronize();
   std::memcpy(host, relay, bytes);
   relay_used_ = 0;
@@ -184,6 +193,13 @@ char* CudaBackend::take_relay(std::size_t bytes) {
 void CudaBackend::queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
   const CurrentDevice current(ordinal_);
   check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "cudaMemcpyAsync");
+}
+
+void CudaBackend::queue_relayed(const void* from, void* to, std::size_t bytes,
+                                cudaMemcpyKind kind) {
+  const CurrentDevice current(ordinal_);
+  queue_copy(from, to, bytes, kind);
+  check(cudaEventRecord(relay_idle_, stream_), "cudaEventRecord");
 }
 
 void CudaBackend::copy_and_wait(const void* from, void* to, std::size_t bytes,

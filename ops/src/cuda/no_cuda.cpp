@@ -28,6 +28,8 @@ std::string cuda_device_name(int /*ordinal*/) { refuse(); }
 
 void cuda_order_before(const Device& /*device*/, void* /*stream*/) { refuse(); }
 
-void cuda_wait_for_all(const Device& /*device*/) { refuse(); }
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the backend keeps it.
+void cuda_let_go(const Device& /*device*/, std::shared_ptr<void> /*memory*/,
+                 Users /*users*/) noexcept {}
 
 }  // namespace shardex::detail

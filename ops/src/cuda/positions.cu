@@ -58,14 +58,23 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
+/// CUB reports as its own any error that is on the runtime's record, such as one that the caller
+/// has long since dealt with.
+template <class Call>
+void run_cub(std::string_view what, Call call) {
+  cudaGetLastError();
+  check(call(), what);
+}
+
 /// The one instance of the sort. Without `temporary` it only sets `bytes`.
 void sort_pairs(void* temporary, std::size_t& bytes, const std::int64_t* keys, std::int64_t* sorted,
                 const std::int64_t* numbers, std::int64_t* order, std::int64_t count, int bits,
                 cudaStream_t stream) {
-  check(cub::DeviceRadixSort::SortPairs(temporary, bytes, reinterpret_cast<const Count*>(keys),
-                                        reinterpret_cast<Count*>(sorted), numbers, order, count, 0,
-                                        bits, stream),
-        "a sort");
+  run_cub("a sort", [&] {
+    return cub::DeviceRadixSort::SortPairs(temporary, bytes, reinterpret_cast<const Count*>(keys),
+                                           reinterpret_cast<Count*>(sorted), numbers, order, count,
+                                           0, bits, stream);
+  });
 }
 
 }  // namespace
@@ -101,8 +110,9 @@ void CudaBackend::exclusive_sum(const Array& numbers) {
   auto* data = data_of<std::int64_t>(numbers);
   std::size_t bytes = 0;
   const auto scan = [&](void* temporary) {
-    check(cub::DeviceScan::ExclusiveSum(temporary, bytes, data, data, numbers.size(), stream_),
-          "a scan");
+    run_cub("a scan", [&] {
+      return cub::DeviceScan::ExclusiveSum(temporary, bytes, data, data, numbers.size(), stream_);
+    });
   };
   scan(nullptr);
   scan(allocate(bytes).get());

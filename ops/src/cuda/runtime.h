@@ -3,6 +3,7 @@
 #include <cuda_runtime.h>
 
 #include <chrono>
+#include <optional>
 #include <string_view>
 #include <thread>
 
@@ -14,7 +15,7 @@ void check(cudaError_t error, std::string_view call);
 /// What a query of a stream or an event says. Throws if the work has failed.
 [[nodiscard]] bool is_done(cudaError_t query);
 
-/// Makes a GPU current for a scope, and then the caller's again.
+/// Makes a GPU current for a scope, and then puts back what the thread had, which may be nothing.
 class CurrentDevice {
  public:
   explicit CurrentDevice(int ordinal);
@@ -23,9 +24,34 @@ class CurrentDevice {
   ~CurrentDevice();
 
  private:
-  int ordinal_;
-  int previous_ = 0;
+  std::optional<void*> previous_;  ///< The context to put back.
 };
+
+/// Lets this thread free memory and ask about streams although someone else is capturing a graph,
+/// which that would otherwise spoil. It is for work whose moment the caller does not choose.
+class BesideCaptures {
+ public:
+  BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+  ~BesideCaptures() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
+/// For clean-up, which has nobody to report to, and may run on any thread, during a capture, or
+/// after the runtime has shut down.
+template <class Work>
+void quietly(int ordinal, Work work) noexcept {
+  try {
+    const CurrentDevice current(ordinal);
+    const BesideCaptures beside;
+    work();
+  } catch (...) {
+    cudaGetLastError();
+  }
+}
 
 /// Calls `done` with the seconds waited until it returns true. Waits poll, because a call that
 /// blocks would never return from behind an NCCL operation whose peer has failed.

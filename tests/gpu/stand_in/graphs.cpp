@@ -27,6 +27,7 @@ struct Capture {
 namespace {
 
 std::weak_ptr<Capture> latest;
+thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
 
 /// Whether every node is one of `last`, or comes before one.
 bool all_lead_to(const FakeGraph& graph, Nodes last) {
@@ -57,8 +58,15 @@ cudaError_t invalidate(cudaError_t error) {
 }
 
 cudaError_t check_no_capture() {
-  return latest.expired() ? cudaSuccess : invalidate(cudaErrorStreamCaptureUnsupported);
+  return latest.expired() || is_relaxed() ? cudaSuccess
+                                          : invalidate(cudaErrorStreamCaptureUnsupported);
 }
+
+cudaError_t check_not_captured(const FakeStream& stream) {
+  return stream.capture ? invalidate(cudaErrorStreamCaptureUnsupported) : check_no_capture();
+}
+
+bool is_relaxed() { return thread_mode == cudaStreamCaptureModeRelaxed; }
 
 void require_not_captured(cudaStream_t stream) {
   if (resolve(stream).capture) violation("memory is allocated, freed or uploaded in a capture");
@@ -81,6 +89,11 @@ cudaError_t capture_wait(FakeStream& stream, const FakeEvent& event) {
 }
 
 }  // namespace fake
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, fake::thread_mode);
+  return cudaSuccess;
+}
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   const auto held = fake::lock();

@@ -136,6 +136,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t bytes, cudaMemPo
                                     cudaStream_t stream) {
   const auto held = fake::lock();
   fake::require_not_captured(stream);
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   *pointer = nullptr;
   if (bytes == 0) return cudaSuccess;
   // Freed blocks wait for the stream, so without this a loop that never waits would grow for ever.
@@ -153,6 +154,7 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t bytes, cudaMemPo
 cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
   const auto held = fake::lock();
   fake::require_not_captured(stream);
+  if (const cudaError_t error = fake::check_no_capture()) return error;
   auto* first = static_cast<char*>(pointer);
   const auto at = fake::memory().device.find(first);
   if (at == fake::memory().device.end() || at->second.freed) {

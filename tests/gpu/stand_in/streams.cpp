@@ -1,13 +1,16 @@
 // Devices, streams and events. Work runs as late as it may: when the host waits for it.
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <memory>
+#include <string_view>
 #include <thread>
+#include <vector>
 
 #include "tests/gpu/stand_in/state.h"
 
@@ -15,6 +18,7 @@ namespace fake {
 namespace {
 
 thread_local int device_in_use = 0;
+thread_local std::uint64_t visited = 0;  // A bit for each device.
 thread_local cudaError_t last_error = cudaSuccess;
 
 // State is never destroyed, since static arrays may outlive it.
@@ -45,7 +49,44 @@ cudaError_t check_device(int device) {
   return device >= 0 && device < device_count() ? cudaSuccess : refuse(cudaErrorInvalidDevice);
 }
 
+// A context is the address of a number. A thread that has chosen no device has none.
+void* context_of(int device) {
+  static std::array<int, 64> contexts;
+  return &(contexts.at(device) = device);
+}
+
+thread_local void* context_in_use = nullptr;
+
+int get_context(void** context) {
+  *context = context_in_use;
+  return 0;
+}
+
+int set_context(void* context) {
+  context_in_use = context;
+  device_in_use = context != nullptr ? *static_cast<int*>(context) : 0;
+  return 0;
+}
+
+/// Lets other threads make calls meanwhile, such as one that aborts a transfer.
+template <class Done>
+void run_until(FakeStream& stream, Done done, const bool* until = nullptr) {
+  for (;; std::this_thread::yield()) {
+    const auto held = lock();
+    run(stream, until);
+    if (done()) return;
+  }
+}
+
 }  // namespace
+
+std::set<int> devices_visited() {
+  std::set<int> devices;
+  for (int device = 0; device < 64; ++device) {
+    if ((visited >> device & 1) != 0) devices.insert(device);
+  }
+  return devices;
+}
 
 bool (*ignores_waits)(cudaStream_t) = nullptr;
 
@@ -155,9 +196,20 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-  const cudaError_t error = fake::check_device(device);
-  if (error == cudaSuccess) fake::device_in_use = device;
-  return error;
+  const auto held = fake::lock();
+  if (const cudaError_t error = fake::check_device(device)) return error;
+  fake::set_context(fake::context_of(device));
+  fake::visited |= std::uint64_t{1} << device;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/) {
+  const std::string_view wanted = name;
+  *function = nullptr;
+  if (wanted == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(fake::get_context);
+  if (wanted == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(fake::set_context);
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
@@ -179,14 +231,17 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* lowest, int* highest) {
 }
 
 cudaError_t cudaDeviceSynchronize() {
-  const auto held = fake::lock();
-  if (const cudaError_t error = fake::check_no_capture()) return error;
-  for (FakeStream& stream : fake::streams()) {
-    while (stream.device == fake::device_in_use && !stream.queue.empty()) {
-      fake::run(stream);
-      std::this_thread::yield();
+  std::vector<FakeStream*> streams;
+  {
+    const auto held = fake::lock();
+    for (FakeStream& stream : fake::streams()) {
+      if (stream.device != fake::device_in_use) continue;
+      if (const cudaError_t error = fake::check_not_captured(stream)) return error;
+      streams.push_back(&stream);
     }
   }
+  for (FakeStream* stream : streams)
+    fake::run_until(*stream, [&] { return stream->queue.empty(); });
   return cudaSuccess;
 }
 
@@ -204,21 +259,22 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const auto held = fake::lock();
   if (stream == nullptr) return fake::refuse(cudaErrorInvalidResourceHandle);
-  fake::resolve(stream).destroyed = true;
+  fake::advance(stream);  // Its work goes on, and nobody can wait for it any more.
+  stream->destroyed = true;
   return cudaSuccess;
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
   const auto held = fake::lock();
-  if (const cudaError_t error = fake::check_no_capture()) return error;
   FakeStream& stream = fake::resolve(handle);
+  if (const cudaError_t error = fake::check_not_captured(stream)) return error;
   if (std::exchange(stream.asked, true)) fake::run(stream);
   return stream.queue.empty() ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto held = fake::lock();
-  if (const cudaError_t error = fake::check_no_capture()) return error;
+  if (const cudaError_t error = fake::check_not_captured(fake::resolve(stream))) return error;
   fake::block_on(stream);
   return cudaSuccess;
 }
@@ -264,6 +320,13 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto held = fake::lock();
   if (event->captured) return fake::invalidate(cudaErrorCapturedEvent);
   if (const cudaError_t error = fake::check_no_capture()) return error;
-  if (!*event->reached) fake::run(*event->stream, event->reached.get());
+  if (!*event->reached && !fake::is_relaxed()) fake::run(*event->stream, event->reached.get());
   return *event->reached ? cudaSuccess : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event) {
+  if (const cudaError_t error = cudaEventQuery(event); error != cudaErrorNotReady) return error;
+  fake::run_until(
+      *event->stream, [&] { return *event->reached; }, event->reached.get());
+  return cudaSuccess;
 }
