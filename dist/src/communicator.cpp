@@ -199,6 +199,8 @@ void Communicator::keep_waiting(double waited) {
   check_usable();
   int called = 0;
   if (comm_ != MPI_COMM_NULL) {
+    call(MPI_Iprobe, MPI_ANY_SOURCE, alarm_tag, comm_, &called, MPI_STATUS_IGNORE);
+    if (called != 0) throw_alarm();
     call(MPI_Iprobe, MPI_ANY_SOURCE, roll_call_tag, comm_, &called, MPI_STATUS_IGNORE);
   }
   if (called != 0 || waited > timeout_) throw_timeout();
@@ -261,6 +263,38 @@ void Communicator::throw_timeout() {
        timeout_, whom);
 }
 
+// An alarm is a byte for the kind, and then the text.
+void Communicator::abandon(ErrorKind kind, std::string_view message) noexcept {
+  if (!broken() && !mpi_finished() && mpi_allows_this_thread()) {
+    auto* const alarm = reinterpret_cast<char*>(parcel_.data());
+    alarm[0] = static_cast<char>(kind);
+    const auto bytes = static_cast<int>(1 + message.copy(alarm + 1, longest_note));
+    // A send may need MPI's progress to leave, and this rank may never call MPI again.
+    const auto end = Clock::now() + std::chrono::seconds(1);
+    for (int peer = 0; peer < size_; ++peer) {
+      const auto held = lock_mpi();
+      MPI_Request request = MPI_REQUEST_NULL;
+      if (peer == rank_ ||
+          MPI_Isend(alarm, bytes, MPI_BYTE, peer, alarm_tag, comm_, &request) != MPI_SUCCESS) {
+        continue;
+      }
+      for (int sent = 0; sent == 0 && Clock::now() < end;)
+        MPI_Test(&request, &sent, MPI_STATUS_IGNORE);
+      if (request != MPI_REQUEST_NULL) MPI_Request_free(&request);
+    }
+  }
+  mark_broken(message);
+}
+
+void Communicator::throw_alarm() {
+  free_spare_memory();
+  std::array<char, 1 + longest_note + 1> alarm{};
+  call(MPI_Recv, alarm.data(), static_cast<int>(alarm.size() - 1), MPI_BYTE, MPI_ANY_SOURCE,
+       alarm_tag, comm_, MPI_STATUS_IGNORE);
+  mark_broken(&alarm[1]);
+  throw Error(static_cast<ErrorKind>(alarm[0]), operation_, &alarm[1]);
+}
+
 void Communicator::throw_mpi_error(int code) {
   mark_broken("MPI failed");
   std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -278,6 +312,7 @@ void Communicator::mark_broken(std::string_view reason) noexcept {
   if (!broken()) broken_ = reason.empty() ? "a call failed" : reason.substr(0, longest_note);
   leave_to_mpi(parcel_);
   abort_job_at_exit();
+  if (on_break) on_break();
 }
 
 void Communicator::check_usable() const {

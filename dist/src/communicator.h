@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <new>
 #include <span>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include "dist/src/mpi_library.h"
+#include "shardex/error.h"
 
 namespace shardex::detail {
 
@@ -34,6 +36,7 @@ class Communicator {
   static constexpr int data_tag = 0;
   static constexpr int vote_tag = 1;
   static constexpr int roll_call_tag = 2;
+  static constexpr int alarm_tag = 3;
   /// The most for `swap`, and for a broadcast of bytes.
   static constexpr std::size_t short_message = 32 << 10;
 
@@ -53,6 +56,7 @@ class Communicator {
   [[nodiscard]] MPI_Comm handle() const { return comm_; }
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] double timeout() const { return timeout_; }
 
   /// The operation under way, which errors name.
   [[nodiscard]] const std::string& operation() const { return operation_; }
@@ -82,7 +86,7 @@ class Communicator {
   void wait(std::span<MPI_Request> requests, MPI_Status* statuses = MPI_STATUSES_IGNORE,
             Patience patience = Patience::limited);
   /// For other kinds of wait: lets MPI progress, and throws once `waited` seconds are too many, or
-  /// another rank has timed out.
+  /// another rank has timed out or abandoned the World.
   void keep_waiting(double waited);
   /// Lets go of point-to-point requests, of which the first are `receives`, after a failed wait.
   /// Their memory must be left to MPI.
@@ -101,6 +105,10 @@ class Communicator {
 
   /// From now on every call throws, and the process ends the job at exit rather than wait for it.
   void mark_broken(std::string_view reason) noexcept;
+  /// The same for a failure that the others cannot see: their waits end with `message` too.
+  void abandon(ErrorKind kind, std::string_view message) noexcept;
+  /// Called when it becomes broken, for a transport that has work of its own to end.
+  std::function<void()> on_break;
   [[nodiscard]] bool broken() const { return !broken_.empty(); }
   void check_usable() const;
 
@@ -111,6 +119,7 @@ class Communicator {
   void complete(Patience patience, Function function, Arguments... arguments);
   [[nodiscard]] std::vector<int> call_the_roll();
   [[noreturn]] void throw_timeout();
+  [[noreturn]] void throw_alarm();
   [[noreturn]] void throw_mpi_error(int code);
 
   MPI_Comm comm_ = MPI_COMM_NULL;

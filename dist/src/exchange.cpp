@@ -1,6 +1,9 @@
 #include "dist/src/exchange.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
+#include <array>
 #include <bit>
 
 #include "mesh/src/geometry.h"
@@ -99,6 +102,10 @@ void Exchange::run() {
   const std::int64_t chunk = runtime_.agreement().reach(terms);
   if (maker_) maker_->cut(chunk);
   replay();
+  // Kernels trust their positions, so none may be queued behind a round that could yet fail.
+  if (maker_ && runtime_.sends_control() && channel_.transport->capturable()) {
+    channel_.device.synchronize();
+  }
 }
 
 void Exchange::prepare(Runtime& runtime, std::span<Exchange> exchanges) {
@@ -134,8 +141,10 @@ void Exchange::replay() const {
       current = std::exchange(ahead, ahead != nullptr ? start(number) : nullptr);
     }
   } catch (...) {
-    // The peers are in mid-transfer, and would not hear of the failure.
-    runtime_.communicator().mark_broken("a transfer failed");
+    // The peers are in mid-transfer, where no agreement can tell them.
+    std::array<char, 64> text{};
+    fmt::format_to_n(text.data(), text.size() - 1, "a transfer failed on rank {}", runtime_.rank());
+    runtime_.communicator().abandon(ErrorKind::other, text.data());
     if (transport.withdraw()) leave_to_mpi(maker_);
     // Rounds that are queued on the device must end before their memory is freed there.
     for (int slot = 0; transport.capturable() && slot < Transport::slots; ++slot) {

@@ -53,6 +53,7 @@ class Runtime {
   [[nodiscard]] Communicator& communicator() { return communicator_; }
   [[nodiscard]] Agreement& agreement() { return agreement_; }
   [[nodiscard]] const BytesSent& bytes_sent() const { return bytes_sent_; }
+  [[nodiscard]] bool sends_control() const { return control_; }
   void tally(std::int64_t bytes) { (control_ ? bytes_sent_.control : bytes_sent_.data) += bytes; }
   /// The channel for memory of the host, or of the World's device.
   [[nodiscard]] Channel& channel(const Device& device) {

@@ -18,7 +18,7 @@ endfunction()
 
 shardex_test_objects(backend_tests backend_test.cpp stand_in_test.cpp)
 target_link_libraries(backend_tests PUBLIC fake_cuda shardex_ops)
-shardex_test_objects(nccl_tests nccl_test.cpp)
+shardex_test_objects(nccl_tests nccl_fault_test.cpp nccl_test.cpp)
 target_link_libraries(nccl_tests PUBLIC fake_nccl fake_cuda shardex_dist)
 shardex_test_objects(emulated_graph_tests graph_test.cpp)
 target_link_libraries(emulated_graph_tests PUBLIC fake_cuda shardex_dist)

@@ -1,4 +1,4 @@
-// The rules that the stand-in NCCL enforces, and how the transport meets failure. On three ranks
+// The rules that the stand-in NCCL enforces, and how the transport keeps them. On three ranks
 // with a fake GPU each. It starts MPI itself, so that a broken Communicator does not end the job.
 
 #include <nccl.h>
@@ -104,7 +104,10 @@ class NcclTransport : public Ring {
     EXPECT_EQ(detail::load_nccl(), "");
     transport_ = detail::make_nccl_transport(*communicator_, device_, shared_gpu);
   }
-  ~NcclTransport() override { fake::ignores_waits = nullptr; }
+  ~NcclTransport() override {
+    transport_.reset();
+    fake::ignores_waits = nullptr;
+  }
 
   /// Takes away the waits of the World's stream, or those of the transport's.
   void ignore_waits(bool of_world) const {
@@ -233,6 +236,9 @@ TEST_F(NcclTransport, AFailureToStartOnOneRankIsThrownOnAll) {
   setenv("SHARDEX_FAKE_NCCL_FAILS_ON", "1", 1);
   EXPECT_TRUE(refuses([&] { connect(); }, ErrorKind::device, {"rank 1", "failing as asked"}));
   unsetenv("SHARDEX_FAKE_NCCL_FAILS_ON");
+  fake::fails_while_joining = rank_ == 2;
+  EXPECT_TRUE(refuses([&] { connect(); }, ErrorKind::device, {"[world]", "rank 2", "as asked"}));
+  EXPECT_EQ(fake::live_communicators(), 0);
   EXPECT_FALSE(communicator_->broken());
 }
 
@@ -255,6 +261,16 @@ TEST_F(NcclTransport, APeerThatNeverSendsEndsInATimeOut) {
   EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"[reshard]"}));
   transport_.reset();
   device_.synchronize();  // The abort has freed the stream.
+}
+
+TEST_F(NcclTransport, ARoundThatNobodyWatchesEndsInATimeOut) {
+  communicator_ = std::make_unique<detail::Communicator>(MPI_COMM_WORLD, 1);
+  connect();
+  communicator_->set_operation("reshard");
+  round(0, {}, {numbers(99)});
+  cudaSetDevice(rank_);
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"in reshard", "1 s"}));
 }
 
 class RowsToColumns : public ::testing::Test {

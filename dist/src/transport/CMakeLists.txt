@@ -1,5 +1,5 @@
 # tests/gpu compiles the same files against stand-ins, so they are listed in every build.
-set(sources nccl_library.cpp nccl_transport.cpp)
+set(sources nccl_communicator.cpp nccl_library.cpp nccl_transport.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 set_property(GLOBAL PROPERTY SHARDEX_NCCL_SOURCES ${sources})
 

@@ -1,5 +1,6 @@
-// GPU memory over NCCL. Its operations have no time-out and a failed one never ends, so the
-// communicator is non-blocking and every wait polls: for the deadline, and for NCCL's errors.
+// GPU memory over NCCL. Its operations have no time-out and a failed one may never end, so every
+// wait polls: for the deadline, for NCCL's errors, and for word of another rank's. Calls return
+// while rounds are under way, so a thread keeps watch for a caller that waits by other means.
 //
 // Rounds run on a stream of their own, beside the packing and unpacking on the World's. `post`
 // forks from the World's stream and `finish` joins it again, so memory that is freed on that stream
@@ -9,12 +10,12 @@
 
 #include <algorithm>
 #include <array>
+#include <condition_variable>
+#include <cstdio>
 #include <cstdlib>
-#include <future>
 #include <thread>
 
-#include "dist/src/transport/nccl_library.h"
-#include "dist/src/transport/transport.h"
+#include "dist/src/transport/nccl_communicator.h"
 #include "mesh/src/fail.h"
 #include "ops/src/backend.h"
 #include "ops/src/cuda/runtime.h"
@@ -22,7 +23,11 @@
 namespace shardex::detail {
 namespace {
 
-bool failed(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds patrol_interval{250};
+/// The patrol leaves a time-out to a call that is waiting, which can say who is missing.
+constexpr double patrol_grace_seconds = 1;
 
 /// NCCL refuses two ranks on one GPU of one host. Told that they are on different hosts, it
 /// connects them by sockets. It reads these settings once in a process.
@@ -37,32 +42,68 @@ void pose_as_own_host(Communicator& communicator) {
   }
 }
 
+/// For a failure that no call is there to throw.
+void report(const Error& error) {
+  const std::string_view text = error.message();
+  std::fprintf(stderr, "shardex: %.*s; what was being moved is undefined\n",
+               static_cast<int>(text.size()), text.data());
+}
+
 class NcclTransport final : public Transport {
  public:
   NcclTransport(Communicator& communicator, Device device)
-      : communicator_(communicator), device_(std::move(device)) {}
+      : communicator_(communicator), device_(std::move(device)), nccl_(device_.ordinal()) {}
 
   ~NcclTransport() override {
-    if (watching_) Backend::of(device_).watchdog = nullptr;
-    try {
-      const cuda::CurrentDevice current(device_.ordinal());
-      close();
+    patrol_ = {};
+    Backend::of(device_).watchdog = nullptr;
+    close();
+    nccl_.abort();
+    cuda::quietly(device_.ordinal(), [&] {
       for_each_event([](cudaEvent_t event) {
         if (event != nullptr) cudaEventDestroy(event);
       });
       if (stream_ != nullptr) cudaStreamDestroy(stream_);
-    } catch (const Error&) {
-      // The CUDA runtime has shut down, and has taken all of this with it.
-    }
+    });
+    communicator_.on_break = nullptr;
   }
 
   /// Collective.
   void connect() {
-    ncclUniqueId id{};
-    agree([&] { return communicator_.rank() == 0 ? nccl().get_unique_id(&id) : ncclSuccess; });
-    id = communicator_.all_gather(id).front();
+    nccl_.start(communicator_, make_stream());
+    patrol_ = std::jthread([this](const std::stop_token& stop) { patrol(stop); });
+    communicator_.on_break = [this] { nccl_.abort(); };
+    Backend::of(device_).watchdog = [this](double waited) { watch(waited); };
+    connected_ = true;
+  }
 
-    agree([&] {
+  [[nodiscard]] bool capturable() const override { return true; }
+
+  /// Only queues, and does nothing for a slot with no round.
+  void finish(int slot) override {
+    cudaEvent_t end = std::exchange(unjoined_[slot], nullptr);
+    if (end == nullptr) return;
+    abandon_on_error([&] {
+      const cuda::CurrentDevice current(device_.ordinal());
+      cuda::check(cudaStreamWaitEvent(world_stream(), end, 0), "cudaStreamWaitEvent");
+    });
+  }
+
+ private:
+  /// What the patrol and the World's thread share.
+  struct Record {
+    std::string operation;  ///< Of the latest round.
+    /// When that was posted, unless all are known to have ended.
+    std::optional<Clock::time_point> since;
+    bool in_graphs = false;
+    /// The first, whose operation is yet to be named.
+    std::optional<Error> failure;
+  };
+
+  /// Returns why it cannot, if so.
+  std::string make_stream() {
+    try {
+      const cuda::CurrentDevice current(device_.ordinal());
       // At a lower priority a round would wait for every block of a copy that was launched first.
       int lowest = 0;
       int highest = 0;
@@ -72,66 +113,41 @@ class NcclTransport final : public Transport {
       for_each_event([](cudaEvent_t& event) {
         cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
       });
-      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-      config.blocking = 0;
-      return nccl().comm_init_rank_config(&comm_, communicator_.size(), id, communicator_.rank(),
-                                          &config);
-    });
-    Backend::of(device_).watchdog = [this](double waited) { watch(waited); };
-    watching_ = true;
+      return {};
+    } catch (const Error& error) {
+      return std::string(error.message());
+    }
   }
 
-  [[nodiscard]] bool capturable() const override { return true; }
-
-  /// Only queues, and does nothing for a slot with no round.
-  void finish(int slot) override {
-    cudaEvent_t end = std::exchange(unjoined_[slot], nullptr);
-    if (end == nullptr) return;
-    abort_on_error([&] {
-      const cuda::CurrentDevice current(device_.ordinal());
-      cuda::check(cudaStreamWaitEvent(world_stream(), end, 0), "cudaStreamWaitEvent");
-    });
-  }
-
- private:
   void post(int slot, std::span<const Segment> sends, std::span<const Segment> receives) override {
     if (sends.empty() && receives.empty()) return;
     const cuda::CurrentDevice current(device_.ordinal());
     try {
-      abort_on_error([&] {
+      abandon_on_error([&] {
         communicator_.check_usable();
         const bool capturing = Backend::of(device_).capturing();
-        in_graphs_ = in_graphs_ || capturing;
         // A host that ran far ahead would fill the GPU's queue, and then block in a launch.
         if (!capturing) wait_for(round_ends_[slot]);
 
+        std::unique_lock lock(mutex_);
+        record_.operation = communicator_.operation();
+        record_.in_graphs = record_.in_graphs || capturing;
+        lock.unlock();
         cuda::check(link(world_stream(), stream_), "a fork of the stream");
-        queue(sends, receives);
+        check(nccl_.queue(sends, receives, stream_));
+        settle();  // Until then the round is not on the stream, and later work could overtake it.
         cudaEvent_t end = (capturing ? captured_ends_ : round_ends_)[slot];
         cuda::check(cudaEventRecord(end, stream_), "cudaEventRecord");
         unjoined_[slot] = end;
+        unchecked_ = true;
+        lock.lock();
+        if (!capturing) record_.since = Clock::now();
       });
-    } catch (const Error&) {
+    } catch (...) {
       // What is left of the round must end before its memory is freed.
       if (link(stream_, world_stream()) != cudaSuccess) cudaGetLastError();
       throw;
     }
-  }
-
-  void queue(std::span<const Segment> sends, std::span<const Segment> receives) {
-    check(nccl().group_start());
-    ncclResult_t result = ncclSuccess;
-    for (const Segment& part : sends) {
-      if (failed(result)) break;
-      result = nccl().send(part.data, part.bytes, ncclUint8, part.peer, comm_, stream_);
-    }
-    for (const Segment& part : receives) {
-      if (failed(result)) break;
-      result = nccl().recv(part.data, part.bytes, ncclUint8, part.peer, comm_, stream_);
-    }
-    const ncclResult_t ended = nccl().group_end();
-    check(failed(result) ? result : ended);
-    settle();  // Until then the round is not on the stream, and later work could overtake it.
   }
 
   [[nodiscard]] cudaStream_t world_stream() const {
@@ -151,60 +167,25 @@ class NcclTransport final : public Transport {
     for (cudaEvent_t& event : captured_ends_) visit(event);
   }
 
-  /// Takes one step of starting up, and waits until it has worked on all ranks or failed on one.
-  template <class Step>
-  void agree(Step step) {
-    ncclResult_t result = ncclSuccess;
-    std::string problem;
-    try {
-      const cuda::CurrentDevice current(device_.ordinal());
-      result = step();
-    } catch (const Error& error) {
-      result = ncclUnhandledCudaError;
-      problem = error.message();
-    }
-    cuda::poll_until([&](double waited) {
-      if (!failed(result) && comm_ != nullptr) result = state();
-      const std::vector<ncclResult_t> all = communicator_.all_gather(result);
-      if (const auto first = std::find_if(all.begin(), all.end(), failed); first != all.end()) {
-        const int rank = static_cast<int>(first - all.begin());
-        if (problem.empty()) problem = describe(result);
-        communicator_.broadcast(problem, rank);
-        fail(ErrorKind::device, communicator_.operation(),
-             "NCCL cannot start on rank {}: {}; SHARDEX_GPU_TRANSPORT=staged does without it", rank,
-             problem);
-      }
-      if (std::count(all.begin(), all.end(), ncclInProgress) == 0) return true;
-      communicator_.keep_waiting(waited);
-      std::this_thread::sleep_for(std::chrono::microseconds(200));
-      return false;
-    });
+  /// Needs `mutex_`. The error may come to light in a later operation than the one that it hit.
+  void note_failure(ErrorKind kind, std::string_view reason) {
+    if (record_.failure) return;
+    record_.failure.emplace(kind, "nccl",
+                            fmt::format("NCCL failed on rank {} in {}: {}", communicator_.rank(),
+                                        record_.operation, reason));
   }
 
-  [[nodiscard]] ncclResult_t state() const {
-    ncclResult_t state = ncclSuccess;
-    const ncclResult_t asked = nccl().comm_get_async_error(comm_, &state);
-    return failed(asked) ? asked : state;
-  }
-
-  [[nodiscard]] std::string describe(ncclResult_t result) const {
-    const std::string_view detail = nccl().get_last_error(comm_);
-    const char* summary = nccl().get_error_string(result);
-    return detail.empty() ? summary : fmt::format("{} ({})", summary, detail);
-  }
-
-  ncclResult_t check(ncclResult_t result) const {
-    if (failed(result)) {
-      fail(ErrorKind::device, communicator_.operation(), "NCCL failed on rank {}: {}",
-           communicator_.rank(), describe(result));
-    }
-    return result;
+  ncclResult_t check(ncclResult_t result) {
+    if (!failed(result)) return result;
+    const std::lock_guard lock(mutex_);
+    note_failure(ErrorKind::device, nccl_.describe(result));
+    throw Error(record_.failure->kind(), communicator_.operation(), record_.failure->message());
   }
 
   /// Waits for NCCL's own threads.
   void settle() {
     cuda::poll_until([&](double waited) {
-      if (check(state()) == ncclSuccess) return true;
+      if (check(nccl_.state()) == ncclSuccess) return true;
       communicator_.keep_waiting(waited);
       return false;
     });
@@ -213,11 +194,8 @@ class NcclTransport final : public Transport {
   /// One turn of a wait for the end of a round.
   bool has_ended(cudaEvent_t round_end, double waited) {
     const bool ended = cuda::is_done(cudaEventQuery(round_end));
-    check(state());
-    if (!ended) {
-      communicator_.check_usable();
-      communicator_.keep_waiting(waited);
-    }
+    check(nccl_.state());
+    if (!ended) communicator_.keep_waiting(waited);
     return ended;
   }
 
@@ -228,59 +206,88 @@ class NcclTransport final : public Transport {
   /// The backend's watchdog. With no round under way, a wait may take as long as it likes.
   /// Launches of a graph are not seen here, so after a capture every wait may be for a round.
   void watch(double waited) {
-    if (comm_ == nullptr) communicator_.check_usable();  // What an abort left must not be read.
-    abort_on_error([&] {
-      for (cudaEvent_t event : round_ends_) has_ended(event, waited);
-      if (in_graphs_) communicator_.keep_waiting(waited);
+    if (communicator_.broken())
+      communicator_.check_usable();  // What an abort left must not be read.
+    abandon_on_error([&] {
+      bool ended = true;
+      for (cudaEvent_t event : round_ends_) ended = has_ended(event, waited) && ended;
+      if (record_.in_graphs) {
+        communicator_.keep_waiting(waited);
+      } else if (ended && std::exchange(unchecked_, false) && can_call_mpi()) {
+        // The kernels of a peer that aborts may end ours too, with nothing sent.
+        communicator_.keep_waiting(0);
+      }
     });
   }
 
+  static bool can_call_mpi() { return !mpi_finished() && mpi_allows_this_thread(); }
+
   template <class Work>
-  void abort_on_error(Work work) {
+  void abandon_on_error(Work work) {
     try {
       work();
     } catch (const Error& error) {
-      abort();
-      if (!communicator_.broken()) communicator_.mark_broken(error.message());
+      communicator_.abandon(error.kind(), error.message());
       throw;
     }
   }
 
-  /// Ends NCCL's kernels, which lets the stream move again.
-  void abort() {
-    ncclComm_t comm = std::exchange(comm_, nullptr);
-    if (comm == nullptr) return;
-    if (in_graphs_) {
-      // The call returns only once the caller has destroyed every graph that holds a round.
-      std::packaged_task<ncclResult_t(ncclComm_t)> task(nccl().comm_abort);
-      const std::future<ncclResult_t> ended = task.get_future();
-      std::thread(std::move(task), comm).detach();
-      ended.wait_for(std::chrono::seconds(5));
-    } else {
-      nccl().comm_abort(comm);
+  /// Frees a caller that is blocked behind a failed round, in CUDA or in another library. It cannot
+  /// use MPI, so the other ranks hear of it at the next call, if their own patrols have not acted.
+  void patrol(const std::stop_token& stop) {
+    cudaSetDevice(device_.ordinal());
+    const cuda::BesideCaptures beside;
+    std::unique_lock lock(mutex_);
+    while (!record_.failure) {
+      patrol_timer_.wait_for(lock, stop, patrol_interval, [] { return false; });
+      if (stop.stop_requested() || record_.failure) return;
+      inspect();
+    }
+    report(*record_.failure);
+    nccl_.abort();
+  }
+
+  /// Needs `mutex_`.
+  void inspect() {
+    if (!record_.since && !record_.in_graphs) return;
+    cudaError_t rounds = cudaSuccess;
+    for (cudaEvent_t event : round_ends_) {
+      if (rounds == cudaSuccess) rounds = cudaEventQuery(event);
+    }
+    if (rounds == cudaErrorCudartUnloading) return;
+    const double timeout = communicator_.timeout();
+    if (const ncclResult_t state = nccl_.state(); failed(state)) {
+      if (nccl_.alive()) note_failure(ErrorKind::device, nccl_.describe(state));
+    } else if (rounds == cudaSuccess) {
+      record_.since.reset();
+    } else if (rounds != cudaErrorNotReady) {
+      note_failure(ErrorKind::device, cudaGetErrorString(rounds));
+    } else if (record_.since && Clock::now() - *record_.since >
+                                    std::chrono::duration<double>(timeout + patrol_grace_seconds)) {
+      note_failure(ErrorKind::timeout, fmt::format("a transfer has not ended in {} s", timeout));
     }
   }
 
   /// Lets what was sent arrive, if the other ranks can still be waited for.
   void close() {
-    int mpi_finished = 0;
-    MPI_Finalized(&mpi_finished);
-    if (!watching_ || mpi_finished != 0 || communicator_.broken()) return abort();
+    if (!connected_ || communicator_.broken() || !can_call_mpi()) return;
     try {
-      abort_on_error([&] {
+      const cuda::CurrentDevice current(device_.ordinal());
+      abandon_on_error([&] {
         for (cudaEvent_t event : round_ends_) wait_for(event);
-        check(nccl().comm_finalize(comm_));
+        check(nccl_.finalize());
         settle();
-        nccl().comm_destroy(std::exchange(comm_, nullptr));
+        nccl_.destroy();
       });
-    } catch (const Error&) {
-      // The Communicator is broken now, which ends the job at exit.
+    } catch (const Error& error) {
+      // Otherwise the CUDA runtime has shut down, and has taken all of this with it.
+      if (communicator_.broken()) report(error);
     }
   }
 
   Communicator& communicator_;
   Device device_;
-  ncclComm_t comm_ = nullptr;
+  NcclCommunicator nccl_;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t link_ = nullptr;
   std::array<cudaEvent_t, slots> round_ends_{};
@@ -288,8 +295,12 @@ class NcclTransport final : public Transport {
   std::array<cudaEvent_t, slots> captured_ends_{};
   /// One of those for each round that is started and not finished.
   std::array<cudaEvent_t, slots> unjoined_{};
-  bool in_graphs_ = false;
-  bool watching_ = false;
+  bool connected_ = false;
+  bool unchecked_ = false;  ///< Whether rounds were posted since a wait last saw all of them end.
+  std::mutex mutex_;
+  Record record_;
+  std::condition_variable_any patrol_timer_;
+  std::jthread patrol_;
 };
 
 }  // namespace

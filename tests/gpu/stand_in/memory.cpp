@@ -105,6 +105,12 @@ void require_device_memory(const void* pointer, std::size_t bytes) {
   if (block->device != current_device()) violation("memory of another device is used");
 }
 
+void require_not_yet_freed(const void* pointer, std::size_t bytes) {
+  if (find(memory().device, pointer, bytes) == nullptr) {
+    violation("memory was freed under a transfer");
+  }
+}
+
 }  // namespace fake
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {

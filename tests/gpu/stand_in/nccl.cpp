@@ -5,7 +5,8 @@
 // does other things; this one cannot, so the communicator stays in progress until the stream has
 // come to the group and handed its messages to MPI. What arrives is stored when the host next
 // waits. A captured group runs with each launch of its graph, and until the last such graph is
-// destroyed the communicator cannot end.
+// destroyed the communicator cannot end. An abort ends its groups, and leaves rubbish where they
+// were to receive.
 
 #include <mpi.h>
 #include <nccl.h>
@@ -50,11 +51,15 @@ struct Message {
 struct Group {
   cudaStream_t stream = nullptr;
   std::deque<Message> messages;
+  fake::Fault fault = fake::Fault::none;
   bool queued = false;
   bool posted = false;
 };
 
 std::string last_error;
+fake::Fault next_fault = fake::Fault::none;
+int groups_before_fault = 0;
+std::atomic<int> communicators = 0;
 
 bool complete(MPI_Request& request) {
   int done = 0;
@@ -63,8 +68,21 @@ bool complete(MPI_Request& request) {
 }
 
 ncclResult_t refuse(ncclResult_t result, std::string why) {
+  const auto held = fake::lock();
   last_error = std::move(why);
   return result;
+}
+
+ncclResult_t fail_as_asked() { return refuse(ncclSystemError, "failing as asked"); }
+
+/// Returns true, for a group that has ended.
+bool leave_rubbish(const Group& group) {
+  if (fake::ignores_waits != nullptr) return true;  // That test frees early on purpose.
+  for (const Message& message : group.messages) {
+    fake::require_not_yet_freed(message.data, message.bytes);
+    if (!message.sending) std::memset(message.data, 0x5a, message.bytes);
+  }
+  return true;
 }
 
 }  // namespace
@@ -74,6 +92,8 @@ struct ncclComm {
   enum class Stage { joining, ready, finalizing, finalized, gone };
 
   void join() {
+    if (std::exchange(fake::fails_while_joining, false)) error = fail_as_asked();
+    if (error != ncclSuccess) return;
     if (me.rank == 0 && joining.empty()) {
       joining.resize(members.size());
       for (std::size_t k = 0; k < members.size(); ++k) {
@@ -108,10 +128,14 @@ struct ncclComm {
 
   /// The stream's work for a group. Returns whether it has ended.
   bool transfer(Group& group) {
-    if (stage == Stage::gone) return true;
+    if (stage == Stage::gone) return leave_rubbish(group);
     if (!std::exchange(group.posted, true)) {
       for (Message& message : group.messages) post(message);
       return false;
+    }
+    if (group.fault != fake::Fault::none) {
+      error = fail_as_asked();
+      return group.fault == fake::Fault::rubbish && leave_rubbish(group);
     }
     for (Message& message : group.messages) {
       if (error != ncclSuccess || !complete(message.requests[0])) return false;
@@ -140,7 +164,7 @@ struct ncclComm {
     if (status == cudaStreamCaptureStatusNone) {
       return fake::enqueue_transfer(stream, [&] {
         const bool ended = transfer(group);
-        if (ended && stage != Stage::gone) groups.pop_front();
+        if (ended && stage != Stage::gone && error == ncclSuccess) groups.pop_front();
         return ended;
       });
     }
@@ -175,7 +199,9 @@ struct ncclComm {
     if (stage == Stage::joining) join();
     if (!groups.empty() && !groups.back().posted && error == ncclSuccess) {
       Group& group = groups.back();
-      if (std::exchange(group.queued, true)) {
+      if (group.fault == fake::Fault::launch) {
+        error = fail_as_asked();
+      } else if (std::exchange(group.queued, true)) {
         fake::advance(group.stream);
       } else if (queue() != cudaSuccess) {
         error = refuse(ncclUnhandledCudaError, "the stream does not take the group");
@@ -188,6 +214,10 @@ struct ncclComm {
         stage = Stage::finalized;
       }
     }
+    return state();
+  }
+
+  [[nodiscard]] ncclResult_t state() const {
     if (error != ncclSuccess) return error;
     return busy() ? ncclInProgress : ncclSuccess;
   }
@@ -225,6 +255,7 @@ ncclResult_t add(const Message& message, ncclComm_t comm, cudaStream_t stream) {
   if (comm->stage != ncclComm::Stage::ready || comm->busy()) {
     return refuse(ncclInvalidArgument, "the communicator is used before it is ready");
   }
+  if (open_group.fault == fake::Fault::call) return fail_as_asked();
   if (message.peer < 0 || message.peer >= std::ssize(comm->members)) {
     return refuse(ncclInvalidArgument, "there is no such peer");
   }
@@ -241,6 +272,17 @@ ncclResult_t add(const Message& message, ncclComm_t comm, cudaStream_t stream) {
 }
 
 }  // namespace
+
+bool fake::fails_while_joining = false;
+
+void fake::fail_group(Fault fault, int skipped) {
+  next_fault = fault;
+  groups_before_fault = skipped;
+}
+
+bool fake::fault_is_pending() { return next_fault != Fault::none; }
+
+int fake::live_communicators() { return communicators; }
 
 ncclResult_t ncclGetVersion(int* version) {
   *version = 22809;
@@ -268,9 +310,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
                                     ncclConfig_t* config) {
   if (config->magic != 0xcafebeef) return refuse(ncclInvalidArgument, "an uninitialised config");
   if (config->blocking != 0) fake::violation("a blocking communicator cannot be aborted safely");
-  if (rank == fake::setting("SHARDEX_FAKE_NCCL_FAILS_ON", -1)) {
-    return refuse(ncclSystemError, "failing as asked");
-  }
+  if (rank == fake::setting("SHARDEX_FAKE_NCCL_FAILS_ON", -1)) return fail_as_asked();
+  ++communicators;
   // NCCL reads this once in a process, so a late change helps nothing. Here each start reads it,
   // which lets one test program try both ways.
   const char* host = std::getenv("NCCL_HOSTID");
@@ -285,8 +326,10 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
+  const auto held = fake::lock();
   comm->require_alive();
-  *state = comm->poll();
+  if (group_depth > 0) fake::violation("a communicator is used while a group is being made");
+  *state = fake::is_relaxed() ? comm->state() : comm->poll();
   return ncclSuccess;
 }
 
@@ -305,8 +348,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const auto held = fake::lock();
   comm->require_alive();
   comm->stage = ncclComm::Stage::gone;
+  --communicators;
   if (comm->in_graphs() && std::this_thread::get_id() == comm->maker) {
     fake::violation("ending a communicator blocks until its graphs are destroyed");
   }
@@ -314,14 +359,21 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclGroupStart() {
-  ++group_depth;
+  if (group_depth++ == 0 && groups_before_fault-- <= 0) {
+    groups_before_fault = 0;
+    open_group.fault = std::exchange(next_fault, fake::Fault::none);
+  }
   return ncclSuccess;
 }
 
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return refuse(ncclInvalidUsage, "no group is open");
-  if (--group_depth > 0 || group_comm == nullptr) return ncclSuccess;
-  std::exchange(group_comm, nullptr)->groups.push_back(std::exchange(open_group, {}));
+  if (--group_depth > 0) return ncclSuccess;
+  ncclComm_t comm = std::exchange(group_comm, nullptr);
+  Group group = std::exchange(open_group, {});
+  if (comm == nullptr) return ncclSuccess;
+  if (group.fault == fake::Fault::group_end) return comm->error = fail_as_asked();
+  comm->groups.push_back(std::move(group));
   return ncclInProgress;
 }
 

@@ -55,6 +55,8 @@ cudaError_t push(cudaStream_t handle, FakeStream::Work work);
 void block_on(cudaStream_t stream);
 /// Asked before each allocation of device or pinned memory. A test may define it for itself.
 [[nodiscard]] bool refuses_allocation();
+/// A violation if a stream has come to the point where these bytes are freed.
+void require_not_yet_freed(const void* pointer, std::size_t bytes);
 /// Lets the calling code read and write device memory, or stops it.
 void expose_device_memory(bool exposed);
 

@@ -71,7 +71,7 @@ int set_context(void* context) {
 /// Lets other threads make calls meanwhile, such as one that aborts a transfer.
 template <class Done>
 void run_until(FakeStream& stream, Done done, const bool* until = nullptr) {
-  for (;; std::this_thread::yield()) {
+  for (;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
     const auto held = lock();
     run(stream, until);
     if (done()) return;

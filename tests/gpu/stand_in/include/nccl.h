@@ -44,3 +44,19 @@ ncclResult_t ncclRecv(void* data, std::size_t count, ncclDataType_t type, int pe
                       cudaStream_t stream);
 }
 // NOLINTEND
+
+namespace fake {
+
+/// Where a group fails: in `ncclSend` or `ncclRecv`, in `ncclGroupEnd`, on NCCL's thread before it
+/// is on the stream, or there, where it either never ends or ends with rubbish.
+enum class Fault { none, call, group_end, launch, stall, rubbish };
+/// Makes a group of this process fail, after `skipped` good ones.
+void fail_group(Fault fault, int skipped = 0);
+/// Whether that is still to come.
+[[nodiscard]] bool fault_is_pending();
+/// Makes the next start fail on this rank only after it has been in progress.
+extern bool fails_while_joining;
+/// Those that are neither destroyed nor aborted.
+[[nodiscard]] int live_communicators();
+
+}  // namespace fake
