@@ -23,6 +23,7 @@ include(cmake/targets.cmake)
 include(cmake/layers.cmake)
 include(cmake/precompile.cmake)
 include(cmake/cuda.cmake)
+include(cmake/sanitize.cmake)
 
 # What the libraries link. cmake/shardex-config.cmake.in finds the same for their users.
 find_package(MPI REQUIRED COMPONENTS CXX)

@@ -39,6 +39,7 @@ std::int64_t extra_memory(const std::function<void()>& call) {
 class Memory : public ::testing::Test {
  protected:
   void SetUp() override {
+    if (std::getenv("SHARDEX_TEST_SANITIZED") != nullptr) GTEST_SKIP() << "ASan takes memory too";
     if (!reset_peak()) GTEST_SKIP() << "this kernel cannot reset a process's peak memory";
     ASSERT_EQ(world.size(), 8);
   }

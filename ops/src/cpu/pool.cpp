@@ -10,6 +10,12 @@
 
 #include "mesh/src/fail.h"
 
+// Null, unless AddressSanitizer is linked.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::weak]] void __asan_poison_memory_region(const volatile void*, std::size_t);
+extern "C" [[gnu::weak]] void __asan_unpoison_memory_region(const volatile void*, std::size_t);
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
 namespace shardex::detail::cpu {
 namespace {
 
@@ -30,6 +36,18 @@ std::size_t gap(std::size_t value, std::size_t step) { return (step - value % st
 
 std::byte* aligned(void* memory, std::size_t step) {
   return static_cast<std::byte*>(memory) + gap(reinterpret_cast<std::uintptr_t>(memory), step);
+}
+
+// Has AddressSanitizer report any access to a block, except to `bytes` at `data`.
+void allow_only(void* block, std::size_t block_bytes, void* data, std::size_t bytes) {
+  if (__asan_poison_memory_region == nullptr) return;
+  __asan_poison_memory_region(block, block_bytes);
+  __asan_unpoison_memory_region(data, bytes);
+}
+
+void unmap(void* block, std::size_t bytes) {
+  allow_only(block, 0, block, bytes);
+  munmap(block, bytes);
 }
 
 // Null on failure. The end is not rounded to a huge page, which would waste up to one of them.
@@ -71,11 +89,14 @@ std::shared_ptr<void> Pool::try_allocate(std::size_t bytes) try {
   if (bytes < least_pooled) {
     const std::shared_ptr<void> memory(::operator new(bytes + alignment),
                                        [](void* data) { ::operator delete(data); });
-    return {memory, aligned(memory.get(), alignment)};
+    std::byte* data = aligned(memory.get(), alignment);
+    allow_only(memory.get(), bytes + alignment, data, bytes);
+    return {memory, data};
   }
   static const std::size_t page = sysconf(_SC_PAGESIZE);
   const Block block = take(bytes + gap(bytes, page));
   if (block.data == nullptr) return nullptr;
+  allow_only(block.data, block.bytes, block.data, bytes);
   return {block.data, [this, block](void*) { give_back(block); }};
 } catch (const std::bad_alloc&) {
   return nullptr;
@@ -108,8 +129,9 @@ Pool::Block Pool::take(std::size_t bytes) {
 void Pool::give_back(Block block) {
   const std::lock_guard lock(mutex_);
   used_bytes_ -= block.bytes;
+  allow_only(block.data, block.bytes, block.data, 0);
   if (block.bytes > most_kept_) {
-    munmap(block.data, block.bytes);
+    unmap(block.data, block.bytes);
     return;
   }
   if (kept_.size() == most_blocks) shrink_to(kept_bytes_ - 1);
@@ -121,7 +143,7 @@ void Pool::give_back(Block block) {
 void Pool::shrink_to(std::size_t bytes) {
   auto block = kept_.begin();
   for (; kept_bytes_ > bytes; ++block) {
-    munmap(block->data, block->bytes);
+    unmap(block->data, block->bytes);
     kept_bytes_ -= block->bytes;
   }
   kept_.erase(kept_.begin(), block);

@@ -1,0 +1,63 @@
+# The quick part. A second build of everything would take too long, so only the code that reads
+# outside text or computes addresses is compiled again. Its objects take precedence over those in
+# the archives, and the tests are the objects of the ordinary build. Leaks, double frees and the
+# bounds of memcpy are checked in all of the code.
+set(sources
+  mesh/src/mesh.cpp
+  mesh/src/placement.cpp
+  mesh/src/scanner.cpp
+  mesh/src/shape.cpp
+  mesh/src/split.cpp
+  ops/src/cpu/copy.cpp
+  ops/src/cpu/flat.cpp
+  ops/src/cpu/masks.cpp
+  ops/src/cpu/math.cpp
+  ops/src/cpu/mover.cpp
+  ops/src/cpu/positions.cpp
+  ops/src/cpu/rows.cpp
+  ops/src/expression/lexer.cpp
+  ops/src/expression/literal.cpp
+  ops/src/expression/parser.cpp
+  ops/src/kernels/walk.cpp
+  ops/src/resolve.cpp
+  ops/src/symbolic/parse.cpp
+  ops/src/views.cpp
+  proto/src/json_size.cpp
+  dist/src/checkpoint/partition.cpp
+  dist/src/checkpoint/rules.cpp
+  dist/src/exchange.cpp
+  dist/src/files/boxes.cpp
+  dist/src/files/json.cpp
+  dist/src/files/npy.cpp
+  dist/src/files/safetensors.cpp
+  dist/src/rounds.cpp
+  dist/src/run_lists.cpp
+  dist/src/transport/node_transport.cpp)
+set(loops move.cpp simd_mask.cpp simd_move.cpp simd_positions.cpp)
+list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+list(TRANSFORM loops PREPEND ${PROJECT_SOURCE_DIR}/ops/src/cpu/loops/)
+list(GET loops 0 loop)
+get_source_file_property(simd_targets ${loop} TARGET_DIRECTORY shardex_ops COMPILE_DEFINITIONS)
+
+add_library(sanitized OBJECT ${sources} ${loops})
+shardex_configure(sanitized)
+target_compile_options(sanitized PRIVATE -O0 -g1 ${SHARDEX_SANITIZERS})
+target_compile_definitions(sanitized PRIVATE ${simd_targets} _GLIBCXX_ASSERTIONS)
+target_include_directories(sanitized PRIVATE ${PROJECT_BINARY_DIR}/dist/src/checkpoint)
+target_link_libraries(sanitized PUBLIC shardex_dist PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
+target_link_options(sanitized INTERFACE ${SHARDEX_SANITIZERS} -no-pie)
+# clang-tidy reads these files where the libraries compile them.
+set_target_properties(sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+function(sanitized name)
+  add_executable(sanitized_${name})
+  target_link_libraries(sanitized_${name} PRIVATE sanitized ${ARGN})
+endfunction()
+sanitized(fuzz fuzz_targets)
+sanitized(local_test mesh_tests expression_tests ops_tests kernel_tests test_support GTest::gtest_main)
+sanitized(dist_test dist_tests files_tests test_mpi test_support)
+
+list(APPEND SHARDEX_TEST_ENVIRONMENT ${SHARDEX_SANITIZER_ENVIRONMENT} GTEST_BRIEF=1)
+shardex_test(sanitized.fuzz_seeds COMMAND sanitized_fuzz)
+shardex_test(sanitized.local COMMAND sanitized_local_test ENVIRONMENT OMP_NUM_THREADS=1)
+shardex_test(sanitized.dist RANKS 3 COMMAND sanitized_dist_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=2)
