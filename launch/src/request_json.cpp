@@ -12,12 +12,15 @@
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
+#include "proto/src/json_size.h"
 #include "proto/src/utf8.h"
 
 namespace shardex::detail {
 namespace {
 
 namespace pb = google::protobuf;
+
+constexpr JsonSize most_request{LineReader::max_line_bytes, 2'000'000, 1'000, 100};
 
 template <class... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
@@ -122,6 +125,7 @@ std::optional<v1::Request> parse_request(std::string_view line) {
   line = trimmed(line);
   if (line.empty() || line.starts_with('#') || line.starts_with("//")) return std::nullopt;
   if (line.ends_with("},")) line.remove_suffix(1);
+  if (const auto excess = JsonSize::of(line).excess(most_request)) refuse("the line {}", *excess);
   const std::string json(line);
   if (valid_utf8(json) != json || json.find('\0') != std::string::npos) {
     refuse("the line is not UTF-8 or UTF-16 text; save the file as UTF-8");

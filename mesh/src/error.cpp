@@ -3,9 +3,24 @@
 #include <fmt/core.h>
 
 namespace shardex {
+namespace {
+
+// A message may quote input of any length. What was expected stands at its end.
+std::string shortened(std::string_view message) {
+  constexpr std::size_t kept = 4000;
+  if (message.size() <= 2 * kept + 20) return std::string(message);
+  const auto character_at = [&](std::size_t at) {
+    for (int step = 0; step < 3 && (message[at] & 0xC0) == 0x80; ++step) --at;
+    return at;
+  };
+  return fmt::format("{} [...] {}", message.substr(0, character_at(kept)),
+                     message.substr(character_at(message.size() - kept)));
+}
+
+}  // namespace
 
 Error::Error(ErrorKind kind, std::string_view operation, std::string_view message, std::errc code)
-    : std::runtime_error(fmt::format("[{}] {}", operation, message)),
+    : std::runtime_error(fmt::format("[{}] {}", operation, shortened(message))),
       kind_(kind),
       code_(code),
       operation_size_(operation.size()) {}

@@ -119,6 +119,7 @@ Mesh parse_mesh(std::string_view text) {
   detail::Scanner in("mesh", text, "4, 2x2, dp=2,tp=4 or tp=2@4,5");
   std::vector<Mesh::Dim> dims;
   do {
+    if (dims.size() == Mesh::max_dims) in.refuse(fmt::format("at most {} dimensions", dims.size()));
     Mesh::Dim dim{in.name()};
     if (!dim.name.empty()) in.expect("=");
     dim.size = static_cast<int>(in.number(1, Mesh::max_size));

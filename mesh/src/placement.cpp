@@ -100,8 +100,12 @@ Placements parse_placements(std::string_view text) {
   do {
     // Python prints a tuple of one with a trailing comma.
     closed = !close.empty() && !placements.empty() && in.take(close);
-    if (!closed) placements.push_back(read_placement(in));
-  } while (!closed && in.take(","));
+    if (closed) break;
+    if (placements.size() == Mesh::max_dims) {
+      in.refuse("at most " + std::to_string(Mesh::max_dims) + " placements");
+    }
+    placements.push_back(read_placement(in));
+  } while (in.take(","));
   if (!closed) in.expect(close);
   in.expect_end();
   return placements;

@@ -11,6 +11,7 @@ import numpy as np
 
 PROGRAM = os.environ.get("SHARDEX_PROGRAM", str(Path(__file__).parents[2] / "build/bin/shardex"))
 TIMEOUT = 120
+SANITIZED = "SHARDEX_TEST_SANITIZED" in os.environ
 
 Json = dict[str, Any]
 Done = subprocess.CompletedProcess[str]

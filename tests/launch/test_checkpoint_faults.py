@@ -15,7 +15,7 @@ import numpy as np
 from models import contents, entry, info, merge, snapshot, split, write_raw
 from program import PROGRAM, Json, assert_names, mpirun, run, run_well, shardex
 from safetensors.numpy import save_file
-from test_memory import MEASURE
+from test_memory import MEASURE, measures_memory
 
 MANIFEST = "shardex-manifest.json"
 FUSED = "transformer.h.0.attn.c_attn.weight"
@@ -239,6 +239,7 @@ def test_two_jobs_do_not_write_one_folder() -> None:
     assert "another job" in done.stderr
 
 
+@measures_memory
 def test_a_tensor_larger_than_the_cap_stays_inside_it() -> None:
     write_zeros(96)
     rules = [{"match": "w", "axis": 1, "segments": 4}]

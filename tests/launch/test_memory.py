@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from program import get, load, mpirun, run_well, save
+import pytest
+from program import SANITIZED, get, load, mpirun, run_well, save
 
 RANKS = 8
 SHAPE = (16384, 8192)  # 512 MiB of int32.
@@ -18,6 +19,7 @@ _, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ
 open(f"peak.{os.getpid()}", "w").write(str(usage.ru_maxrss))
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+measures_memory = pytest.mark.skipif(SANITIZED, reason="the sanitizers take memory too")
 
 
 def rows_from(first: int) -> np.ndarray:
@@ -25,6 +27,7 @@ def rows_from(first: int) -> np.ndarray:
     return count.reshape(ROWS, SHAPE[1])
 
 
+@measures_memory
 def test_load_reshard_and_save_512_mib_on_8_ranks() -> None:
     try:
         with open("x.npy", "wb") as file:

@@ -31,6 +31,13 @@ std::optional<StoredArray> StoredTensor::piece(int piece) const {
   return StoredArray{places[piece].offset, dtype, std::move(*held), column_major, big_endian};
 }
 
+std::int64_t table_bytes(std::string_view name, std::int64_t segments, std::int64_t pieces) {
+  constexpr std::int64_t segment_bytes = 2 << 10;
+  constexpr std::int64_t place_bytes = 96;
+  return std::max<std::int64_t>(segments, 1) *
+         (segment_bytes + pieces * (place_bytes + std::ssize(name)));
+}
+
 Catalog split_catalog(const std::string& folder, int pieces) {
   if (pieces < 1 || pieces > most_pieces) {
     fail(ErrorKind::value, "split", "got {} pieces; expected 1 to {}", pieces, most_pieces);

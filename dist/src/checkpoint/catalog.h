@@ -70,7 +70,12 @@ struct Catalog {
 
 /// Reads and checks the headers of a file, a folder, an index or a manifest. `named` is
 /// LoadOptions::dtype, for a .npy file.
-[[nodiscard]] Catalog open_catalog(const std::string& path, std::optional<DType> named = {});
+[[nodiscard]] Catalog open_catalog(const std::string& path, std::optional<DType> named = {},
+                                   Budget budget = {});
+
+/// An upper bound on the memory that a tensor takes in a catalog, and in the work on it.
+[[nodiscard]] std::int64_t table_bytes(std::string_view name, std::int64_t segments,
+                                       std::int64_t pieces);
 
 /// A split folder without tensors.
 [[nodiscard]] Catalog split_catalog(const std::string& folder, int pieces);

@@ -15,26 +15,28 @@ namespace {
 
 // What a process takes before it holds any data: its code, MPI, and the buffers of the file layer.
 constexpr std::int64_t base_bytes = std::int64_t{30} << 20;
-// Upper bounds on the tables, for each segment and for each of its pieces.
-constexpr std::int64_t segment_bytes = 2 << 10;
-constexpr std::int64_t place_bytes = 96;
 // A task has one buffer to read into and one to assemble a share in. Reading may take two more.
 constexpr std::int64_t buffers = 4;
 constexpr std::int64_t least_task_bytes = 64 << 10;
 
-std::int64_t table_bytes(const Catalog& catalog) {
+std::int64_t tables_of(const Catalog& catalog) {
   std::int64_t bytes = 0;
   for (const StoredTensor& tensor : catalog.tensors) {
-    bytes += std::ssize(tensor.partition.layouts()) *
-             (segment_bytes + std::ssize(tensor.places) * (place_bytes + std::ssize(tensor.name)));
+    bytes +=
+        table_bytes(tensor.name, std::ssize(tensor.partition.layouts()), std::ssize(tensor.places));
   }
   return bytes;
+}
+
+// Small tables are built under any cap, so that `task_bytes` can name the least that would do.
+Budget budget_of(std::string_view operation, std::int64_t memory, std::int64_t spent = 0) {
+  return {operation, std::max(memory, base_bytes + (1 << 20)), base_bytes + spent};
 }
 
 // More than a buffer of the file layer would only fall out of the cache.
 std::int64_t task_bytes(std::string_view operation, const Catalog& source, const Catalog& target,
                         std::int64_t memory) {
-  const std::int64_t fixed = base_bytes + table_bytes(source) + table_bytes(target);
+  const std::int64_t fixed = base_bytes + tables_of(source) + tables_of(target);
   const std::int64_t least = fixed + buffers * least_task_bytes;
   if (memory < least) {
     fail(ErrorKind::value, operation,
@@ -149,9 +151,12 @@ CheckpointInfo split_checkpoint(const World& world, const std::string& source,
                                 const CheckpointOptions& options) {
   return detail::Runtime::of(world).collective(
       "split", detail::describe_conversion(source, path, options), [&] {
-        detail::CatalogReader reader(detail::open_catalog(source));
+        detail::CatalogReader reader(
+            detail::open_catalog(source, {}, detail::budget_of("split", options.memory)));
+        const detail::Budget left =
+            detail::budget_of("split", options.memory, detail::tables_of(reader.catalog()));
         return detail::convert(world, "split", reader,
-                               detail::plan_split(reader.catalog(), path, split), options);
+                               detail::plan_split(reader.catalog(), path, split, left), options);
       });
 }
 
@@ -160,7 +165,8 @@ CheckpointInfo merge_checkpoint(const World& world, const std::string& source,
                                 const CheckpointOptions& options) {
   return detail::Runtime::of(world).collective(
       "merge", detail::describe_conversion(source, path, options), [&] {
-        detail::CatalogReader reader(detail::open_catalog(source));
+        detail::CatalogReader reader(
+            detail::open_catalog(source, {}, detail::budget_of("merge", options.memory)));
         return detail::convert(world, "merge", reader,
                                detail::plan_merge(reader.catalog(), path, merge), options);
       });

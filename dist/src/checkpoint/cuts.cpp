@@ -15,11 +15,12 @@ namespace {
 // The model's settings. Its config.json is read only if a rule names one.
 class Config {
  public:
-  Config(const Catalog& source, const std::string& path) : used_(source.settings), path_(path) {
+  Config(const Catalog& source, const std::string& path, const Budget& budget)
+      : used_(source.settings), path_(path), budget_(budget) {
     if (path.empty()) {
       path_ = path_in(is_folder(source.path) ? source.path : folder_of(source.path), "config.json");
     } else {
-      json_ = read_json(path);
+      json_ = read_json(path, budget);
     }
   }
 
@@ -27,7 +28,7 @@ class Config {
 
   [[nodiscard]] std::optional<std::int64_t> find(const Quantity& quantity) {
     if (quantity.settings.empty()) return quantity.number;
-    if (!json_) json_ = is_present(path_) ? read_json(path_) : Json{};
+    if (!json_) json_ = is_present(path_) ? read_json(path_, budget_) : Json{};
     for (const std::string& name : quantity.settings) {
       // Models that take images too keep the settings of their text part apart.
       const Json* text = json_->find("text_config");
@@ -56,6 +57,7 @@ class Config {
  private:
   Settings used_;
   std::string path_;
+  const Budget& budget_;
   std::optional<Json> json_;
 };
 
@@ -164,8 +166,8 @@ void add_cut(Conversion& conversion, const StoredTensor& tensor, const SplitRule
 
 }  // namespace
 
-Conversion plan_split(const Catalog& source, const std::string& folder,
-                      const SplitOptions& options) {
+Conversion plan_split(const Catalog& source, const std::string& folder, const SplitOptions& options,
+                      Budget budget) {
   check_named(source, "split");
   if (names_safetensors(folder)) {
     fail(ErrorKind::value, "split", "got '{}' for the pieces; expected a folder", folder);
@@ -186,6 +188,8 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
            options.config);
     }
     for (const StoredTensor& tensor : source.tensors) {
+      budget.spend(table_bytes(tensor.name, std::ssize(tensor.partition.layouts()), options.ranks),
+                   folder);
       conversion.selections.emplace_back("split", tensor, std::nullopt);
       target.tensors.emplace_back(
           tensor, Partition(tensor.extent(), tensor.partition.cut(), options.ranks), options.ranks);
@@ -193,13 +197,14 @@ Conversion plan_split(const Catalog& source, const std::string& folder,
     return conversion;
   }
 
-  const std::vector<SplitRule> rules = read_rules(options.rules);
+  const std::vector<SplitRule> rules = read_rules(options.rules, budget);
   check_all_apply(rules, source);
-  Config config(source, options.config);
+  Config config(source, options.config, budget);
   const SplitRule replicate;
   for (const StoredTensor& tensor : source.tensors) {
     const SplitRule* found = rule_for(tensor, rules);
     const SplitRule& rule = found == nullptr ? replicate : *found;
+    budget.spend(table_bytes(tensor.name, std::ssize(rule.segments), options.ranks), folder);
     try {
       add_cut(conversion, tensor, rule, config);
     } catch (const Error& error) {

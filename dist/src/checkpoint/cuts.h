@@ -14,7 +14,7 @@ struct Conversion {
 
 /// These look at no data. `source` must outlive the result.
 [[nodiscard]] Conversion plan_split(const Catalog& source, const std::string& folder,
-                                    const SplitOptions& options);
+                                    const SplitOptions& options, Budget budget);
 [[nodiscard]] Conversion plan_merge(const Catalog& source, const std::string& path,
                                     const MergeOptions& options);
 

@@ -13,7 +13,17 @@ namespace {
 namespace pb = google::protobuf;
 
 constexpr int manifest_version = 1;
-constexpr std::int64_t most_manifest_bytes = 1'000'000'000;
+constexpr JsonSize most_manifest{.bytes = 1'000'000'000, .objects = 10'000'000};
+// Segments times pieces, over all tensors. A few bytes of a mesh stand for a table of each piece.
+constexpr std::int64_t most_parts = 250'000'000;
+
+void check_parts(Access access, const std::string& path, std::int64_t parts) {
+  if (parts <= most_parts) return;
+  cannot(
+      access, path,
+      fmt::format("its tensors have {} parts, which is segments times pieces; expected at most {}",
+                  parts, most_parts));
+}
 
 // libprotobuf ends the process if an allocation fails while it converts JSON. This one fails first.
 void ensure_room(std::size_t bytes) { ::operator delete(::operator new(8 * bytes + (1 << 20))); }
@@ -59,6 +69,10 @@ StoredTensor tensor_of(const v1::Manifest::Tensor& message, int pieces) {
     cut.segments.push_back({segment.length(), given(segment.has_heads(), segment.heads()),
                             given(segment.has_groups(), segment.groups()), segment.repeat()});
   }
+  if (message.layouts_size() > most_segments) {
+    fail(ErrorKind::file, "load", "got {} layouts; expected at most {}", message.layouts_size(),
+         most_segments);
+  }
   std::vector<Layout> layouts;
   for (const v1::Layout& layout : message.layouts()) {
     check_mesh_size(layout.mesh(), pieces);
@@ -76,11 +90,22 @@ StoredTensor tensor_of(const v1::Manifest::Tensor& message, int pieces) {
   return tensor;
 }
 
-v1::Manifest parse(const std::string& path) {
+// Counts the memory of the message before there is one.
+std::string checked_text(const std::string& path, const Budget& budget) {
+  const File file(path);
+  if (file.size() <= most_manifest.bytes) budget.check(file.size(), path);
+  std::string text = file.text(most_manifest.bytes);
+  const JsonSize size = JsonSize::of(text);
+  if (const auto excess = size.excess(most_manifest)) cannot(Access::read, path, "it " + *excess);
+  budget.check(json_copies * size.bytes + 192 * size.objects + 48 * size.values, path);
+  return text;
+}
+
+v1::Manifest parse(const std::string& path, const Budget& budget) {
   v1::Manifest message;
   pb::util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
-  const std::string text = File(path).text(most_manifest_bytes);
+  const std::string text = checked_text(path, budget);
   ensure_room(text.size());
   const pb::util::Status status = pb::util::JsonStringToMessage(
       text.c_str() + (text.starts_with("\xef\xbb\xbf") ? 3 : 0), &message, options);
@@ -130,20 +155,32 @@ std::string manifest_text(const Catalog& catalog) {
   std::string text = json_of(message);
   text.back() = ',';
   text += "\"tensors\":[";
+  std::int64_t parts = 0;
   for (const StoredTensor& tensor : catalog.tensors) {
+    parts += std::ssize(tensor.partition.layouts()) * std::ssize(catalog.files);
     v1::Manifest::Tensor entry;
     fill(entry, tensor);
     text += (&tensor == catalog.tensors.data() ? "\n" : ",\n") + json_of(entry);
   }
-  if (std::ssize(text) >= most_manifest_bytes - 4) {
-    cannot(Access::write, catalog.path,
-           fmt::format("its manifest would have over {} bytes", most_manifest_bytes));
+  text += "\n]}\n";
+  check_parts(Access::write, catalog.path, parts);
+  if (const auto excess = JsonSize::of(text).excess(most_manifest)) {
+    cannot(Access::write, catalog.path, "its manifest " + *excess);
   }
-  return text += "\n]}\n";
+  return text;
 }
 
-Catalog read_manifest(const std::string& path) {
-  const v1::Manifest message = parse(path);
+Catalog read_manifest(const std::string& path, Budget& budget) {
+  const v1::Manifest message = parse(path, budget);
+  std::int64_t parts = 0;
+  std::int64_t bytes = 0;
+  for (const v1::Manifest::Tensor& tensor : message.tensors()) {
+    parts += std::int64_t{tensor.layouts_size()} * message.files_size();
+    check_parts(Access::read, path, parts);
+    bytes += table_bytes(tensor.name(), tensor.layouts_size(), message.files_size());
+  }
+  budget.check(bytes + static_cast<std::int64_t>(message.SpaceUsedLong()), path);
+  budget.spend(bytes, path);
   Catalog catalog{Catalog::Kind::split, path};
   for (const std::string& name : message.files()) catalog.files.push_back({name});
   for (const auto& entry : message.metadata()) catalog.metadata[entry.key()] = entry.value();

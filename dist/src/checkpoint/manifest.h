@@ -10,6 +10,6 @@ namespace shardex::detail {
 [[nodiscard]] std::string manifest_text(const Catalog& catalog);
 
 /// What the manifest at `path` says. The pieces are not opened, so offsets and sizes are missing.
-[[nodiscard]] Catalog read_manifest(const std::string& path);
+[[nodiscard]] Catalog read_manifest(const std::string& path, Budget& budget);
 
 }  // namespace shardex::detail

@@ -29,7 +29,12 @@ void sort_tensors(Catalog& catalog, const std::string& list) {
   if (twice != tensors.end()) refuse(list, "there are two tensors {}", shown(twice->name));
 }
 
-Catalog open_file(const std::string& path, std::optional<DType> named) {
+void add_whole(Catalog& catalog, const HeaderEntry& entry, int file, Budget& budget) {
+  budget.spend(table_bytes(entry.head.name, 1, 1), catalog.files[file].path);
+  catalog.tensors.emplace_back(entry.head, file, entry.offset);
+}
+
+Catalog open_file(const std::string& path, std::optional<DType> named, Budget& budget) {
   const File file(path);
   Catalog catalog{Kind::safetensors, path, {{name_of(path), file.size(), path, file.version()}}};
   if (!is_safetensors(file)) {
@@ -41,10 +46,9 @@ Catalog open_file(const std::string& path, std::optional<DType> named) {
     tensor.big_endian = stored.big_endian;
     return catalog;
   }
-  SafetensorsHeader header = read_safetensors_header(file);
+  SafetensorsHeader header = read_safetensors_header(file, budget);
   catalog.metadata = std::move(header.metadata);
-  for (const HeaderEntry& entry : header.entries)
-    catalog.tensors.emplace_back(entry.head, 0, entry.offset);
+  for (const HeaderEntry& entry : header.entries) add_whole(catalog, entry, 0, budget);
   sort_tensors(catalog, path);
   return catalog;
 }
@@ -53,6 +57,7 @@ Catalog open_file(const std::string& path, std::optional<DType> named) {
 struct List {
   std::string folder;
   std::string path;
+  Budget& budget;
 
   // `holding` says what is expected there.
   [[nodiscard]] SafetensorsHeader open(Catalog::Member& member, const std::string& holding) const {
@@ -71,13 +76,13 @@ struct List {
     const File file(member.path);
     member.bytes = file.size();
     member.version = file.version();
-    return read_safetensors_header(file);
+    return read_safetensors_header(file, budget);
   }
 };
 
 // The file of each tensor.
-std::map<std::string, std::string> read_index(const std::string& path) {
-  const Json index = read_json(path);
+std::map<std::string, std::string> read_index(const std::string& path, Budget& budget) {
+  const Json index = read_json(path, budget);
   const Json* map = index.find("weight_map");
   if (map == nullptr || !map->is(Json::Kind::object)) {
     refuse(path, "it has no \"weight_map\"; expected a safetensors index, or {}", manifest_name);
@@ -87,13 +92,14 @@ std::map<std::string, std::string> read_index(const std::string& path) {
     if (!item.is(Json::Kind::string)) {
       refuse(path, "it puts tensor {} in {}; expected a file", shown(item.key), brief(item));
     }
+    budget.spend(256 + 2 * std::ssize(item.key + item.text), path);  // Here and in `tensors_in`.
     files.emplace(item.key, item.text);
   }
   return files;
 }
 
 Catalog open_index(const List& list) {
-  const std::map<std::string, std::string> file_of = read_index(list.path);
+  const std::map<std::string, std::string> file_of = read_index(list.path, list.budget);
   std::map<std::string, std::set<std::string>> tensors_in;
   for (const auto& [tensor, file] : file_of) tensors_in[file].insert(tensor);
   Catalog catalog{Kind::indexed};
@@ -105,7 +111,7 @@ Catalog open_index(const List& list) {
     for (const HeaderEntry& entry : header.entries) {
       // One that the index leaves out is kept, as other loaders keep it.
       if (missing.erase(entry.head.name) > 0 || !file_of.contains(entry.head.name)) {
-        catalog.tensors.emplace_back(entry.head, file, entry.offset);
+        add_whole(catalog, entry, file, list.budget);
       }
     }
     if (!missing.empty()) {
@@ -148,10 +154,10 @@ void open_piece(const List& list, Catalog& catalog, int piece) {
   }
 }
 
-Catalog open_list(const std::string& folder, std::string_view name) {
-  const List list{folder, current_path(folder, name)};
+Catalog open_list(const std::string& folder, std::string_view name, Budget& budget) {
+  const List list{folder, current_path(folder, name), budget};
   if (name != manifest_name) return open_index(list);
-  Catalog catalog = read_manifest(list.path);
+  Catalog catalog = read_manifest(list.path, budget);
   sort_tensors(catalog, list.path);
   for (int piece = 0; piece < std::ssize(catalog.files); ++piece) open_piece(list, catalog, piece);
   return catalog;
@@ -186,13 +192,13 @@ std::string entry_point(const std::string& folder) {
 
 }  // namespace
 
-Catalog open_catalog(const std::string& path, std::optional<DType> named) {
+Catalog open_catalog(const std::string& path, std::optional<DType> named, Budget budget) {
   const bool whole_folder = is_folder(path);
   const std::string folder = whole_folder ? path : folder_of(path);
   const std::string name = whole_folder ? entry_point(path) : name_of(path);
   Catalog catalog = name.ends_with(".json")
-                        ? open_list(folder, name)
-                        : open_file(whole_folder ? path_in(folder, name) : path, named);
+                        ? open_list(folder, name, budget)
+                        : open_file(whole_folder ? path_in(folder, name) : path, named, budget);
   catalog.path = path;
   return catalog;
 }

@@ -9,6 +9,7 @@
 namespace shardex::detail {
 
 inline constexpr int most_pieces = 1 << 16;
+inline constexpr int most_segments = 1024;
 
 /// How to cut a tensor, for any number of pieces. Without an axis it is replicated.
 struct Cut {

@@ -6,6 +6,7 @@
 #include <cctype>
 #include <charconv>
 
+#include "dist/src/checkpoint/partition.h"
 #include "dist/src/files/paths.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
@@ -25,7 +26,12 @@ namespace {
 
 using Kind = Json::Kind;
 
-constexpr std::int64_t most_segments = 1024;
+constexpr std::int64_t most_bytes = 16 << 20;
+// Over all rules, of which each has at least one.
+constexpr std::int64_t most_segments_in_all = 100'000;
+// Each segment has a copy of the names of its settings.
+constexpr std::int64_t most_settings = 8;
+constexpr std::size_t most_setting_bytes = 256;
 
 [[noreturn]] void refuse(const Json& value, std::string_view key, std::string_view expected) {
   fail(ErrorKind::value, "split", "got {} for \"{}\"; expected {}", brief(value), key, expected);
@@ -62,6 +68,11 @@ Quantity quantity_of(const Json& value, std::string_view key, std::int64_t least
   if (number && *number >= least) return {*number};
   if (number || !value.is(Kind::string) || stripped(value.text).empty()) {
     refuse(value, key, fmt::format("a whole number from {} up, or the name of a setting", least));
+  }
+  if (value.text.size() > most_setting_bytes ||
+      std::ranges::count(value.text, '|') >= most_settings) {
+    refuse(value, key,
+           fmt::format("at most {} names, of {} bytes in all", most_settings, most_setting_bytes));
   }
   Quantity quantity;
   for (std::size_t start = 0; start <= value.text.size();) {
@@ -176,17 +187,35 @@ void read_rule(SplitRule& rule, const Json& object) {
   rule.segments = segments != nullptr ? segments_of(*segments, inherited) : std::vector{inherited};
 }
 
-Json json_of(const std::string& source, const std::string& name, bool is_text) {
-  if (is_text) return parse_json(source, JsonStyle::edited, name);
+Json json_of(const std::string& source, const std::string& name, bool is_text,
+             const Budget& budget) {
+  if (is_text && std::ssize(source) > most_bytes) {
+    cannot(Access::read, name,
+           fmt::format("it has {} bytes; expected at most {}", source.size(), most_bytes));
+  }
+  if (is_text) return parse_json(source, JsonStyle::edited, name, budget);
   const auto shipped = shipped_rules().find(source);
-  if (shipped != shipped_rules().end()) return parse_json(shipped->second, JsonStyle::edited, name);
+  if (shipped != shipped_rules().end())
+    return parse_json(shipped->second, JsonStyle::edited, name, budget);
   if (!is_present(source)) {
     cannot(Access::read, source,
            fmt::format("there is no such file; expected a rules file, or one of {}",
                        join(shipped_rules(), ", ", [](const auto& one) { return one.first; })),
            std::errc::no_such_file_or_directory);
   }
-  return read_json(source);
+  return read_json(source, budget, most_bytes);
+}
+
+std::int64_t bytes_of(const SplitRule& rule) {
+  std::size_t bytes = 2 * (sizeof rule + rule.label.size());
+  for (const SegmentRule& segment : rule.segments) {
+    bytes += sizeof segment;
+    for (const auto* quantity :
+         {&segment.length, &segment.heads, &segment.head_size, &segment.groups}) {
+      if (*quantity && !(*quantity)->settings.empty()) bytes += 2 * most_setting_bytes;
+    }
+  }
+  return static_cast<std::int64_t>(bytes);
 }
 
 }  // namespace
@@ -197,10 +226,10 @@ bool SplitRule::matches(const std::string& name) const {
   });
 }
 
-std::vector<SplitRule> read_rules(const std::string& source) {
+std::vector<SplitRule> read_rules(const std::string& source, Budget& budget) {
   const bool is_text = stripped(source).starts_with('[') || source.find('\n') != std::string::npos;
   const std::string name = is_text ? "the rules" : source;
-  const Json list = json_of(source, name, is_text);
+  const Json list = json_of(source, name, is_text, budget);
   if (!list.is(Kind::list)) {
     cannot(
         Access::read, name,
@@ -208,10 +237,11 @@ std::vector<SplitRule> read_rules(const std::string& source) {
                     brief(list)));
   }
   std::vector<SplitRule> rules;
+  std::int64_t segments = 0;
   for (const Json& object : list.items) {
     SplitRule& rule = rules.emplace_back();
     const auto label = [&] {
-      return fmt::format("rule {}{} of '{}'", rules.size(),
+      return fmt::format("rule {}{:.400} of '{}'", rules.size(),
                          rule.globs.empty() ? "" : " (" + join(rule.globs, ", ", shown) + ")",
                          name);
     };
@@ -221,6 +251,14 @@ std::vector<SplitRule> read_rules(const std::string& source) {
       fail(ErrorKind::value, "split", "{}: {}", label(), error.message());
     }
     rule.label = label();
+    segments += std::ssize(rule.segments);
+    if (segments > most_segments_in_all) {
+      cannot(Access::read, name,
+             fmt::format("its first {} rules have {} segments; expected at most {} in all, where a "
+                         "rule has at least one",
+                         rules.size(), segments, most_segments_in_all));
+    }
+    budget.spend(bytes_of(rule), name);
   }
   return rules;
 }

@@ -39,6 +39,6 @@ struct SplitRule {
 };
 
 /// `source` is SplitOptions::rules.
-[[nodiscard]] std::vector<SplitRule> read_rules(const std::string& source);
+[[nodiscard]] std::vector<SplitRule> read_rules(const std::string& source, Budget& budget);
 
 }  // namespace shardex::detail

@@ -2,6 +2,7 @@ find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 
 target_sources(shardex_dist PRIVATE
   boxes.cpp
+  budget.cpp
   file.cpp
   files.cpp
   folder.cpp

@@ -64,19 +64,13 @@ class Builder : public rj::BaseReaderHandler<rj::UTF8<>, Builder> {
   }
 
   bool add(Json value) {
-    if (++values_ > most_json_values) {
-      return stop(fmt::format("there are more than {} values", most_json_values));
-    }
     if (open_.back()->is(Kind::object)) value.key = std::move(key_);
     open_.back()->items.push_back(std::move(value));
     return true;
   }
 
   bool open(Kind kind) {
-    if (std::ssize(open_) > most_json_depth) {
-      return stop(fmt::format("it is nested more than {} deep", most_json_depth));
-    }
-    if (!add({kind})) return false;
+    add({kind});
     open_.push_back(&open_.back()->items.back());
     return true;
   }
@@ -85,7 +79,6 @@ class Builder : public rj::BaseReaderHandler<rj::UTF8<>, Builder> {
   std::vector<Json*> open_{&top_};
   std::string key_;
   std::string problem_;
-  std::int64_t values_ = 0;
 };
 
 std::string as_utf8(const std::string& text) {
@@ -127,7 +120,14 @@ std::string without_comments(std::string text) {
 }
 
 template <unsigned Flags>
-Json parse(const std::string& text, const std::string& path, std::string_view what) {
+Json parse(const std::string& text, const std::string& path, const Budget& budget,
+           std::string_view what) {
+  const JsonSize size = JsonSize::of(text);
+  if (const auto excess = size.excess(most_json)) {
+    cannot(Access::read, path, fmt::format("{} {}", what, *excess));
+  }
+  // A list that grows holds its values twice for a moment.
+  budget.check(json_copies * size.bytes + 2 * std::int64_t{sizeof(Json)} * size.values, path);
   Builder builder;
   rj::MemoryStream stream(text.data(), text.size());
   const rj::ParseResult result =
@@ -155,15 +155,17 @@ const Json* Json::find(std::string_view member) const {
 }
 
 Json parse_json(const std::string& text, JsonStyle style, const std::string& path,
-                std::string_view what) {
-  if (style == JsonStyle::strict) return parse<rj::kParseNoFlags>(text, path, what);
+                const Budget& budget, std::string_view what) {
+  if (style == JsonStyle::strict) return parse<rj::kParseNoFlags>(text, path, budget, what);
   // Python writes Infinity and NaN into a model's settings.
   return parse<rj::kParseTrailingCommasFlag | rj::kParseNanAndInfFlag>(
-      without_comments(as_utf8(text)), path, what);
+      without_comments(as_utf8(text)), path, budget, what);
 }
 
-Json read_json(const std::string& path) {
-  return parse_json(File(path).text(most_json_bytes), JsonStyle::edited, path);
+Json read_json(const std::string& path, const Budget& budget, std::int64_t most_bytes) {
+  const File file(path);
+  if (file.size() <= most_bytes) budget.check(json_copies * file.size(), path);
+  return parse_json(file.text(most_bytes), JsonStyle::edited, path, budget);
 }
 
 std::string json_string(const std::string& text) {

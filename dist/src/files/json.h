@@ -5,12 +5,15 @@
 #include <string_view>
 #include <vector>
 
+#include "dist/src/files/budget.h"
+#include "proto/src/json_size.h"
+
 /// JSON, as headers, indexes, settings and rules hold it.
 namespace shardex::detail {
 
-inline constexpr int most_json_depth = 32;
-inline constexpr std::int64_t most_json_values = 2'000'000;
-inline constexpr std::int64_t most_json_bytes = 100'000'000;
+inline constexpr JsonSize most_json{.bytes = 100'000'000, .values = 2'000'000};
+/// An upper bound on the copies of the text that reading JSON makes.
+inline constexpr std::int64_t json_copies = 4;
 
 struct Json {
   /// `real` is also an integer that does not fit 63 bits.
@@ -37,8 +40,9 @@ enum class JsonStyle {
 
 /// Throws a file Error for `path`, which calls the text `what` and gives the line.
 [[nodiscard]] Json parse_json(const std::string& text, JsonStyle style, const std::string& path,
-                              std::string_view what = "it");
-[[nodiscard]] Json read_json(const std::string& path);
+                              const Budget& budget, std::string_view what = "it");
+[[nodiscard]] Json read_json(const std::string& path, const Budget& budget,
+                             std::int64_t most_bytes = most_json.bytes);
 
 /// As a JSON string. Throws unless `text` is UTF-8.
 [[nodiscard]] std::string json_string(const std::string& text);

@@ -72,15 +72,15 @@ std::map<std::string, std::string> metadata_of(const File& file, const Json& mem
   return metadata;
 }
 
-std::string header_text(const File& file) {
+std::string header_text(const File& file, const Budget& budget) {
   const std::int64_t size = file.size();
   std::string start(std::min<std::int64_t>(size, 16), '\0');
   file.read(0, start.data(), std::ssize(start));
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), std::min(size, length_bytes));
-  if (size == 0 || length > most_json_bytes) {
+  if (size == 0 || length > most_json.bytes) {
     const std::string excess =
-        fmt::format("its header would have {} bytes; the most is {}", length, most_json_bytes);
+        fmt::format("its header would have {} bytes; the most is {}", length, most_json.bytes);
     refuse(file, fmt::format("expected a safetensors file, but {}",
                              other_format(start).value_or(excess)));
   }
@@ -88,6 +88,7 @@ std::string header_text(const File& file) {
     refuse(file, fmt::format("it is cut off: it has {} bytes, and needs {} for its header", size,
                              length_bytes + length));
   }
+  budget.check(json_copies * static_cast<std::int64_t>(length), file.path());
   std::string text(length, ' ');
   file.read(length_bytes, text.data(), std::ssize(text));
   return text;
@@ -156,9 +157,9 @@ Head head_of(std::string name, std::string format, Shape shape, std::int64_t byt
   return head;
 }
 
-SafetensorsHeader read_safetensors_header(const File& file) {
-  const std::string text = header_text(file);
-  const Json json = parse_json(text, JsonStyle::strict, file.path(), "its header");
+SafetensorsHeader read_safetensors_header(const File& file, const Budget& budget) {
+  const std::string text = header_text(file, budget);
+  const Json json = parse_json(text, JsonStyle::strict, file.path(), budget, "its header");
   if (!json.is(Kind::object)) {
     refuse(file, fmt::format("its header is {}; expected an object", brief(json)));
   }
@@ -197,7 +198,6 @@ std::string safetensors_header(const std::string& path, std::vector<HeaderEntry>
                     })));
   }
   std::int64_t end = 0;
-  std::int64_t values = 2 + std::ssize(metadata);
   for (HeaderEntry* entry : order) {
     const Head& head = entry->head;
     if (head.format.empty() || head.name == metadata_key) {
@@ -209,7 +209,6 @@ std::string safetensors_header(const std::string& path, std::vector<HeaderEntry>
     if (__builtin_add_overflow(end, head.nbytes(), &end) || end > INT64_MAX / 2) {
       cannot(Access::write, path, fmt::format("tensor {} is too large", shown(head.name)));
     }
-    values += 6 + std::ssize(head.shape);
     members.push_back(fmt::format(R"({}:{{"dtype":{},"shape":[{}],"data_offsets":[{},{}]}})",
                                   json_string(head.name), json_string(head.format),
                                   join(head.shape, ","), entry->offset, end));
@@ -217,10 +216,8 @@ std::string safetensors_header(const std::string& path, std::vector<HeaderEntry>
   std::string text = "{" + join(members, ",", [](const std::string& item) { return item; }) + "}";
   text.append(-text.size() % length_bytes, ' ');
   const std::int64_t length = std::ssize(text);
-  if (length > most_json_bytes || values > most_json_values) {
-    cannot(Access::write, path,
-           fmt::format("its header would have {} bytes and {} values; expected at most {} and {}",
-                       length, values, most_json_bytes, most_json_values));
+  if (const auto excess = JsonSize::of(text).excess(most_json)) {
+    cannot(Access::write, path, "its header " + *excess);
   }
   for (HeaderEntry& entry : entries) entry.offset += length_bytes + length;
   return std::string(reinterpret_cast<const char*>(&length), length_bytes) + text;

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "dist/src/files/budget.h"
 #include "dist/src/files/file.h"
 #include "shardex/dtype.h"
 #include "shardex/shape.h"
@@ -48,7 +49,7 @@ struct SafetensorsHeader {
 };
 
 /// Throws unless the entries cover the rest of the file exactly.
-[[nodiscard]] SafetensorsHeader read_safetensors_header(const File& file);
+[[nodiscard]] SafetensorsHeader read_safetensors_header(const File& file, const Budget& budget);
 
 /// All that precedes the data of the file at `path`. Sets the offsets of the entries: wider types
 /// come first, which aligns each tensor.

@@ -32,7 +32,7 @@ class Costing {
 
   template <class Compute>
   Costed visit(const Node& node, Compute compute) {
-    Costed value(traced(trace_, node), compute().gathered);
+    Costed value(*trace_.find(node), compute().gathered);
     value.traffic = Traffic::none;  // So that each result has that of its own step alone.
     return value;
   }
@@ -135,15 +135,6 @@ class Costing {
 };
 
 }  // namespace
-
-const Sketch& traced(const Trace& trace, const Node& node) {
-  auto step = std::ranges::find(trace.steps, &node, &Trace::Step::node);
-  if (step == trace.steps.end()) {
-    step = std::ranges::find_if(
-        trace.steps, [&](const Trace::Step& other) { return same_tree(*other.node, node); });
-  }
-  return step->value;
-}
 
 Length enter_expression(Ledger& ledger, const Expression& expression, const Trace& trace,
                         Symbols& symbols) {

@@ -5,9 +5,6 @@
 
 namespace shardex::detail {
 
-/// What was inferred for a part of the expression.
-[[nodiscard]] const Sketch& traced(const Trace& trace, const Node& node);
-
 /// Enters the inputs and every step of an expression, as often as it would run. Returns the bytes
 /// that gathering each axis before it is indexed would move instead.
 [[nodiscard]] Length enter_expression(Ledger& ledger, const Expression& expression,

@@ -73,7 +73,7 @@ Explanation explain(std::string_view expression, const SymbolicInputs& inputs,
   const Expression parsed = parse_expression(expression);
   Symbols symbols(options.facts);
   const Trace trace = trace_of(parsed, inputs, symbols);
-  const Sketch& value = traced(trace, parsed.root);
+  const Sketch& value = *trace.find(parsed.root);
   const Inference result = symbols.publish(value);
   const std::optional<SymbolicSpec> target = target_for(result, options);
 
@@ -92,7 +92,7 @@ Explanation explain(std::string_view expression, const SymbolicInputs& inputs,
   const Node& source = first_operand(parsed.root);
   Explanation explanation{.expression = parsed.text,
                           .source_name = source.name.empty() ? "a literal" : source.name,
-                          .source = symbols.publish(traced(trace, source)),
+                          .source = symbols.publish(*trace.find(source)),
                           .result = target.value_or(result),
                           .is_view = result.is_view && !target,
                           .facts = symbols.public_facts(),

@@ -37,6 +37,13 @@ class Evaluator {
         items.push_back(values_.item(axis));
       }
     } else if (node.kind == Kind::tuple) {
+      // Each item but an ellipsis takes an axis or adds one.
+      if (node.children.size() > 2 * max_axes + 1) {
+        refuse(ErrorKind::index, node,
+               fmt::format("too many indices: got {}; expected at most {}, so put a list of "
+                           "positions in brackets of its own",
+                           node.children.size(), 2 * max_axes + 1));
+      }
       for (const Node& child : node.children) items.push_back(item(child));
     } else {
       items.push_back(item(node));

@@ -9,6 +9,9 @@
 namespace shardex::detail {
 namespace {
 
+constexpr std::size_t most_bytes = 16 << 20;
+constexpr std::size_t most_tokens = 4'000'000;
+
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool in_word(char c) {
   return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
@@ -68,6 +71,22 @@ void fail_at(ErrorKind kind, std::string_view text, std::size_t at, std::string_
       fmt::format("{}, at column {} of '{}{}{}'", problem, column, first > 0 ? "[...] " : "",
                   text.substr(first, last - first), last < text.size() ? " [...]" : ""),
       code);
+}
+
+Lexer::Lexer(std::string_view text) : text_(text) {
+  if (text.size() > most_bytes) {
+    fail(ErrorKind::value, "expression", "got {} bytes of text; expected at most {}", text.size(),
+         most_bytes);
+  }
+  const Token first = token_ = scan(0);
+  for (std::size_t count = 0; text.size() > most_tokens && next().kind != Token::Kind::end;) {
+    if (++count <= most_tokens) continue;
+    fail(ErrorKind::value, "expression",
+         "the text is too long; expected at most {} numbers, names and signs, so pass a long list "
+         "as an array",
+         most_tokens);
+  }
+  token_ = first;
 }
 
 Token Lexer::scan(std::size_t at) const {

@@ -16,7 +16,8 @@ struct Token {
 /// Cuts an expression into tokens, one ahead of the parser.
 class Lexer {
  public:
-  explicit Lexer(std::string_view text) : text_(text) { next(); }
+  /// Refuses text that is too long, before any tree is built of it.
+  explicit Lexer(std::string_view text);
 
   [[nodiscard]] std::string_view text() const { return text_; }
   [[nodiscard]] const Token& peek() const { return token_; }

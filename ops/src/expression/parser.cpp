@@ -70,6 +70,15 @@ std::optional<Node> constant(std::string_view word) {
   return std::nullopt;
 }
 
+std::uint64_t mixed(std::uint64_t hash, std::uint64_t more) {
+  hash = (hash ^ hash >> 29) * 0xBF58476D1CE4E5B9 + more;
+  return (hash ^ hash >> 32) * 0x9E3779B97F4A7C15 + 1;
+}
+
+bool is_unique(const Node& node) {
+  return node.kind == Kind::unknown || node.number != Scalar(node.number);  // A NaN.
+}
+
 class Parser {
  public:
   explicit Parser(Lexer& in) : in_(in) {}
@@ -145,6 +154,7 @@ class Parser {
   void adopt(Node& node, Node child) const {
     node.height = std::max(node.height, child.height + 1);
     check_nesting(node.height, node.at);
+    node.children_hash = mixed(node.children_hash, child.hash());
     node.children.push_back(std::move(child));
   }
 
@@ -341,10 +351,28 @@ Assignment parse_assignment(std::string_view text) {
 
 Node parse_sum(Lexer& in) { return Parser(in).sum(); }
 
+std::uint64_t Node::hash() const {
+  const std::uint64_t value = std::visit(
+      []<class T>(const T& held) -> std::uint64_t {
+        if constexpr (std::is_same_v<T, std::complex<double>>) {
+          return mixed(std::hash<double>()(held.real()), std::hash<double>()(held.imag()));
+        } else {
+          return std::hash<T>()(held);
+        }
+      },
+      number.value());
+  std::uint64_t result = mixed(children_hash, is_unique(*this) ? at : value);
+  for (const int field : {static_cast<int>(kind), static_cast<int>(op), static_cast<int>(dtype),
+                          static_cast<int>(number.value().index())}) {
+    result = mixed(result, field);
+  }
+  return name.empty() ? result : mixed(result, std::hash<std::string>()(name));
+}
+
 bool same_tree(const Node& a, const Node& b) {
-  return &a == &b || (a.kind == b.kind && a.height == b.height && a.name == b.name &&
-                      a.number == b.number && a.op == b.op && a.dtype == b.dtype &&
-                      std::ranges::equal(a.children, b.children, same_tree));
+  return &a == &b || (a.kind == b.kind && !is_unique(a) && a.children_hash == b.children_hash &&
+                      a.name == b.name && a.number == b.number && a.op == b.op &&
+                      a.dtype == b.dtype && std::ranges::equal(a.children, b.children, same_tree));
 }
 
 bool is_free_name(std::string_view name) {

@@ -56,7 +56,10 @@ struct Node {
   Operator op = Operator::equal;
   DType dtype = DType::bool_;
   int height = 1;
+  std::uint64_t children_hash = 0;
 
+  /// Equal for trees that say the same.
+  [[nodiscard]] std::uint64_t hash() const;
   [[nodiscard]] bool is_arithmetic() const { return kind >= Kind::add; }
 };
 
@@ -79,7 +82,7 @@ struct Assignment {
 /// One operand of a comparison, from the middle of a longer text.
 [[nodiscard]] Node parse_sum(Lexer& in);
 
-/// Whether two trees say the same, wherever they stand.
+/// Whether two trees say the same, wherever they stand. Each `?` is an unknown of its own.
 [[nodiscard]] bool same_tree(const Node& a, const Node& b);
 
 /// Whether an expression can refer to something by this name.

@@ -1,5 +1,6 @@
 #include "ops/src/symbolic/expression.h"
 
+#include "mesh/src/fail.h"
 #include "mesh/src/text.h"
 #include "ops/src/expression/evaluator.h"
 #include "ops/src/symbolic/reads.h"
@@ -7,11 +8,6 @@
 namespace shardex {
 namespace detail {
 namespace {
-
-// Each `?` is an unknown of its own.
-bool has_unknown(const Node& node) {
-  return node.kind == Node::Kind::unknown || std::ranges::any_of(node.children, has_unknown);
-}
 
 // The values of an expression that is inferred.
 class SketchValues : public Reads {
@@ -28,12 +24,15 @@ class SketchValues : public Reads {
   // Parts that are written alike are one value, and so share the count of a mask.
   template <class Compute>
   Sketch visit(const Node& node, Compute compute) {
-    for (const Trace::Step& step : trace_.steps) {
-      if (same_tree(*step.node, node) && !has_unknown(node)) return step.value;
-    }
+    if (const Sketch* known = trace_.find(node)) return *known;
     try {
       Sketch value = compute();
+      if (symbols_.facts().list().size() > given_facts_ + most_facts) {
+        fail(ErrorKind::value, "infer",
+             "the expression implies too many facts; expected at most {}", most_facts);
+      }
       if (lacks_value(value.known)) value.known.values = {symbols_.hidden()};
+      trace_.steps_by_hash.emplace(node.hash(), trace_.steps.size());
       trace_.steps.push_back({&node, value});
       return value;
     } catch (const Error& error) {
@@ -78,9 +77,17 @@ class SketchValues : public Reads {
   Trace& trace_;
   std::set<std::string> names_;
   bool open_;
+  std::size_t given_facts_ = symbols_.facts().list().size();
 };
 
 }  // namespace
+
+const Sketch* Trace::find(const Node& node) const {
+  for (auto [at, end] = steps_by_hash.equal_range(node.hash()); at != end; ++at) {
+    if (same_tree(*steps[at->second].node, node)) return &steps[at->second].value;
+  }
+  return nullptr;
+}
 
 bool lacks_value(const SymbolicSpec& spec) {
   return spec.ndim() == 0 && is_integer(spec.dtype) && !spec.values && !spec.number;
@@ -88,6 +95,18 @@ bool lacks_value(const SymbolicSpec& spec) {
 
 Trace trace_of(const Expression& expression, const SymbolicInputs& inputs, Symbols& symbols) {
   Trace trace;
+  std::set<std::string> named;
+  for (const auto& [name, spec] : inputs) {
+    for (const Length& length : spec.shape) {
+      if (!length.number())
+        named.insert(length.is_unknown() ? std::to_string(named.size()) : to_string(length));
+    }
+  }
+  if (named.size() > most_facts) {
+    fail(ErrorKind::value, "infer",
+         "the inputs have {} lengths that are not numbers; expected at most {}", named.size(),
+         most_facts);
+  }
   for (auto [name, spec] : inputs) {
     symbols.reserve(name);
     const bool is_symbol = lacks_value(spec);

@@ -51,7 +51,8 @@ Premise as_length(const Length& length) {
   for (std::size_t at = culprits.size(); at-- > 0;) {
     Constraints others;
     for (const Premise& other : culprits) {
-      if (&other != &culprits[at]) append(others, other.constraints);
+      if (&other == &culprits[at]) continue;
+      others.insert(others.end(), other.constraints.begin(), other.constraints.end());
     }
     if (!may_hold(others, refused.constraints)) culprits.erase(culprits.begin() + at);
   }

@@ -5,6 +5,7 @@
 
 #include "ops/src/expression/arithmetic.h"
 #include "ops/src/expression/lexer.h"
+#include "ops/src/symbolic/expression.h"
 #include "ops/src/symbolic/sketch.h"
 #include "shardex/facts.h"
 
@@ -50,6 +51,7 @@ SymbolicShape read_shape(Lexer& in, std::string_view close) {
   SymbolicShape shape;
   while (!in.take(close)) {
     const std::size_t at = in.peek().at;
+    if (shape.size() == max_axes) in.refuse(fmt::format("at most {} axes", max_axes));
     const Length length = read_length(in);
     if (length.number().value_or(0) < -1) {
       fail_at(ErrorKind::value, in.text(), at,
@@ -67,6 +69,9 @@ SymbolicShape read_shape(Lexer& in, std::string_view close) {
 void read_values(Lexer& in, const SymbolicShape& shape, std::size_t axis,
                  std::vector<Length>& values) {
   if (axis == shape.size()) {
+    if (values.size() == SymbolicSpec::max_values) {
+      in.refuse(fmt::format("at most {} values", SymbolicSpec::max_values));
+    }
     const bool truth = in.sees("True");
     values.push_back(in.take("True") || in.take("False") ? Length(truth ? 1 : 0) : read_length(in));
     return;
@@ -95,9 +100,10 @@ SymbolicPlacements read_placements(std::string_view text) {
   int depth = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
+    if ((c == ' ' || c == '\t') && (plain.ends_with(' ') || plain.ends_with('\t'))) continue;
     const std::size_t before = plain.find_last_not_of(" \t");
-    const bool starts_entry =
-        before == plain.npos || plain[before] == ',' || (top && before == first);
+    const bool starts_entry = before == plain.npos || plain[before] == ',' ||
+                              (top && before == std::min<std::size_t>(first, 1));
     if (!starts_entry && text.substr(at, 3) == "[?]") {
       open.emplace_back(entry, 'S');
       at += 2;
@@ -204,6 +210,7 @@ Facts parse_facts(std::string_view text) {
     if (!relation) in.refuse("<, <=, ==, >= or >");
     for (; relation; relation = take_relation(in)) {
       const std::size_t right_at = in.peek().at;
+      if (facts.list().size() == most_facts) in.refuse(fmt::format("at most {} facts", most_facts));
       const Length right = read_length(in);
       located(text, at, [&] { facts.assume({left, *relation, right}); });
       left = right;

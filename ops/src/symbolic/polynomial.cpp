@@ -75,6 +75,10 @@ void collect_sides(Kind kind, const Length& length, std::vector<Length>& sides) 
     if (lower == (kind == Kind::min)) side = length;
     return;
   }
+  if (sides.size() == max_nesting) {
+    fail(ErrorKind::value, "length", "got a min or a max of too many values; expected at most {}",
+         max_nesting);
+  }
   sides.push_back(length);
 }
 

@@ -103,7 +103,9 @@ std::string to_string(const Length& length) {
   std::int64_t constant = Polynomial::constant(length);
   std::string text;
   const auto append = [&](bool negative, const std::string& part) {
-    text += text.empty() ? (negative ? "-" : "") : (negative ? " - " : " + ");
+    // The least number fits 64 bits only with its sign.
+    const char* minus = part.starts_with(magnitude(INT64_MIN)) ? " + -" : " - ";
+    text += text.empty() ? (negative ? "-" : "") : (negative ? minus : " + ");
     text += part;
   };
   for (const bool negative : {false, true}) {
