@@ -8,6 +8,7 @@
 #include <rapidjson/writer.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "dist/src/files/file.h"
 #include "mesh/src/fail.h"
@@ -18,6 +19,20 @@ namespace {
 
 namespace rj = rapidjson;
 using Kind = Json::Kind;
+
+// RapidJSON's own allocator would write through a null pointer when memory runs out.
+struct Allocator {
+  static void* Realloc(void* old, std::size_t old_bytes, std::size_t bytes) {
+    void* const memory = ::operator new(bytes);
+    if (old != nullptr) std::memcpy(memory, old, std::min(old_bytes, bytes));
+    Free(old);
+    return memory;
+  }
+  static void Free(void* memory) { ::operator delete(memory); }
+};
+using Buffer = rj::GenericStringBuffer<rj::UTF8<>, Allocator>;
+using Reader = rj::GenericReader<rj::UTF8<>, rj::UTF8<>, Allocator>;
+using Writer = rj::Writer<Buffer, rj::UTF8<>, rj::UTF8<>, Allocator>;
 
 // RapidJSON fixes the names of the methods. One that returns false stops the parser.
 class Builder : public rj::BaseReaderHandler<rj::UTF8<>, Builder> {
@@ -85,7 +100,7 @@ std::string as_utf8(const std::string& text) {
   rj::MemoryStream bytes(text.data(), text.size());
   rj::AutoUTFInputStream<unsigned, rj::MemoryStream> input(bytes);
   if (input.GetType() == rj::kUTF8) return text.substr(input.HasBOM() ? 3 : 0);
-  rj::StringBuffer output;
+  Buffer output;
   while (input.Peek() != 0 &&
          rj::Transcoder<rj::AutoUTF<unsigned>, rj::UTF8<>>::Transcode(input, output)) {
   }
@@ -131,7 +146,7 @@ Json parse(const std::string& text, const std::string& path, const Budget& budge
   Builder builder;
   rj::MemoryStream stream(text.data(), text.size());
   const rj::ParseResult result =
-      rj::Reader().Parse<Flags | rj::kParseValidateEncodingFlag>(stream, builder);
+      Reader().Parse<Flags | rj::kParseValidateEncodingFlag>(stream, builder);
   if (!result.IsError() && stream.Tell() == text.size()) return std::move(builder).result();
   std::string problem = builder.problem();
   if (problem.empty()) {
@@ -172,8 +187,8 @@ std::string json_string(const std::string& text) {
   if (valid_utf8(text) != text) {
     fail(ErrorKind::value, "save", "got the text {}; expected UTF-8", shown(text));
   }
-  rj::StringBuffer output;
-  rj::Writer<rj::StringBuffer>(output).String(text.data(), static_cast<rj::SizeType>(text.size()));
+  Buffer output;
+  Writer(output).String(text.data(), static_cast<rj::SizeType>(text.size()));
   return {output.GetString(), output.GetSize()};
 }
 
