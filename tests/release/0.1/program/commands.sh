@@ -12,6 +12,7 @@ shardex explain 'x[1:]' 'x=int8[S,10]:S0' --mesh 4 --to S0 --to-mesh 1@3 --facts
   --ranks-per-node 2 --svg explain.svg --json | grep -Ec '"bytes_moved": ?"50"'
 grep -q '<svg' explain.svg
 
+shardex doctor -n 1 --device cpu
 shardex info half.npy --dtype bfloat16 --json | grep -c '"bfloat16"'
 shardex checkpoint rules gpt2 | grep -c c_attn
 shardex checkpoint rules llama | grep -c q_proj
