@@ -2,8 +2,7 @@
 # part that tests/sanitize adds to an ordinary build.
 set(SHARDEX_SANITIZE OFF CACHE STRING "Test with ASan and UBSan: OFF, QUICK or ALL")
 mark_as_advanced(SHARDEX_SANITIZE)
-set(SHARDEX_SANITIZERS -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all
-                       -fno-omit-frame-pointer)
+set(SHARDEX_SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all)
 # Tests ask for more memory than there is, and some replace only a part of the operators new.
 set(SHARDEX_SANITIZER_ENVIRONMENT
   ASAN_OPTIONS=allocator_may_return_null=1:alloc_dealloc_mismatch=0:quarantine_size_mb=32
@@ -20,10 +19,11 @@ endif()
 list(TRANSFORM SHARDEX_SANITIZER_ENVIRONMENT APPEND :log_path=${PROJECT_BINARY_DIR}/reports/report
      REGEX SAN_OPTIONS)
 set(CMAKE_CXX_FLAGS_RELEASE "-O1")
-set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all)
-add_compile_options(${sanitizers} -gline-tables-only -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+list(INSERT SHARDEX_SANITIZERS 1 -fno-sanitize=vptr,function)  # Those need the C++ runtime.
+add_compile_options(${SHARDEX_SANITIZERS} -gline-tables-only -fno-omit-frame-pointer
+                    -D_GLIBCXX_ASSERTIONS)
 # The standard operator new stays, since it throws where that of ASan ends the process.
-add_link_options(${sanitizers} -fno-sanitize-link-c++-runtime)
+add_link_options(${SHARDEX_SANITIZERS} -fno-sanitize-link-c++-runtime)
 
 function(shardex_finish_sanitizers)
   # Shows the fuzzer which paths an input takes. The kernels would only slow it down.

@@ -41,7 +41,7 @@ get_source_file_property(simd_targets ${loop} TARGET_DIRECTORY shardex_ops COMPI
 
 add_library(sanitized OBJECT ${sources} ${loops})
 shardex_configure(sanitized)
-target_compile_options(sanitized PRIVATE -O0 -g1 ${SHARDEX_SANITIZERS})
+target_compile_options(sanitized PRIVATE -O0 -g1 ${SHARDEX_SANITIZERS} -fno-sanitize=vptr)
 target_compile_definitions(sanitized PRIVATE ${simd_targets} _GLIBCXX_ASSERTIONS)
 target_include_directories(sanitized PRIVATE ${PROJECT_BINARY_DIR}/dist/src/checkpoint)
 target_link_libraries(sanitized PUBLIC shardex_dist PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
