@@ -55,7 +55,7 @@ function(sanitized name)
 endfunction()
 sanitized(fuzz fuzz_targets)
 sanitized(local_test mesh_tests expression_tests ops_tests kernel_tests test_support GTest::gtest_main)
-sanitized(dist_test dist_tests files_tests test_mpi test_support)
+sanitized(dist_test dist_tests files_tests test_allocations test_mpi test_support)
 
 list(APPEND SHARDEX_TEST_ENVIRONMENT ${SHARDEX_SANITIZER_ENVIRONMENT} GTEST_BRIEF=1)
 shardex_test(sanitized.fuzz_seeds COMMAND sanitized_fuzz)
