@@ -9,6 +9,8 @@ import shardex as sx
 from shardex import _core
 
 ROOT, PACKAGE = Path(__file__).parents[2], Path(sx.__file__).parent
+# Only the package makes these, so it can add to them.
+RESULTS = (sx.CheckpointInfo, sx.Client, sx.Explanation, sx.RemoteTensor, sx.TensorInfo)
 
 
 def own(names):
@@ -40,7 +42,7 @@ def public_api():
     api = {}
     for name in sx.__all__:
         value = getattr(sx, name)
-        api[name] = set() if value in (sx.Client, sx.RemoteTensor) else keywords(value)
+        api[name] = set() if value in RESULTS else keywords(value)
         if isinstance(value, type):
             for member in {*vars(value), *getattr(value, "__annotations__", ())}:
                 if not member.startswith("_"):
