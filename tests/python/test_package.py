@@ -61,9 +61,10 @@ def test_nothing_else_is_public():
 def test_the_reference_has_every_name_and_parameter():
     code = re.findall(r"`([^`]*)`", (ROOT / "docs/python-api.md").read_text())
     for name, keywords in public_api().items():
-        mentions = [text for text in code if re.match(rf"(\w+\.)*{name}\b", text)]
+        mentions = [text for text in code if re.search(rf"\b{name}\b", text)]
         assert mentions, name
-        assert keywords - set(re.findall(r"\w+", " ".join(mentions))) == set(), name
+        calls = " ".join(text for text in mentions if f"{name}(" in text)
+        assert keywords - set(re.findall(r"\w+", calls)) == set(), name
 
 
 def test_a_kept_program_uses_every_name_and_parameter():
