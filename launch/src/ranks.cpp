@@ -53,14 +53,21 @@ struct Parameters {
 constexpr Parameters open_mpi{"OMPI_MCA_", "openmpi"};
 constexpr Parameters prrte{"PRTE_MCA_", "prte"};
 
+// That of the MPI in use: the system's settings do not reach one that is installed elsewhere.
+std::string site_folder(const Parameters& of) {
+  const char* moved = std::getenv("OPAL_PREFIX");
+  const std::filesystem::path prefix =
+      moved != nullptr ? moved : std::filesystem::path(SHARDEX_MPIRUN).parent_path().parent_path();
+  if (prefix == "/usr" || prefix == "/") return fmt::format("/etc/{}", of.name);
+  return prefix / "etc";
+}
+
 // The environment would override these files, so they have to be looked at.
 bool in_parameter_files(std::string_view parameter, const Parameters& of) {
   const char* home = std::getenv("HOME");
-  const std::string installation = std::filesystem::path(SHARDEX_MPIRUN).parent_path() / "..";
   for (const std::string& path :
        {fmt::format("{}/.{}/mca-params.conf", home != nullptr ? home : "", of.name),
-        fmt::format("/etc/{0}/{0}-mca-params.conf", of.name),
-        fmt::format("{}/etc/{}-mca-params.conf", installation, of.name)}) {
+        fmt::format("{}/{}-mca-params.conf", site_folder(of), of.name)}) {
     std::ifstream file(path);
     for (std::string line; std::getline(file, line);) {
       if (trimmed(std::string_view(line).substr(0, line.find('='))) == parameter) return true;
