@@ -1,3 +1,7 @@
+if(SHARDEX_SANITIZE STREQUAL "ALL")
+  return()  # A user's project could not link these libraries.
+endif()
+
 function(install_test name)
   shardex_test(install.${name} ${ARGN}
     COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider
