@@ -4,10 +4,6 @@ set(SHARDEX_HAS_NCCL OFF)
 
 string(TOUPPER "${SHARDEX_CUDA}" cuda_choice)
 if(cuda_choice STREQUAL "AUTO" OR SHARDEX_CUDA)
-  # Code for Hopper, and PTX that the driver can compile for any GPU from Turing on.
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)
-  endif()
   if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
     find_program(CMAKE_CUDA_COMPILER nvcc HINTS ${CUDAToolkit_ROOT} ENV CUDA_PATH
                  PATHS /usr/local/cuda PATH_SUFFIXES bin)
@@ -18,7 +14,17 @@ if(cuda_choice STREQUAL "AUTO" OR SHARDEX_CUDA)
 
   if(CUDAToolkit_FOUND)
     set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
-    enable_language(CUDA)
+    # Unless architectures are chosen, CMake caches nvcc's default, which a parent project needs.
+    if(DEFINED CMAKE_CUDA_ARCHITECTURES OR DEFINED ENV{CUDAARCHS})
+      enable_language(CUDA)
+    else()
+      enable_language(CUDA)
+      set(SHARDEX_NVCC_DEFAULT "${CMAKE_CUDA_ARCHITECTURES}" CACHE INTERNAL "")
+    endif()
+    if("${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "${SHARDEX_NVCC_DEFAULT}")
+      # Code for Hopper, and PTX that the driver can compile for any GPU from Turing on.
+      set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)
+    endif()
     set(SHARDEX_HAS_CUDA ON)
     find_path(SHARDEX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
     if(SHARDEX_NCCL_INCLUDE_DIR)

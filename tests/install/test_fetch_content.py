@@ -19,6 +19,11 @@ from trial import (
 pytestmark = pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 
 
+def last_commit() -> list[str]:
+    commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
+    return [f"-DSOURCE={ROOT.as_uri()}", f"-DTAG={commit}"]
+
+
 def settings(build: Path) -> dict[str, str]:
     """What shapes the project's own build: CMake's variables, and the command for its file."""
     cache = (build / "CMakeCache.txt").read_text()
@@ -38,8 +43,7 @@ def test_a_project_fetches_it(tmp_path: Path) -> None:
     before = settings(build)
 
     lists.write_text(text.replace("if(SOURCE)", "enable_testing()\nif(SOURCE)") + own)
-    commit = run("git", "-C", ROOT, "rev-parse", "HEAD").strip()
-    configure(source, build, f"-DSOURCE={ROOT.as_uri()}", f"-DTAG={commit}")
+    configure(source, build, *last_commit())
     assert settings(build) == before
     run("cmake", "--build", build)
     assert_does_main_job(tmp_path, *ON_4_RANKS, build / "consumer")
@@ -56,3 +60,14 @@ def test_a_project_fetches_it(tmp_path: Path) -> None:
     configure(CONSUMER, tmp_path / "found", f"-DCMAKE_PREFIX_PATH={prefix}")
     run("cmake", "--build", tmp_path / "found")
     assert_does_main_job(tmp_path, *ON_4_RANKS, tmp_path / "found/consumer")
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="there is no nvcc")
+def test_a_project_enables_cuda_afterwards(tmp_path: Path) -> None:
+    source, build = tmp_path / "source", tmp_path / "build"
+    shutil.copytree(CONSUMER, source)
+    (source / "own.cu").touch()
+    with (source / "CMakeLists.txt").open("a") as lists:
+        lists.write("enable_language(CUDA)\nadd_library(own own.cu)\n")
+    configure(source, build, *last_commit())
+    assert "sm_90" not in run("ninja", "-C", build, "-t", "commands", "own")
