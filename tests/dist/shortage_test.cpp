@@ -99,7 +99,7 @@ class OutOfMemory : public InScratchFolder {
   const Operand y_ = columns_;
   const Mesh mesh_ = line_mesh();
   const Placements by_columns_{Shard(1)};
-  const Index whole_;
+  const Index whole_ = Index();
   const Index ids_ = sharded({8, 0, 3, 3, -1, 4});
   const Index local_ids_ = Array::from<int>({8, 0, 3, 3, -1, 4});
   const Operand mask_ = (columns_ & 5) == 1;
