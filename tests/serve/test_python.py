@@ -1,6 +1,9 @@
 """shardex.connect."""
 
+import os
+import signal
 import socket
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,7 +11,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import pytest
-from server import Client, Server, assert_same
+from server import Client, Server, assert_same, wait_until
 
 import shardex as sx
 
@@ -104,3 +107,20 @@ def test_tls_and_token(tmp_path: Path, token: str) -> None:
             assert_same(remote.upload("x", X)[2], X[2])
             remote.stop()
         assert server.process.wait(60) == 0
+
+
+def test_an_interrupted_upload_is_cancelled(remote: sx.Client, client: Client) -> None:
+    interrupted = threading.Event()
+
+    def messages() -> Iterator[dict[str, Any]]:
+        yield {"header": {"name": "x", "dtype": "int8", "shape": [2 << 20]}}
+        wait_until(lambda: client.statistics().open_transfers == 1)
+        os.kill(os.getpid(), signal.SIGINT)
+        interrupted.wait()
+        yield {"data": bytes(2 << 20)}
+
+    with pytest.raises(KeyboardInterrupt):
+        remote._channel.send("Upload", messages())
+    interrupted.set()
+    wait_until(lambda: client.statistics().open_transfers == 0)
+    assert client.names() == []
