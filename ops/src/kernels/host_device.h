@@ -10,7 +10,9 @@
 /// Begins a template whose only call is to its parameter `F`, which may be code of the host or of
 /// a GPU. nvcc would otherwise expect `F` to be both.
 #ifdef __CUDACC__
-#define SHARDEX_DISPATCHER _Pragma("nv_exec_check_disable") template <class F> SHARDEX_HOST_DEVICE
+#define SHARDEX_DISPATCHER                            \
+  _Pragma("nv_exec_check_disable") template <class F> \
+  SHARDEX_HOST_DEVICE
 #else
 #define SHARDEX_DISPATCHER template <class F>
 #endif
