@@ -133,7 +133,7 @@ def test_bad_requests_name_their_cause_and_change_nothing() -> None:
         (get("x[[0, 1], [0, 1, 2]]"), "broadcast"),
         (get("x[[0.5]]"), "float64"),
         (get("x[1.0]"), "integer"),
-        (assign("ids[:2]", "[1, 1e30]"), "1e+30", "out of range"),
+        (assign("far[:2]", "[1, 1e30]"), "1e+30", "out of range"),
         (assign("x[:2]", "[[1], [2j]]"), "complex", "float32"),
         (get("x", "x", layout="S0"), "does not fit"),
         (get("x", "x", layout="S2,R"), "axis 2"),

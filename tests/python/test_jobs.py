@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -65,12 +66,15 @@ def test_mpi_is_shared_in_either_order(start: str) -> None:
     assert (done.returncode, done.stdout, done.stderr) == (0, "6 (4,)\n", "")
 
 
-def test_all_ranks_learn_that_one_passed_no_tensor() -> None:
+def test_all_ranks_learn_that_one_passed_no_tensor(
+    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.chdir(tmp_path)
     done = run(
         "import shardex as sx\n"
         "x = sx.arange(4, 2, 'S0')\n"
         "y = x.local if sx.world().rank == 1 else x\n"
-        "calls = sx.nonzero, sx.collect, lambda y: sx.save('', y), lambda y: sx.Transfer((y, y))\n"
+        "calls = sx.nonzero, sx.collect, lambda y: sx.save('y', y), lambda y: sx.Transfer((y, y))\n"
         "for call in calls:\n"
         "    try: call(y)\n"
         "    except TypeError as error: sx.world().rank or print(error)\n"

@@ -1,4 +1,4 @@
-"""The schema stays as it was released, and kept files use every field of a request, verb and flag.
+"""The schema and the kept files stay as released, and those use every request, verb and flag.
 
 `python test_formats.py` prints the schema, for the folder of a new release.
 """
@@ -49,6 +49,10 @@ def kept(pattern):
     paths = list(HERE.glob(f"*/{pattern}"))
     assert paths
     return "".join(path.read_text() for path in paths)
+
+
+def test_no_kept_file_was_edited():
+    subprocess.run(["sha256sum", "--check", "--quiet", "SHA256SUMS"], cwd=HERE, check=True)
 
 
 def test_the_schema_only_grows():
