@@ -10,6 +10,7 @@
 #include "dist/src/orders.h"
 #include "dist/src/runtime.h"
 #include "launch/src/lines.h"
+#include "launch/src/messages.h"
 #include "launch/src/serve/settings.h"
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
@@ -27,11 +28,6 @@ Message parsed(std::string_view bytes) {
   Message message;
   message.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   return message;
-}
-
-template <class Message>
-Shape shape_in(const Message& message) {
-  return {message.shape().begin(), message.shape().end()};
 }
 
 // Names that hold for one call. What they hide comes back at the end.
@@ -224,7 +220,7 @@ void Store::read(std::int64_t transfer, std::string* data) {
 void Store::open_upload(std::int64_t transfer, const Header& header) {
   if (!header.has_set()) check_room_for_name("upload", header.name());
   world_.together("upload", [&] {
-    Spec spec(parse_dtype(header.dtype()), shape_in(header));
+    Spec spec = spec_in(header);
     if (!trimmed(header.layout()).empty()) {
       const Mesh mesh = trimmed(header.mesh()).empty() ? default_mesh(header.layout())
                                                        : parse_mesh(header.mesh());
