@@ -53,6 +53,7 @@ class OutOfMemory : public InScratchFolder {
     for (int victim = 0; victim < (thorough ? world().size() : 1); ++victim) {
       reset();
       const State before = state();
+      (void)world().all_gather({});  // No rank has begun a temporary file.
       for (std::int64_t successes = 0;; successes += thorough ? 1 : step_) {
         const std::string error = attempt(call, world().rank() == victim ? successes : INT64_MAX);
         (void)world().all_gather({});  // Every rank has removed its temporary files.
