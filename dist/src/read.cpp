@@ -6,6 +6,7 @@
 #include "ops/src/access.h"
 #include "ops/src/local_read.h"
 #include "ops/src/rules.h"
+#include "ops/src/selections.h"
 #include "ops/src/views.h"
 
 namespace shardex {
@@ -26,7 +27,9 @@ Tensor empty_result(const Tensor& data, const Resolved& index, std::vector<Split
   });
 }
 
-Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& rule) {
+// `select(mask, to)` fills `to` with what this rank's part of the mask selects.
+template <class Select>
+Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& rule, Select select) {
   const PlacedMask mask = place_mask(data, index.selected_axes, index.selectors[0].array);
   const Array& piece = data.local();
   const Split split = rule.traffic == Traffic::counts
@@ -34,7 +37,7 @@ Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& ru
                           : Split::even(mask.counts.length, data.mesh(), rule.owner_dims);
   if (rule.traffic == Traffic::counts || split.parts() == 1) {
     Tensor result = empty_result(data, index, {split});
-    if (mask.own) Backend::of(piece).compact(piece, *mask.own, result.local());
+    if (mask.own) select(*mask.own, result.local());
     return result;
   }
   const MaskRoutes routes(runtime_of(data), mask, split);
@@ -43,7 +46,7 @@ Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& ru
   if (mask.own) {
     const Shape shape = concat({mask.own->count}, tail(piece.shape(), index.selected_axes));
     selected = Array::empty(shape, piece.dtype(), piece.device());
-    Backend::of(piece).compact(piece, *mask.own, selected);
+    select(*mask.own, selected);
   }
   routes.deliver(selected, result.local());
   return result;
@@ -99,7 +102,10 @@ Tensor selected_view(const Tensor& x, const Resolved& index) {
 Tensor read(std::string_view operation, const Tensor& view, const Resolved& index) {
   const ReadRule rule = read_rule(operation, view.layout(), index);
   const Tensor data = on_device(narrowed(view, rule.data));
-  const Tensor result = index.is_one_mask() ? read_masked(data, index, rule)
+  const auto compact = [&](const CountedMask& mask, const Array& to) {
+    Backend::of(to).compact(data.local(), mask, to);
+  };
+  const Tensor result = index.is_one_mask() ? read_masked(data, index, rule, compact)
                                             : read_positions(operation, data, index, rule);
   return result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape())));
 }
@@ -110,6 +116,20 @@ Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
   if (index.is_basic()) return view;
   if (resolved.selectors.empty()) return resharded(on_device(view), view.layout());
   return read(operation, view, resolved);
+}
+
+Tensor read_coordinates(const Tensor& mask, int axis) {
+  const Resolved index = resolve("nonzero", mask.shape(), mask);
+  const ReadRule rule = read_rule("nonzero", mask.layout(), index);
+  // It has the layout and the dtype of the coordinates, but no values.
+  const Tensor outline =
+      make_tensor(mask.world(), mask.layout(), DType::int64, [&](const Box& box) {
+        return broadcast(Array::empty({}, DType::int64, mask.world().device()), box.shape);
+      });
+  const Tensor data = narrowed(outline, rule.data);
+  return read_masked(data, index, rule, [&](const CountedMask& own, const Array& to) {
+    list_coordinates(own, axis, data.box()->offset[axis], to);
+  });
 }
 
 }  // namespace detail

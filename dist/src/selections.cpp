@@ -43,12 +43,7 @@ std::vector<Tensor> nonzero(const Tensor& x) {
     check_nonzero(x.spec());
     const Tensor mask = x.dtype() == DType::bool_ ? settled(x) : x.astype(DType::bool_);
     std::vector<Tensor> coordinates;
-    for (int axis = 0; axis < x.ndim(); ++axis) {
-      const Tensor along = make_tensor(x.world(), mask.layout(), DType::int64, [&](const Box& box) {
-        return ramp(box.shape, axis, box.offset[axis], 1, x.world().device());
-      });
-      coordinates.push_back(read("nonzero", along, resolve("nonzero", x.shape(), mask)));
-    }
+    for (int axis = 0; axis < x.ndim(); ++axis) coordinates.push_back(read_coordinates(mask, axis));
     return coordinates;
   });
 }

@@ -1,6 +1,7 @@
 #include "ops/src/selections.h"
 
 #include "mesh/src/fail.h"
+#include "mesh/src/geometry.h"
 #include "ops/src/backend.h"
 #include "ops/src/dtypes.h"
 #include "ops/src/elementwise.h"
@@ -14,6 +15,26 @@ namespace detail {
 void check_nonzero(const Spec& x) {
   if (x.ndim() == 0) {
     fail(ErrorKind::value, "nonzero", "got the 0-D {}; expected at least one axis", to_string(x));
+  }
+}
+
+// The coordinates are selected from a ramp, which along a long axis is made a chunk at a time.
+void list_coordinates(const CountedMask& mask, int axis, std::int64_t first, const Array& to) {
+  Backend& backend = Backend::of(to);
+  const Shape& shape = mask.mask.shape();
+  // A GPU is waited for after each chunk.
+  const std::int64_t longest = to.device().kind() == DeviceKind::cpu ? 1 << 20 : 1 << 24;
+  if (shape[axis] <= longest) {
+    return backend.compact(ramp(shape, axis, first, 1, to.device()), mask, to);
+  }
+  const Chunks chunks(shape, longest);
+  for (std::int64_t number = 0, done = 0; done < mask.count; ++number) {
+    const Box chunk = chunks[number];
+    const CountedMask part = backend.count(window(mask.mask, chunk));
+    if (part.count == 0) continue;
+    backend.compact(ramp(chunk.shape, axis, first + chunk.offset[axis], 1, to.device()), part,
+                    narrow(to, 0, done, part.count));
+    done += part.count;
   }
 }
 
@@ -44,12 +65,11 @@ using namespace detail;
 
 std::vector<Array> nonzero(const Array& x) {
   check_nonzero(Operand(x).spec());
-  Backend& backend = Backend::of(x);
-  const CountedMask mask = backend.count(converted(x, DType::bool_, x.device()));
+  const CountedMask mask = Backend::of(x).count(converted(x, DType::bool_, x.device()));
   std::vector<Array> coordinates;
   for (int axis = 0; axis < x.ndim(); ++axis) {
     coordinates.push_back(Array::empty({mask.count}, DType::int64, x.device()));
-    backend.compact(ramp(x.shape(), axis, 0, 1, x.device()), mask, coordinates.back());
+    list_coordinates(mask, axis, 0, coordinates.back());
   }
   return coordinates;
 }

@@ -7,6 +7,7 @@
 
 #include "shardex/checkpoint.h"
 #include "shardex/files.h"
+#include "shardex/select.h"
 #include "tests/files/scratch.h"
 
 namespace shardex::testing {
@@ -143,6 +144,22 @@ TEST(Batches, ALongIndexIsReadAndWrittenInOrder) {
       x.set(index, spread(values, placed));
       EXPECT_TRUE(same(collect(x), Array::from(set).reshape({side, side})));
     }
+  }
+}
+
+// Along an axis of more than 2^20 elements, coordinates are listed in chunks.
+TEST(Batches, NonzeroOfLongRows) {
+  constexpr std::int64_t length = 5'000'003;
+  const Shape rows{0, 0, 0, 0, 1, 1, 1};
+  const Shape columns{0, (1 << 20) - 1, 1 << 20, length - 1, 7, 2'400'000, 4'000'000};
+  const Array mask = Array::zeros({2, length}, DType::bool_);
+  mask.set({rows, columns}, true);
+  EXPECT_EQ(nonzero(mask)[1].to_vector<std::int64_t>(), columns);
+  for (const int axis : {0, 1}) {
+    const std::vector<Tensor> found =
+        nonzero(distribute(world(), mask, line_mesh(), {Shard(axis)}));
+    EXPECT_EQ(collect(found[0]).to_vector<std::int64_t>(), rows);
+    EXPECT_EQ(collect(found[1]).to_vector<std::int64_t>(), columns);
   }
 }
 
