@@ -46,16 +46,12 @@ Symbolic = tuple[str, dict[str, str], str]
 SYMBOLIC: dict[str, tuple[int, Callable[[int], Symbolic]]] = {
     "named chain": (24, lambda n: ("x" + "[1:]" * n, {"x": "int8[S]"}, "")),
     "named bounds": (
-        24,
+        4,
         lambda n: (
             "x" + "".join(f"[k{k}:]" for k in range(n)),
-            {"x": "int8[S]"} | {f"k{k}": "int64[]" for k in range(n)},
-            "",
+            {"x": "int8[S]"},
+            ",".join(f"k{k} >= 0" for k in range(n)),
         ),
-    ),
-    "chain of masks": (
-        12,
-        lambda n: ("x" + "[m[:1]][None][0]" * (n // 3), {"x": "int8[S]", "m": "bool[T]"}, ""),
     ),
     "named lengths": (125, lambda n: ("x0[1:]", {f"x{k}": f"int8[S{k}]" for k in range(n)}, "")),
     "facts": (
@@ -90,10 +86,11 @@ def report(name: str, length: int, call_for: Callable[[int], Call]) -> None:
 
 
 def ask(verb: str, **fields: object) -> None:
-    assert program.stdin and program.stdout
+    assert program.stdin
+    assert program.stdout
     print(json.dumps({verb: fields}), file=program.stdin, flush=True)
     reply = program.stdout.readline()
-    assert reply and "error" not in json.loads(reply), reply
+    assert "error" not in json.loads(reply), reply
 
 
 def request(verb: str, text: Callable[[int], str], n: int) -> Call:

@@ -53,7 +53,7 @@ void check_inside(const StoredArray& stored, const File& file) {
               surely([&] { return stored.nbytes(); }) <= file.size() - stored.offset,
           "data lies inside its file");
   surely([&] {
-    const Array into = Array::empty(stored.shape, stored.dtype);
+    Array into = Array::empty(stored.shape, stored.dtype);
     read_box(file, stored, stored.whole(), into);
     return into;
   });
@@ -219,8 +219,8 @@ Target manifests() {
   return {
       "manifests",
       run_manifest,
-      {R"({"version":1,"files":["0"],"metadata":[{"key":"k","value":"v"}],"later":[{}],)"
-       R"("settings":[{"name":"h","value":"4"}]})",
+      {R"({"version":1,"files":["0"],"metadata":[{"key":"k","value":"v"}],"later":[{}],)"s +
+           R"("settings":[{"name":"h","value":"4"}]})",
        manifest_with(cut + R"("segments":[{"length":2,"heads":2,"groups":1},{"length":2}],)" +
                      R"("layouts":[)" + half + "," + half + "]"),
        manifest_with(

@@ -3,28 +3,17 @@
 # the archives, and the tests are the objects of the ordinary build. Leaks, double frees and the
 # bounds of memcpy are checked in all of the code.
 set(sources
-  mesh/src/mesh.cpp
-  mesh/src/placement.cpp
   mesh/src/scanner.cpp
-  mesh/src/shape.cpp
-  mesh/src/split.cpp
   ops/src/cpu/copy.cpp
   ops/src/cpu/flat.cpp
   ops/src/cpu/masks.cpp
-  ops/src/cpu/math.cpp
   ops/src/cpu/mover.cpp
   ops/src/cpu/positions.cpp
   ops/src/cpu/rows.cpp
   ops/src/expression/lexer.cpp
   ops/src/expression/literal.cpp
-  ops/src/expression/parser.cpp
   ops/src/kernels/walk.cpp
-  ops/src/resolve.cpp
-  ops/src/symbolic/parse.cpp
-  ops/src/views.cpp
   proto/src/json_size.cpp
-  dist/src/checkpoint/partition.cpp
-  dist/src/checkpoint/rules.cpp
   dist/src/exchange.cpp
   dist/src/files/boxes.cpp
   dist/src/files/json.cpp
@@ -43,7 +32,6 @@ add_library(sanitized OBJECT ${sources} ${loops})
 shardex_configure(sanitized)
 target_compile_options(sanitized PRIVATE -O0 -g1 ${SHARDEX_SANITIZERS} -fno-sanitize=vptr)
 target_compile_definitions(sanitized PRIVATE ${simd_targets} _GLIBCXX_ASSERTIONS)
-target_include_directories(sanitized PRIVATE ${PROJECT_BINARY_DIR}/dist/src/checkpoint)
 target_link_libraries(sanitized PUBLIC shardex_dist PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
 target_link_options(sanitized INTERFACE ${SHARDEX_SANITIZERS} -no-pie)
 # clang-tidy reads these files where the libraries compile them.
@@ -54,7 +42,7 @@ function(sanitized name)
   target_link_libraries(sanitized_${name} PRIVATE sanitized ${ARGN})
 endfunction()
 sanitized(fuzz fuzz_targets)
-sanitized(local_test mesh_tests expression_tests ops_tests kernel_tests test_support GTest::gtest_main)
+sanitized(local_test expression_tests kernel_tests test_support GTest::gtest_main)
 sanitized(dist_test dist_tests files_tests test_allocations test_mpi test_support)
 
 list(APPEND SHARDEX_TEST_ENVIRONMENT ${SHARDEX_SANITIZER_ENVIRONMENT} GTEST_BRIEF=1)

@@ -108,7 +108,9 @@ Trace trace_of(const Expression& expression, const SymbolicInputs& inputs, Symbo
          most_facts);
   }
   for (auto [name, spec] : inputs) {
-    symbols.reserve(name);
+    // Each step copies the reserved names, so only those go in that a count could be given.
+    if (name[0] == 'n' && name.find_first_not_of("0123456789", 1) == name.npos)
+      symbols.reserve(name);
     const bool is_symbol = lacks_value(spec);
     if (is_symbol) spec.values = {Length::named(name)};
     Sketch input = symbols.admit(spec);
