@@ -3,6 +3,9 @@
 set(SHARDEX_SANITIZE OFF CACHE STRING "Test with ASan and UBSan: OFF, QUICK or ALL")
 mark_as_advanced(SHARDEX_SANITIZE)
 set(SHARDEX_SANITIZERS -fsanitize=address,undefined -fno-sanitize-recover=all)
+# The compiler builds that one line as it links.
+set(SHARDEX_SANITIZER_LINK_OPTIONS ${SHARDEX_SANITIZERS}
+                                   ${PROJECT_SOURCE_DIR}/tests/sanitize/keep_plugins.cpp -fPIC)
 # Tests ask for more memory than there is, and some replace only a part of the operators new.
 set(SHARDEX_SANITIZER_ENVIRONMENT
   ASAN_OPTIONS=allocator_may_return_null=1:alloc_dealloc_mismatch=0:quarantine_size_mb=32
@@ -23,7 +26,8 @@ list(INSERT SHARDEX_SANITIZERS 1 -fno-sanitize=vptr,function)  # Those need the 
 add_compile_options(${SHARDEX_SANITIZERS} -gline-tables-only -fno-omit-frame-pointer
                     -D_GLIBCXX_ASSERTIONS)
 # The standard operator new stays, since it throws where that of ASan ends the process.
-add_link_options(${SHARDEX_SANITIZERS} -fno-sanitize-link-c++-runtime)
+add_link_options(${SHARDEX_SANITIZER_LINK_OPTIONS} -fno-sanitize=vptr,function
+                 -fno-sanitize-link-c++-runtime)
 
 function(shardex_finish_sanitizers)
   # Shows the fuzzer which paths an input takes. The kernels would only slow it down.

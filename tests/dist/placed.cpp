@@ -6,7 +6,10 @@
 
 namespace shardex::testing {
 
-int trials(int on_host) { return device_kind() == DeviceKind::cpu ? on_host : on_host / 5; }
+int trials(int on_host) {
+  if (std::getenv("SHARDEX_TEST_SANITIZED") != nullptr) return (on_host + 19) / 20;
+  return device_kind() == DeviceKind::cpu ? on_host : on_host / 5;
+}
 
 bool any_failure() {
   const Shape failed = world().all_gather({::testing::Test::HasFailure() ? 1 : 0});

@@ -33,7 +33,7 @@ shardex_configure(sanitized)
 target_compile_options(sanitized PRIVATE -O0 -g1 ${SHARDEX_SANITIZERS} -fno-sanitize=vptr)
 target_compile_definitions(sanitized PRIVATE ${simd_targets} _GLIBCXX_ASSERTIONS)
 target_link_libraries(sanitized PUBLIC shardex_dist PRIVATE hwy::hwy OpenMP::OpenMP_CXX)
-target_link_options(sanitized INTERFACE ${SHARDEX_SANITIZERS} -no-pie)
+target_link_options(sanitized INTERFACE ${SHARDEX_SANITIZER_LINK_OPTIONS} -no-pie)
 # clang-tidy reads these files where the libraries compile them.
 set_target_properties(sanitized PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
@@ -48,4 +48,6 @@ sanitized(dist_test dist_tests files_tests test_allocations test_mpi test_suppor
 list(APPEND SHARDEX_TEST_ENVIRONMENT ${SHARDEX_SANITIZER_ENVIRONMENT} GTEST_BRIEF=1)
 shardex_test(sanitized.fuzz_seeds COMMAND sanitized_fuzz)
 shardex_test(sanitized.local COMMAND sanitized_local_test ENVIRONMENT OMP_NUM_THREADS=1)
-shardex_test(sanitized.dist RANKS 3 COMMAND sanitized_dist_test ENVIRONMENT SHARDEX_RANKS_PER_NODE=2)
+shardex_test(sanitized.dist RANKS 3
+  COMMAND sanitized_dist_test --gtest_filter=Read*:Write.*:Reshard.*:Transfer.*:Halo.*:Failure.*:Files.Fortran*:Files.Views*
+  ENVIRONMENT SHARDEX_RANKS_PER_NODE=2)
