@@ -1,6 +1,7 @@
 #include "dist/src/description.h"
 
-#include <iterator>
+#include <array>
+#include <charconv>
 
 #include "dist/src/hash.h"
 #include "dist/src/tensor_access.h"
@@ -61,7 +62,10 @@ void Description::append(std::string_view text) {
 }
 
 void Description::append_view(std::uint64_t view) {
-  if (view != 0) fmt::format_to(std::back_inserter(text_), " (view {:08x})", view >> 32);
+  if (view == 0) return;
+  std::array<char, 8> digits{};
+  char* const end = std::to_chars(digits.data(), digits.data() + digits.size(), view >> 32, 16).ptr;
+  text_.append(" (view ").append(digits.data(), end - digits.data()).append(")");
 }
 
 void Description::add_target(const Tensor& x) {
