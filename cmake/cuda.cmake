@@ -1,4 +1,5 @@
 # Sets SHARDEX_HAS_CUDA, and SHARDEX_HAS_NCCL if nccl.h is there too. NCCL is loaded at run time.
+include(${CMAKE_CURRENT_LIST_DIR}/find_cuda.cmake)
 set(SHARDEX_HAS_CUDA OFF)
 set(SHARDEX_HAS_NCCL OFF)
 
@@ -9,7 +10,7 @@ if(cuda_choice STREQUAL "AUTO" OR SHARDEX_CUDA)
                  PATHS /usr/local/cuda PATH_SUFFIXES bin)
   endif()
   if(CMAKE_CUDA_COMPILER OR DEFINED ENV{CUDACXX})
-    find_package(CUDAToolkit 12 QUIET)  # The first whose nvcc knows C++20.
+    shardex_find_cuda(12)  # The first whose nvcc knows C++20.
   endif()
 
   if(CUDAToolkit_FOUND)

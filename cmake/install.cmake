@@ -14,6 +14,7 @@ install(DIRECTORY proto/shardex TYPE INCLUDE FILES_MATCHING PATTERN *.proto)
 configure_file(cmake/shardex-config.cmake.in config/shardex-config.cmake @ONLY)
 write_basic_package_version_file(config/shardex-config-version.cmake
                                  COMPATIBILITY SameMajorVersion)
+install(FILES cmake/find_cuda.cmake DESTINATION ${package_dir})
 install(DIRECTORY ${PROJECT_BINARY_DIR}/config/ DESTINATION ${package_dir})
 
 if(TARGET shardex)

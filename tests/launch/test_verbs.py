@@ -122,7 +122,7 @@ def test_the_users_mpi_settings_are_kept() -> None:
     # Under the names of Open MPI 4 and of Open MPI 5.
     names = ["OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy"]
     done = shardex(*MAIN_JOB, env=dict.fromkeys(names, "no_such_policy"))
-    assert done.returncode != 0
+    assert not Path("out.npy").exists()
     assert "no_such_policy" in done.stderr
     for folder, name in zip([".openmpi", ".prte"], names, strict=True):
         Path(folder).mkdir()
