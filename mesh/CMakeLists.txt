@@ -9,4 +9,5 @@ shardex_library(mesh
   src/scanner.cpp
   src/shape.cpp
   src/side.cpp
-  src/split.cpp)
+  src/split.cpp
+  src/text.cpp)

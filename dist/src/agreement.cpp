@@ -18,6 +18,8 @@ std::uint64_t fingerprint_of(std::string_view call, std::string_view step) {
   return mix(hash(call), hash(step));
 }
 
+}  // namespace
+
 // As much of a text as fits, without a part of a UTF-8 character at either end.
 template <std::size_t N>
 class Excerpt {
@@ -41,8 +43,6 @@ class Excerpt {
   std::size_t size_;
   bool goes_on_;
 };
-
-}  // namespace
 
 struct Agreement::Ballot {
   std::uint64_t lowest_fingerprint;
@@ -200,11 +200,13 @@ void Agreement::throw_difference(std::uint64_t fingerprint) {
       const auto show = [&](const auto& call) {
         return fmt::format("{}{}{}", from > 0 ? "..." : "", call.text(), call.dots());
       };
-      return Error(
-          ErrorKind::mismatch, operation.text(),
-          fmt::format("expected the same call on every rank; rank 0 is in {}, and rank {} "
-                      "is in {}",
-                      show(first), other, first == second ? "another step of it" : show(second)));
+      std::string text =
+          fmt::format("expected the same call on every rank; rank 0 is in {}, and rank {} is in {}",
+                      show(first), other, first == second ? "another step of it" : show(second));
+      if (text.find("(view ") != std::string::npos) {
+        text += "; a view's number stands for the indices that made it";
+      }
+      return Error(ErrorKind::mismatch, operation.text(), text);
     });
   }
 }

@@ -46,13 +46,6 @@ void wait_until(Communicator& communicator, Patience patience, Done done) {
   }
 }
 
-// "rank 3", or "ranks 1, 3".
-std::string names_of(std::span<const int> ranks) {
-  const std::size_t shown = std::min<std::size_t>(ranks.size(), 16);
-  return fmt::format("rank{} {}{}", ranks.size() > 1 ? "s" : "", join(ranks.first(shown), ", "),
-                     shown < ranks.size() ? fmt::format(" and {} more", ranks.size() - shown) : "");
-}
-
 }  // namespace
 
 template <class Function, class... Arguments>
@@ -203,7 +196,7 @@ void Communicator::keep_waiting(double waited) {
     if (called != 0) throw_alarm();
     call(MPI_Iprobe, MPI_ANY_SOURCE, roll_call_tag, comm_, &called, MPI_STATUS_IGNORE);
   }
-  if (called != 0 || waited > timeout_) throw_timeout();
+  if (called != 0 || waited > timeout_) throw_timeout(called != 0);
 }
 
 void Communicator::withdraw(std::span<MPI_Request> requests, std::size_t receives) noexcept {
@@ -249,18 +242,19 @@ std::vector<int> Communicator::call_the_roll() {
   return silent;
 }
 
-void Communicator::throw_timeout() {
+void Communicator::throw_timeout(bool summoned) {
   free_spare_memory();
   mark_broken(fmt::format("{} timed out", operation_));
-  std::string whom = "the other ranks";
+  std::string what = fmt::format("waited {} s for the other ranks", timeout_);
   if (comm_ != MPI_COMM_NULL) {
     const std::vector<int> silent = call_the_roll();
-    whom = silent.empty() ? "a late rank or a stalled transfer" : names_of(silent);
+    what = silent.empty() ? fmt::format("{} {} s for a late rank{} or a stalled transfer",
+                                        summoned ? "another rank waited" : "waited", timeout_,
+                                        summoned ? ", perhaps this one," : "")
+                          : fmt::format("waited {} s for {}", timeout_, ranks_text(silent));
   }
   fail(ErrorKind::timeout, operation_,
-       "waited {} s for {}; every rank must make every collective call (SHARDEX_TIMEOUT sets the "
-       "limit)",
-       timeout_, whom);
+       "{}; every rank must make every collective call (SHARDEX_TIMEOUT sets the limit)", what);
 }
 
 // An alarm is a byte for the kind, and then the text.

@@ -118,7 +118,7 @@ class Communicator {
   template <class Function, class... Arguments>
   void complete(Patience patience, Function function, Arguments... arguments);
   [[nodiscard]] std::vector<int> call_the_roll();
-  [[noreturn]] void throw_timeout();
+  [[noreturn]] void throw_timeout(bool summoned);
   [[noreturn]] void throw_alarm();
   [[noreturn]] void throw_mpi_error(int code);
 

@@ -90,6 +90,15 @@ void Description::add_one(const Tensor& x) {
 
 void Description::add_one(const Operand& operand) {
   append(to_string(operand));
+  add_identity(operand);
+}
+
+void Description::add_identity(const Operand& operand) {
+  const std::optional<Array>& array = OperandAccess::array(operand);
+  // This is how NumPy's scalars arrive. One on a GPU could be read only by waiting for it.
+  if (array && array->ndim() == 0 && !operand.spec().layout() && array->device() == Device()) {
+    add(" (", array->item(), ")");
+  }
   append_view(OperandAccess::view(operand));
   add_contents(operand);
 }
@@ -99,10 +108,7 @@ void Description::add_one(const Array& array) { add_one(Operand(array)); }
 void Description::add_one(const Index& index) {
   add("[", to_string(index), "]");
   for (const IndexItem& item : index.items()) {
-    if (const auto* operand = std::get_if<Operand>(&item.value())) {
-      append_view(OperandAccess::view(*operand));
-      add_contents(*operand);
-    }
+    if (const auto* operand = std::get_if<Operand>(&item.value())) add_identity(*operand);
   }
 }
 

@@ -54,6 +54,8 @@ class Description {
       append(to_string(part));
     }
   }
+  /// What tells `operand` from others of its spec.
+  void add_identity(const Operand& operand);
   void append(std::string_view text);
   void append_view(std::uint64_t view);
 

@@ -1,5 +1,7 @@
 #include "ops/src/elementwise.h"
 
+#include <array>
+
 #include "dist/src/redistribute.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
@@ -13,7 +15,9 @@ Tensor evaluate(std::type_identity<Tensor> /*result*/, Operator op, const Operan
   const std::string_view operation = name_of(op);
   const World world = world_of(operation, {&a, &b});
   const auto call = [&](Description& description) {
-    description.add(a, " with ", b, " (kind ", static_cast<int>(op), ")");
+    constexpr std::array symbols{" == ", " != ", " < ", " <= ", " & ", " | ", " ^ "};
+    description.add(a);
+    if (op != Operator::invert) description.add(symbols.at(static_cast<int>(op)), b);
   };
   return Runtime::of(world).collective(operation, call, [&] {
     const Shape shape = common_shape(operation, a.shape(), b.shape());

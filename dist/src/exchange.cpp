@@ -1,10 +1,9 @@
 #include "dist/src/exchange.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cstdio>
 
 #include "mesh/src/geometry.h"
 #include "ops/src/views.h"
@@ -143,7 +142,8 @@ void Exchange::replay() const {
   } catch (...) {
     // The peers are in mid-transfer, where no agreement can tell them.
     std::array<char, 64> text{};
-    fmt::format_to_n(text.data(), text.size() - 1, "a transfer failed on rank {}", runtime_.rank());
+    // Allocates nothing. clang cannot link fmt's equivalent from a libfmt that GCC built.
+    std::snprintf(text.data(), text.size(), "a transfer failed on rank %d", runtime_.rank());
     runtime_.communicator().abandon(ErrorKind::other, text.data());
     if (transport.withdraw()) leave_to_mpi(maker_);
     // Rounds that are queued on the device must end before their memory is freed there.

@@ -31,7 +31,8 @@ RunList decode(const Array& bytes) {
     }
   };
   RunList runs;
-  for (std::int64_t start = 0; next != end;) {
+  std::int64_t start = 0;
+  while (next != end) {
     start += take();
     runs.push_back({start, take()});
   }

@@ -21,22 +21,6 @@ using Ranks = std::vector<int>;
 // What Shardex, Open MPI and NCCL together may want of /dev/shm, with room to spare.
 constexpr std::int64_t shared_memory_a_rank = std::int64_t{32} << 20;
 
-// "0-3,8", for ascending numbers.
-std::string ranges(const std::vector<int>& numbers) {
-  std::vector<std::string> parts;
-  for (auto first = numbers.begin(); first != numbers.end();) {
-    auto last = first;
-    while (last + 1 != numbers.end() && last[1] == *last + 1) ++last;
-    parts.push_back(last == first ? std::to_string(*first) : fmt::format("{}-{}", *first, *last));
-    first = last + 1;
-  }
-  return join(parts, ",", std::identity());
-}
-
-std::string named(const Ranks& ranks) {
-  return (ranks.size() == 1 ? "rank " : "ranks ") + ranges(ranks);
-}
-
 using Key = std::function<std::string(const RankSurvey&)>;
 
 // The ranks that have each value of `key`.
@@ -70,8 +54,8 @@ class Report {
     });
     for (int number = 0; const RankSurvey& rank : survey.ranks) {
       say(fmt::format("Rank {}", number++),
-          fmt::format("{}, CPUs {} of {}, {}{}", rank.host, ranges(rank.cpus), rank.cpus_granted,
-                      counted(rank.threads, "thread"),
+          fmt::format("{}, CPUs {} of {}, {}{}", rank.host, ranges_text(rank.cpus),
+                      rank.cpus_granted, counted(rank.threads, "thread"),
                       rank.gpu_id.empty() ? "" : ", " + rank.device));
     }
     for (const auto& [host, ranks] : hosts) {
@@ -86,7 +70,7 @@ class Report {
   void say_of_each(std::string_view topic, const Survey& survey, const Key& key) const {
     const auto groups = grouped(survey, key);
     for (const auto& [text, ranks] : groups) {
-      say(topic, groups.size() == 1 ? text : named(ranks) + ": " + text);
+      say(topic, groups.size() == 1 ? text : ranks_text(ranks) + ": " + text);
     }
   }
 
@@ -107,17 +91,17 @@ class Report {
     if (!crowded.empty()) {
       say("Warning", fmt::format("{} on {}: less than a CPU each, so exchanges wait for the "
                                  "scheduler; start fewer ranks there, or give them more CPUs",
-                                 named(crowded), host));
+                                 ranks_text(crowded), host));
     }
     if (!overthreaded.empty()) {
       say("Warning", fmt::format("{} on {}: more threads than CPUs; unset OMP_NUM_THREADS",
-                                 named(overthreaded), host));
+                                 ranks_text(overthreaded), host));
     }
     if (2 * std::ssize(users) <= granted) {
       say("Warning", fmt::format("{} on {}: bound to {} of {} CPUs, and the others idle; use "
                                  "mpirun --bind-to none or --map-by slot:PE=N, or srun "
                                  "--cpus-per-task=N, and unset OMP_PROC_BIND",
-                                 named(ranks), host, users.size(), granted));
+                                 ranks_text(ranks), host, users.size(), granted));
     }
   }
 
@@ -134,7 +118,7 @@ class Report {
     if (std::ranges::any_of(ranks, [&](int rank) { return !survey.ranks[rank].shares_memory; })) {
       say("Warning", fmt::format("{} on {}: no memory could be shared, so MPI carries their data; "
                                  "they need one /dev/shm that they can write to",
-                                 named(ranks), host));
+                                 ranks_text(ranks), host));
     }
   }
 
@@ -144,7 +128,7 @@ class Report {
       if (ranks.size() == 1) continue;
       say("Warning", fmt::format("{} on {}: one GPU for all of them, which rules out NCCL for the "
                                  "whole job; start one rank for each GPU",
-                                 named(ranks), survey.ranks[ranks[0]].host));
+                                 ranks_text(ranks), survey.ranks[ranks[0]].host));
     }
   }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -22,5 +23,10 @@ template <class Numbers>
 [[nodiscard]] std::string join(const Numbers& numbers, std::string_view separator) {
   return join(numbers, separator, [](auto number) { return std::to_string(number); });
 }
+
+/// "0-3,8", for ascending numbers. A long list ends in "and 9 more".
+[[nodiscard]] std::string ranges_text(std::span<const int> numbers);
+/// "rank 3", or "ranks 0-3,8".
+[[nodiscard]] std::string ranks_text(std::span<const int> ranks);
 
 }  // namespace shardex::detail

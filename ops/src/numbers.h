@@ -84,4 +84,6 @@ struct Numbers {
   }
 };
 
+inline constexpr Numbers numbers;
+
 }  // namespace shardex::detail

@@ -13,8 +13,6 @@
 namespace shardex::detail {
 namespace {
 
-constexpr Numbers numbers;
-
 // The data of an operand, if every rank has it.
 std::optional<Array> at_hand(const Operand& operand) {
   if (const auto& number = OperandAccess::number(operand)) return as_array(*number);

@@ -6,7 +6,6 @@
 namespace shardex::detail {
 namespace {
 
-constexpr Numbers numbers;
 constexpr Placer<const Numbers> placer(numbers);
 
 }  // namespace

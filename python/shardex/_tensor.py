@@ -178,8 +178,9 @@ class Tensor(_core.Tensor):
         return self._only_element("item", ValueError)
 
     def _only_element(self, operation: str, error: type[Exception]) -> Any:
-        if self.size != 1:
-            raise error(f"[{operation}] got shape {self._shape()}; expected exactly one element")
+        with Arguments(operation, self._world()):
+            if self.size != 1:
+                raise error(f"got shape {self._shape()}; expected exactly one element")
         return self.numpy().item()
 
     def __bool__(self) -> bool:

@@ -141,7 +141,7 @@ TEST_F(Mismatch, InReadsAndWrites) {
   const Array ids = Array::arange({one});
   expect([&] { (void)x[ids]; }, "[int64[1]]", "[int64[2]]");
   expect([&] { (void)x[{ids[0], Slice{one}}]; }, ", 1:]", ", 2:]");
-  expect([&] { (void)(x > one); }, "of 1 with", "of 2 with");
+  expect([&] { (void)(x > one); }, "of 1 < int64", "of 2 < int64");
   expect([&] { x.set(0, one); }, "with 1", "with 2");
   expect([&] { last ? x.set(0, 0) : x.accumulate(0, 0); }, "accumulate of", "set of");
   expect([&] { (void)collect(x[Slice{one}]); }, "int64[6, 3]", "int64[5, 3]");

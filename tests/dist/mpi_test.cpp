@@ -44,7 +44,7 @@ TEST(TimeOut, NamesTheOperationAndTheRanksThatNeverCame) {
   if (!absent) {
     const Clock::time_point start = Clock::now();
     EXPECT_TRUE(refuses([&] { x.set(all, -1); }, ErrorKind::timeout,
-                        {"[set] waited", " s for ranks 1, 6;", "SHARDEX_TIMEOUT"}));
+                        {"[set] waited", " s for ranks 1,6;", "SHARDEX_TIMEOUT"}));
     EXPECT_GE(Clock::now() - start, 2s);
     EXPECT_TRUE(refuses([&] { (void)collect(x); }, ErrorKind::other,
                         {"[collect]", "unusable since set timed out"}));
@@ -53,6 +53,11 @@ TEST(TimeOut, NamesTheOperationAndTheRanksThatNeverCame) {
   // One that comes at last is told at once, and its votes land in memory that is still there.
   if (rank == 1) {
     EXPECT_TRUE(refuses([&] { x.set(all, -1); }, ErrorKind::timeout, {" s for rank 6;"}));
+  }
+  meet();
+  if (rank == 6) {
+    EXPECT_TRUE(refuses([&] { x.set(all, -1); }, ErrorKind::timeout,
+                        {"another rank waited", "perhaps this one"}));
   }
   meet();
   const Box box = *x.box();

@@ -8,7 +8,9 @@ namespace shardex::testing {
 
 int trials(int on_host) {
   if (std::getenv("SHARDEX_TEST_SANITIZED") != nullptr) return (on_host + 19) / 20;
-  return device_kind() == DeviceKind::cpu ? on_host : on_host / 5;
+  if (device_kind() != DeviceKind::cpu) return on_host / 5;
+  // Ranks that outnumber the cores take turns at every step.
+  return world().size() > 4 ? on_host / 2 : on_host;
 }
 
 bool any_failure() {

@@ -97,12 +97,7 @@ int fuzz([[maybe_unused]] const Target& target, std::vector<std::string> words) 
 #endif
 }
 
-}  // namespace
-}  // namespace shardex::fuzz
-
-// shardex_fuzz [TARGET FOLDER [LIBFUZZER_ARGUMENT...]]
-int main(int argc, char** argv) {
-  using namespace shardex::fuzz;
+int run(int argc, char** argv) {
   const std::vector<Target> targets{expressions(), lengths(),     meshes(), layouts(),
                                     npy(),         safetensors(), rules(),  manifests()};
   if (argc == 1) return std::ranges::count_if(targets, replay) == std::ssize(targets) ? 0 : 1;
@@ -125,3 +120,9 @@ int main(int argc, char** argv) {
   if (words.back().starts_with('-')) words.push_back(folder + "/corpus");
   return fuzz(*target, words);
 }
+
+}  // namespace
+}  // namespace shardex::fuzz
+
+// shardex_fuzz [TARGET FOLDER [LIBFUZZER_ARGUMENT...]]
+int main(int argc, char** argv) { return shardex::fuzz::run(argc, argv); }

@@ -9,13 +9,13 @@
 namespace shardex::testing {
 namespace {
 
-Layout layout_of(const char* mesh, const Shape& shape, const char* placements) {
+Layout parsed_layout(const char* mesh, const Shape& shape, const char* placements) {
   return {parse_mesh(mesh), shape, parse_placements(placements)};
 }
 
 std::string plan_text(const char* mesh, const Shape& shape, const char* from, const char* to,
                       int rank) {
-  return to_string(plan(layout_of(mesh, shape, from), layout_of(mesh, shape, to), rank));
+  return to_string(plan(parsed_layout(mesh, shape, from), parsed_layout(mesh, shape, to), rank));
 }
 
 std::int64_t total_sent(const Layout& from, const Layout& to, int ranks) {
@@ -43,7 +43,8 @@ TEST(Plan, FoldsEachElementOnceAndThenShares) {
             "then send [2:4] to 0\n"
             "then receive [0:2] from 0\n");
   // Each element needs one term fetched, and then reaches three more ranks.
-  EXPECT_EQ(total_sent(layout_of("2x2", {8}, "P,S0"), layout_of("2x2", {8}, "R,R"), 4), 8 * 4);
+  EXPECT_EQ(total_sent(parsed_layout("2x2", {8}, "P,S0"), parsed_layout("2x2", {8}, "R,R"), 4),
+            8 * 4);
 }
 
 TEST(Plan, StoresAValueOnceWhereItAlreadyIs) {
@@ -55,15 +56,15 @@ TEST(Plan, StoresAValueOnceWhereItAlreadyIs) {
 }
 
 TEST(Plan, SendsABroadcastAxisOnceToThoseWhoNeedIt) {
-  const Layout from = layout_of("3", {1, 4}, "Only0");
-  const Layout to = layout_of("3", {5, 4}, "S0[0,5,0]");
+  const Layout from = parsed_layout("3", {1, 4}, "Only0");
+  const Layout to = parsed_layout("3", {5, 4}, "S0[0,5,0]");
   EXPECT_EQ(to_string(plan(from, to, 0)), "send [0:1, 0:4] to 1\n");
   EXPECT_EQ(to_string(plan(from, to, 2)), "");
 }
 
 TEST(Plan, PrefersItsNodeAndSpreadsTheLoad) {
-  const Layout from = layout_of("4", {6}, "R");
-  const Layout to = layout_of("4@4,5,6,7", {6}, "R");
+  const Layout from = parsed_layout("4", {6}, "R");
+  const Layout to = parsed_layout("4@4,5,6,7", {6}, "R");
   for (int rank = 0; rank < 4; ++rank) EXPECT_EQ(plan(from, to, rank).elements_sent(), 6);
   const std::vector nodes{0, 0, 1, 1, 1, 1, 0, 2};
   EXPECT_EQ(to_string(plan(from, to, 4, nodes)), "receive [0:6] from 2\n");
@@ -73,8 +74,9 @@ TEST(Plan, PrefersItsNodeAndSpreadsTheLoad) {
 }
 
 TEST(Plan, RefusesShapesThatDiffer) {
-  EXPECT_TRUE(refuses([] { (void)plan(layout_of("2", {4}, "R"), layout_of("2", {5}, "R"), 0); },
-                      ErrorKind::value, {"[4] to [5]"}));
+  EXPECT_TRUE(
+      refuses([] { (void)plan(parsed_layout("2", {4}, "R"), parsed_layout("2", {5}, "R"), 0); },
+              ErrorKind::value, {"[4] to [5]"}));
 }
 
 TEST(Plan, BothEndsAgreeAndTrafficIsTheLeast) {

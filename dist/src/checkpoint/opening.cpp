@@ -13,8 +13,6 @@
 namespace shardex::detail {
 namespace {
 
-using Kind = Catalog::Kind;
-
 template <class... Args>
 [[noreturn]] void refuse(const std::string& path, fmt::format_string<Args...> format,
                          Args&&... args) {
@@ -36,10 +34,11 @@ void add_whole(Catalog& catalog, const HeaderEntry& entry, int file, Budget& bud
 
 Catalog open_file(const std::string& path, std::optional<DType> named, Budget& budget) {
   const File file(path);
-  Catalog catalog{Kind::safetensors, path, {{name_of(path), file.size(), path, file.version()}}};
+  Catalog catalog{
+      Catalog::Kind::safetensors, path, {{name_of(path), file.size(), path, file.version()}}};
   if (!is_safetensors(file)) {
     const StoredArray stored = read_npy_header(file, named);
-    catalog.kind = Kind::npy;
+    catalog.kind = Catalog::Kind::npy;
     StoredTensor& tensor =
         catalog.tensors.emplace_back(head_of("", stored.dtype, stored.shape), 0, stored.offset);
     tensor.column_major = stored.column_major;
@@ -102,7 +101,7 @@ Catalog open_index(const List& list) {
   const std::map<std::string, std::string> file_of = read_index(list.path, list.budget);
   std::map<std::string, std::set<std::string>> tensors_in;
   for (const auto& [tensor, file] : file_of) tensors_in[file].insert(tensor);
-  Catalog catalog{Kind::indexed};
+  Catalog catalog{Catalog::Kind::indexed};
   for (auto& [name, missing] : tensors_in) {
     const int file = static_cast<int>(catalog.files.size());
     Catalog::Member& member = catalog.files.emplace_back(Catalog::Member{name});

@@ -35,7 +35,7 @@ constexpr std::array<std::array<std::string_view, 2>, all_dtypes.size()> codes{{
     {"c16", "D"},
 }};
 
-[[noreturn]] void refuse(const File& file, std::string_view reason) {
+[[noreturn]] void refuse_npy(const File& file, std::string_view reason) {
   cannot(Access::read, file.path(), reason);
 }
 
@@ -148,20 +148,22 @@ StoredArray parse_dictionary(const File& file, std::string text) {
   try {
     return Dictionary(text).read();
   } catch (const Error& error) {
-    if (error.kind() == ErrorKind::file) refuse(file, error.message());
-    refuse(file, fmt::format("its header is damaged: {}", error.message()));
+    if (error.kind() == ErrorKind::file) refuse_npy(file, error.message());
+    refuse_npy(file, fmt::format("its header is damaged: {}", error.message()));
   }
 }
 
 void check_dtype(const File& file, DType stored, std::optional<DType> named) {
   if (stored == DType::bfloat16 && named != stored) {
-    refuse(file,
-           "its elements are two anonymous bytes ('V2'), as NumPy saves bfloat16; if that is what "
-           "they are, give the dtype bfloat16");
+    refuse_npy(
+        file,
+        "its elements are two anonymous bytes ('V2'), as NumPy saves bfloat16; if that is what "
+        "they are, give the dtype bfloat16");
   }
   if (named && named != stored) {
-    refuse(file, fmt::format("it holds {}, but the dtype {} was given; load it, then use astype",
-                             to_string(stored), to_string(*named)));
+    refuse_npy(file,
+               fmt::format("it holds {}, but the dtype {} was given; load it, then use astype",
+                           to_string(stored), to_string(*named)));
   }
 }
 
@@ -171,28 +173,28 @@ StoredArray read_npy_header(const File& file, std::optional<DType> named) {
   const std::int64_t size = file.size();
   const auto require = [&](std::int64_t bytes, std::string_view what) {
     if (size >= bytes) return;
-    refuse(file,
-           fmt::format("it is cut off: it has {} bytes, and needs {} for {}", size, bytes, what));
+    refuse_npy(file, fmt::format("it is cut off: it has {} bytes, and needs {} for {}", size, bytes,
+                                 what));
   };
   std::string start(std::min<std::int64_t>(size, 12), '\0');
   file.read(0, start.data(), std::ssize(start));
   if (start.empty() || !magic.starts_with(std::string_view(start).substr(0, magic.size()))) {
-    refuse(file, fmt::format("expected a .npy file, but {}",
-                             other_format(start).value_or(
-                                 "it does not start as one that numpy.save writes")));
+    refuse_npy(file, fmt::format("expected a .npy file, but {}",
+                                 other_format(start).value_or(
+                                     "it does not start as one that numpy.save writes")));
   }
   require(12, "the start of a header");
   const int version = static_cast<unsigned char>(start[6]);
   if (version < 1 || version > 3) {
-    refuse(file, fmt::format("it has .npy version {}; expected 1, 2 or 3", version));
+    refuse_npy(file, fmt::format("it has .npy version {}; expected 1, 2 or 3", version));
   }
   const int width = version == 1 ? 2 : 4;
   std::int64_t length = 0;
   std::memcpy(&length, &start[8], width);
   require(8 + width + length, "its header");
   if (length > most_header_bytes) {
-    refuse(file,
-           fmt::format("its header has {} bytes; expected at most {}", length, most_header_bytes));
+    refuse_npy(file, fmt::format("its header has {} bytes; expected at most {}", length,
+                                 most_header_bytes));
   }
   std::string text(length, ' ');
   file.read(8 + width, text.data(), length);

@@ -11,7 +11,7 @@ using namespace detail;
 
 namespace {
 
-constexpr int most_messages = 16;
+constexpr int most_shown = 16;
 
 void add_line(std::string& text, std::string_view line) {
   text.append(line.substr(0, line.find_last_not_of(' ') + 1)).push_back('\n');
@@ -55,8 +55,8 @@ std::string table(const Grid& grid) {
 
 std::string message_list(const Transfers& transfers) {
   std::vector<Transfers::Message> messages = transfers.messages;
-  if (messages.size() > most_messages) {
-    messages.erase(messages.begin() + most_messages, messages.end());
+  if (messages.size() > most_shown) {
+    messages.erase(messages.begin() + most_shown, messages.end());
   }
   std::size_t width = 0;
   for (const Transfers::Message& message : messages) {
@@ -67,8 +67,8 @@ std::string message_list(const Transfers& transfers) {
     text += fmt::format("  {0:>{2}} -> {1:<{2}} {3:>10}  {4}\n", from, to, width,
                         short_bytes(bytes), box ? to_string(*box) : "selected elements");
   }
-  if (transfers.count > most_messages) {
-    text += fmt::format("  and {} more\n", transfers.count - most_messages);
+  if (transfers.count > most_shown) {
+    text += fmt::format("  and {} more\n", transfers.count - most_shown);
   }
   return text;
 }

@@ -15,8 +15,6 @@ using namespace detail;
 
 namespace {
 
-using Kind = Node::Kind;
-
 // Gives an error of `step` the place `at` in `text`.
 template <class Step>
 auto located(std::string_view text, std::size_t at, Step step) {
@@ -31,9 +29,9 @@ Length length_of(std::string_view text, const Node& node) {
   if (node.is_arithmetic()) {
     return arithmetic(text, node, [&](const Node& part) { return length_of(text, part); });
   }
-  if (node.kind == Kind::name) return Length::named(node.name);
-  if (node.kind == Kind::unknown) return Length::unknown();
-  if (node.kind != Kind::number || node.number.dtype() != DType::int64) {
+  if (node.kind == Node::Kind::name) return Length::named(node.name);
+  if (node.kind == Node::Kind::unknown) return Length::unknown();
+  if (node.kind != Node::Kind::number || node.number.dtype() != DType::int64) {
     fail_at(ErrorKind::value, text, node.at,
             "expected an integer of 64 bits, a name, ? or arithmetic on them");
   }

@@ -13,7 +13,7 @@ namespace {
 using Kind = Atom::Kind;
 
 constexpr int most_proofs = 40;
-constexpr int most_tokens = 2000;
+constexpr int most_simplified_tokens = 2000;
 
 // With the rest of a sum taken into a min or a max where that is shorter: S - min(S, 1) becomes
 // max(S - 1, 0).
@@ -113,7 +113,7 @@ class Simplifier {
 }  // namespace
 
 Length simplified(const Constraints& known, const Length& length) {
-  if (terms_of(length).empty() || size_of(length) > most_tokens) return length;
+  if (terms_of(length).empty() || size_of(length) > most_simplified_tokens) return length;
   Simplifier simplifier(known, length);
   try {
     while (simplifier.improve()) continue;

@@ -9,7 +9,7 @@
 namespace shardex::detail {
 namespace {
 
-constexpr int most_tokens = 250;
+constexpr int most_published_tokens = 250;
 constexpr int most_runs = 512;
 
 Fact opposite(const Fact& fact) {
@@ -192,7 +192,7 @@ Length Symbols::capped(const Length& value) {
 
 Length Symbols::tidy(const Length& value) {
   Length simple = facts_.simplify(value);
-  return size_of(simple) <= most_tokens ? simple : hidden();
+  return size_of(simple) <= most_published_tokens ? simple : hidden();
 }
 
 Symbols::Axis Symbols::tidy(Axis axis, const Length& length) {

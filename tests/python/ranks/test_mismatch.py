@@ -16,9 +16,11 @@ ONE = 2 if RANK == SIZE - 1 else 1
 CALLS: list[tuple[Callable[[sx.Tensor], Any], str, str]] = [
     (lambda x: x[[0] * ONE], r"\[int64\[1\]\]", r"\[int64\[2\]\]"),
     (lambda x: x.__setitem__(ONE, 0), r"\)\[1\]", r"\)\[2\]"),
+    (lambda x: x.__setitem__(0, np.int8(ONE)), r"\[\] \(1\)", r"\[\] \(2\)"),
+    (lambda x: x < 3 if ONE == 1 else x <= 3, " < 3", " <= 3"),
     (lambda x: x.reshard(f"S{ONE - 1}"), "to S0", "to S1"),
     (lambda x: x.numpy() if ONE == 1 else sx.nonzero(x), "collect of", "nonzero of"),
-    (lambda x: x[:, ONE].numpy(), r"\(view ", r"\(view "),
+    (lambda x: x[:, ONE].numpy(), r"\(view ", r"\(view .*the indices that made it"),
     (lambda x: sx.save(f"{ONE}.npy", x), "1.npy", "2.npy"),
     (lambda x: sx.Transfer(*[(x[0], x[1])] * ONE), "1 copy", "2 copies"),
 ]
@@ -33,6 +35,14 @@ def test_different_calls_are_both_shown(folder: Path, monkeypatch: pytest.Monkey
             call(x)
         assert len(set(COMM.allgather(str(caught.value)))) == 1
     assert_same(x, numbers(4, 3))
+
+
+@pytest.mark.parametrize("convert", [bool, sx.Tensor.item])
+def test_one_rank_asks_many_elements_for_one(convert: Callable[[sx.Tensor], Any]) -> None:
+    x = sx.distribute(numbers(4), LINE, "S0")
+    with pytest.raises(ValueError, match=rf"exactly one element \(on rank {SIZE - 1}\)"):
+        convert(x[:ONE])
+    assert_same(x, numbers(4))
 
 
 def test_the_data_level_compares_arrays(monkeypatch: pytest.MonkeyPatch) -> None:
