@@ -22,8 +22,15 @@ namespace shardex::detail {
 /// when a wait fails: it may use it in any later call, and no collective or send can be withdrawn.
 template <class T>
 void leave_to_mpi(T& owner) {
-  alignas(T) std::byte grave[sizeof(T)];
-  new (grave) T(std::move(owner));
+  struct Kept {
+    T held;
+    const void* earlier = nullptr;
+  };
+  static std::atomic<const void*> latest;  // Reachable, so that no leak checker reports it.
+  alignas(Kept) std::byte last_resort[sizeof(Kept)];
+  void* const room = operator new(sizeof(Kept), std::nothrow);
+  Kept* const kept = new (room != nullptr ? room : last_resort) Kept{std::move(owner)};
+  if (room != nullptr) kept->earlier = latest.exchange(kept);
 }
 
 /// A private copy of an MPI communicator, on which every wait has a deadline.

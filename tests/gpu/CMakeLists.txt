@@ -101,5 +101,7 @@ if(SHARDEX_HAS_CUDA)
   real_test(graph_2 nccl ${two_ranks} $<TARGET_FILE:graph_test>)
 endif()
 
-shardex_test(bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test ${PROJECT_BINARY_DIR})
-set_tests_properties(bundle PROPERTIES SKIP_RETURN_CODE 77)
+if(NOT SHARDEX_SANITIZE STREQUAL "ALL")  # Those programs are too large for a bundle.
+  shardex_test(bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test ${PROJECT_BINARY_DIR})
+  set_tests_properties(bundle PROPERTIES SKIP_RETURN_CODE 77)
+endif()

@@ -66,7 +66,7 @@ def test_a_small_dev_shm() -> None:
     done = shardex("doctor", before=small, env=elsewhere)
     assert done.returncode == 0, done.stderr
     warnings = "\n".join(said(done, "Warning"))
-    assert "64.0 KiB free; give it 64.0 MiB" in warnings
+    assert re.search(r" (56|60|64).0 KiB free; give it 64.0 MiB", warnings)  # libomp takes some.
     assert "no memory could be shared" in warnings
     assert "correct, through MPI" in said(done, "Exchange")[0]
 
