@@ -12,7 +12,9 @@ namespace {
 
 using Kind = Atom::Kind;
 
-constexpr int most_proofs = 40;
+// A proof takes longer with the length of a formula, so a long one gets fewer.
+constexpr std::int64_t proof_budget = 2000;
+constexpr std::int64_t cheapest_proof = 50;
 constexpr int most_simplified_tokens = 2000;
 
 // With the rest of a sum taken into a min or a max where that is shorter: S - min(S, 1) becomes
@@ -84,12 +86,14 @@ class Simplifier {
   }
 
   bool equals(const Length& candidate) {
+    if (budget_ <= 0) return false;
     const Length difference = candidate - best_;
     if (holds_at_a_sample(known_, {difference - 1}) ||
         holds_at_a_sample(known_, {-difference - 1})) {
       return false;
     }
-    return --proofs_left_ >= 0 && follows(known_, difference) && follows(known_, -difference) &&
+    budget_ -= std::max<std::int64_t>(size_of(best_), cheapest_proof);
+    return budget_ >= 0 && follows(known_, difference) && follows(known_, -difference) &&
            !may_divide_by_zero(candidate);
   }
 
@@ -107,7 +111,7 @@ class Simplifier {
 
   Constraints known_;
   Length best_;
-  int proofs_left_ = most_proofs;
+  std::int64_t budget_ = proof_budget;
 };
 
 }  // namespace
