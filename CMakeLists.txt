@@ -29,6 +29,10 @@ include(cmake/sanitize.cmake)
 
 # What the libraries link. cmake/shardex-config.cmake.in finds the same for their users.
 find_package(MPI REQUIRED COMPONENTS CXX)
+# Open MPI's launcher refuses to run as /bin/mpiexec, which is found where /bin links to /usr/bin.
+if(MPIEXEC_EXECUTABLE MATCHES "^/bin/" AND EXISTS "/usr${MPIEXEC_EXECUTABLE}")
+  set(MPIEXEC_EXECUTABLE "/usr${MPIEXEC_EXECUTABLE}")
+endif()
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)

@@ -29,6 +29,7 @@ shardex_library(dist
   src/transport/mpi_transport.cpp
   src/transport/node_transport.cpp
   src/transport/staged_transport.cpp
+  src/view_steps.cpp
   src/world.cpp
   src/write.cpp)
 target_link_libraries(shardex_dist PUBLIC shardex_ops MPI::MPI_CXX)

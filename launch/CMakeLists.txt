@@ -8,6 +8,7 @@ add_library(shardex_program OBJECT
   src/doctor.cpp
   src/executor.cpp
   src/explain.cpp
+  src/explain_command.cpp
   src/lines.cpp
   src/main.cpp
   src/options.cpp

@@ -200,13 +200,10 @@ void Agreement::throw_difference(std::uint64_t fingerprint) {
       const auto show = [&](const auto& call) {
         return fmt::format("{}{}{}", from > 0 ? "..." : "", call.text(), call.dots());
       };
-      std::string text =
+      return Error(
+          ErrorKind::mismatch, operation.text(),
           fmt::format("expected the same call on every rank; rank 0 is in {}, and rank {} is in {}",
-                      show(first), other, first == second ? "another step of it" : show(second));
-      if (text.find("(view ") != std::string::npos) {
-        text += "; a view's number stands for the indices that made it";
-      }
-      return Error(ErrorKind::mismatch, operation.text(), text);
+                      show(first), other, first == second ? "another step of it" : show(second)));
     });
   }
 }

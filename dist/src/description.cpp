@@ -1,8 +1,5 @@
 #include "dist/src/description.h"
 
-#include <array>
-#include <charconv>
-
 #include "dist/src/hash.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
@@ -61,11 +58,8 @@ void Description::append(std::string_view text) {
   text_ += text;
 }
 
-void Description::append_view(std::uint64_t view) {
-  if (view == 0) return;
-  std::array<char, 8> digits{};
-  char* const end = std::to_chars(digits.data(), digits.data() + digits.size(), view >> 32, 16).ptr;
-  text_.append(" (view ").append(digits.data(), end - digits.data()).append(")");
+void Description::append_view(const ViewSteps& view) {
+  if (view[0] != '\0') text_.append(" (view ").append(view.data()).append(")");
 }
 
 void Description::add_target(const Tensor& x) {

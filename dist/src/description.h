@@ -57,7 +57,7 @@ class Description {
   /// What tells `operand` from others of its spec.
   void add_identity(const Operand& operand);
   void append(std::string_view text);
-  void append_view(std::uint64_t view);
+  void append_view(const ViewSteps& view);
 
   Runtime& runtime_;
   std::string& text_;

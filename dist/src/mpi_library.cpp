@@ -4,7 +4,10 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <chrono>
+#include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #include "mesh/src/fail.h"
 
@@ -15,11 +18,26 @@ std::mutex mutex;
 std::atomic<bool> aborts = false;
 pid_t starter = 0;
 
-void finish_mpi() {
+// Finishing waits for the other ranks. If they have failed too, they get the time to say why. If
+// they are waiting for this one, its death makes the launcher end them.
+void exit_soon(int status) {
+  std::fflush(nullptr);
+  try {
+    std::thread([status] {
+      std::this_thread::sleep_for(std::chrono::seconds(5));
+      _exit(status);
+    }).detach();
+  } catch (const std::exception&) {
+    MPI_Abort(MPI_COMM_WORLD, status);
+  }
+}
+
+void finish_mpi(int status, void* /*argument*/) {
   // A forked child inherits the handler, but is no rank.
   if (getpid() != starter || mpi_finished()) return;
   const auto held = lock_mpi();
-  if (aborts) MPI_Abort(MPI_COMM_WORLD, 1);
+  if (aborts) MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : 1);
+  if (status != 0) exit_soon(status);
   MPI_Finalize();
 }
 
@@ -47,7 +65,7 @@ void start_mpi() {
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
   starter = getpid();
-  std::atexit(finish_mpi);
+  on_exit(finish_mpi, nullptr);
 }
 
 bool mpi_finished() {

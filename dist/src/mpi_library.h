@@ -5,7 +5,8 @@
 /// What concerns MPI in the whole process: its start and end, and which threads may call it.
 namespace shardex::detail {
 
-/// Starts MPI if nobody has, and then arranges for it to be finished at exit.
+/// Starts MPI if nobody has, and then arranges for it to be finished at exit. A rank that
+/// exits with a failure then ends the job.
 void start_mpi();
 [[nodiscard]] bool mpi_finished();
 /// If we started MPI, the process will end the job at exit, rather than wait for the other ranks.

@@ -151,12 +151,12 @@ std::vector<std::int64_t> Runtime::all_gather(const std::vector<std::int64_t>& v
   return all;
 }
 
-std::string Runtime::broadcast(const std::string& text) {
+std::string Runtime::broadcast(const std::string& text, Communicator::Patience patience) {
   Agreement::Terms terms{"broadcast"};
   if (rank() == 0) {
     terms.limit = std::ssize(text);
   } else {
-    terms.patience = Communicator::Patience::endless;
+    terms.patience = patience;
   }
   const std::int64_t bytes = agreement_.reach(terms);
   std::string result = rank() == 0 ? text : std::string(bytes, '\0');

@@ -107,8 +107,9 @@ class Runtime {
   void agree() { agreement_.reach({"agree"}); }
   /// Every rank's `values`, equally many from each.
   [[nodiscard]] std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& values);
-  /// `World::broadcast`.
-  [[nodiscard]] std::string broadcast(const std::string& text);
+  /// The `text` of rank 0, for which the others wait with this patience.
+  [[nodiscard]] std::string broadcast(
+      const std::string& text, Communicator::Patience patience = Communicator::Patience::limited);
   /// `all_gather` for one count, which is tallied as control bytes.
   [[nodiscard]] std::vector<std::int64_t> gather_counts(std::int64_t count);
   /// `counts[i]` goes to `peers[i]`, and the result comes from them. Tallied as control bytes.

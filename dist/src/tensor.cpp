@@ -11,7 +11,7 @@ namespace shardex {
 
 using namespace detail;
 
-Tensor::Tensor(World world, Layout layout, Array piece, std::uint64_t view)
+Tensor::Tensor(World world, Layout layout, Array piece, const ViewSteps& view)
     : world_(std::move(world)), layout_(std::move(layout)), piece_(std::move(piece)), view_(view) {}
 
 Tensor::operator Operand() const {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "dist/src/hash.h"
+#include "dist/src/view_steps.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
@@ -11,21 +11,6 @@
 #include "ops/src/views.h"
 
 namespace shardex::detail {
-namespace {
-
-// Entries that a view leaves as they are count for nothing, so `x[...]` is `x`.
-std::uint64_t view_hash(const Tensor& x, const BasicView& view) {
-  std::uint64_t hash = TensorAccess::view(x);
-  for (const BasicView::Pick& pick : view.picks) hash = mix(mix(hash, ~pick.source), pick.at);
-  for (int at = 0; at < std::ssize(view.axes); ++at) {
-    const auto& [source, length, start, step] = view.axes[at];
-    if (source == at && step == 1 && length == x.shape()[at]) continue;
-    hash = mix(mix(mix(hash, at * 2 * max_axes + source + 2), start), step);
-  }
-  return hash;
-}
-
-}  // namespace
 
 Array no_piece(int ndim, DType dtype, const Device& device) {
   return Array::empty(Shape(std::max(ndim, 1), 0), dtype, device);
@@ -59,7 +44,8 @@ Tensor view_of(const Tensor& x, const BasicView& view) {
   const std::optional<int> position = holder_position(layout, x.world().rank());
   Array piece = position ? view_of(x.local(), view, x.layout(), layout, *position)
                          : no_piece(layout.ndim(), x.dtype(), x.world().device());
-  return TensorAccess::make(x.world(), std::move(layout), std::move(piece), view_hash(x, view));
+  return TensorAccess::make(x.world(), std::move(layout), std::move(piece),
+                            with_step(TensorAccess::view(x), view, x.shape()));
 }
 
 Tensor padded(const Tensor& x, int ndim) {

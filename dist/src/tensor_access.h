@@ -11,10 +11,10 @@
 namespace shardex::detail {
 
 struct TensorAccess {
-  static Tensor make(World world, Layout layout, Array piece, std::uint64_t view = 0) {
+  static Tensor make(World world, Layout layout, Array piece, const ViewSteps& view = {}) {
     return {std::move(world), std::move(layout), std::move(piece), view};
   }
-  static std::uint64_t view(const Tensor& x) { return x.view_; }
+  static const ViewSteps& view(const Tensor& x) { return x.view_; }
 };
 
 [[nodiscard]] inline Runtime& runtime_of(const Tensor& x) { return Runtime::of(x.world()); }

@@ -1,19 +1,13 @@
 #include "launch/src/explain.h"
 
-#include <filesystem>
 #include <map>
 
-#include "dist/src/files/file.h"
-#include "launch/src/command.h"
-#include "launch/src/lines.h"
 #include "launch/src/messages.h"
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
-#include "mesh/src/text.h"
 #include "ops/src/expression/tree.h"
 #include "proto/src/utf8.h"
 #include "shardex/explain.h"
-#include "shardex/files.h"
 
 namespace shardex::detail {
 namespace {
@@ -34,12 +28,12 @@ void fill(Message::Amount& message, const Amount& amount) {
   }
 }
 
-void fill(Message::Transfers::Busiest& message, const Transfers::Busiest& busiest) {
+void fill(Message::Transfers::Busiest& message, const Explanation::Transfers::Busiest& busiest) {
   message.set_number(busiest.number);
   message.set_bytes(busiest.bytes);
 }
 
-void fill(Message::Transfers& message, const Transfers& transfers) {
+void fill(Message::Transfers& message, const Explanation::Transfers& transfers) {
   message.set_count(transfers.count);
   if (transfers.count == 0) return;
   for (const auto& [sender, receiver, bytes, box] : transfers.messages) {
@@ -100,63 +94,26 @@ SymbolicSpec input_spec(const std::string& name, const std::string& text,
   }
 }
 
-// What follows NAME= on the command line. A file, as `get` takes it, gives its dtype and shape.
-std::string spec_text(const std::string& source) {
-  std::error_code unreadable;
-  const bool all_path = std::filesystem::exists(source, unreadable);
-  const std::string path = all_path ? source : source.substr(0, source.rfind(':'));
-  if (!path.ends_with(".npy") && !std::filesystem::is_regular_file(path, unreadable)) return source;
-  return to_string(info(path)) + source.substr(path.size());
-}
-
-v1::Request::Explain request_for(const Options& options) {
-  v1::Request::Explain request;
-  request.set_expr(options.expression);
-  for (const std::string& input : options.inputs) {
-    const Binding binding =
-        split_binding(input, "NAME=DTYPE[SHAPE]:LAYOUT, such as x=float32[8,4096]:S0,S1");
-    if (request.inputs().count(binding.name) > 0) {
-      fail(ErrorKind::value, "input", "got '{}' twice; expected distinct names", binding.name);
-    }
-    (*request.mutable_inputs())[binding.name] = spec_text(binding.value);
-  }
-  request.set_mesh(options.mesh);
-  request.set_layout(options.to_layout);
-  request.set_to_mesh(options.to_mesh);
-  request.set_facts(join(options.facts, ", ", [](const std::string& fact) { return fact; }));
-  request.set_ranks_per_node(options.ranks_per_node);
-  request.set_text(!options.json);
-  request.set_svg(!options.svg.empty());
-  return request;
-}
-
-void write_text(const std::string& path, const std::string& text) {
-  Output output(path, Output::new_token(), Role::owner);
-  output.file().write(0, text.data(), std::ssize(text));
-  output.close();
-  output.commit();
-}
-
 }  // namespace
 
 v1::Reply explain_request(const v1::Request::Explain& request, SymbolicInputs loaded,
                           const std::optional<Mesh>& everyone) {
   required("explain", "expr", request.expr());
-  const std::optional<Mesh> mesh = parse_if_given(request.mesh(), parse_mesh);
+  std::optional<Mesh> mesh = parse_if_given(request.input_mesh(), parse_mesh);
+  if (!mesh) mesh = everyone;
   // In order of name, so that every rank finds the same mistake first.
   const std::map<std::string, std::string> inputs(request.inputs().begin(), request.inputs().end());
   for (const auto& [name, text] : inputs) {
-    loaded.insert_or_assign(name, input_spec(name, text, mesh ? mesh : everyone));
+    loaded.insert_or_assign(name, input_spec(name, text, mesh));
   }
   ExplainOptions options;
   options.facts = parse_if_given(request.facts(), parse_facts).value_or(Facts());
   if (request.ranks_per_node() != 0) options.ranks_per_node = request.ranks_per_node();
   options.to = parse_if_given(request.layout(), parse_placements);
-  options.to_mesh = parse_if_given(request.to_mesh(), parse_mesh);
-  if (!options.to_mesh && (options.to || request.inputs().empty())) options.to_mesh = mesh;
+  options.to_mesh = parse_if_given(request.mesh(), parse_mesh);
   if (options.to && !options.to_mesh) {
     Facts facts = options.facts;
-    if (!infer(request.expr(), loaded, facts).mesh) options.to_mesh = everyone;
+    if (!infer(request.expr(), loaded, facts).mesh) options.to_mesh = mesh;
   }
 
   const Explanation explanation = explain(request.expr(), loaded, options);
@@ -164,30 +121,6 @@ v1::Reply explain_request(const v1::Request::Explain& request, SymbolicInputs lo
   if (request.text()) reply.mutable_explanation()->set_text(valid_utf8(to_string(explanation)));
   if (request.svg()) reply.mutable_explanation()->set_svg(valid_utf8(to_svg(explanation)));
   return reply;
-}
-
-bool show_explanation(const Options& options, const Runner& server) {
-  v1::Reply reply;
-  try {
-    v1::Request request;
-    *request.mutable_explain() = request_for(options);
-    reply = server ? server(request) : explain_request(request.explain(), {}, std::nullopt);
-    if (reply.has_error()) {
-      report(reply, options.json);
-      return false;
-    }
-    if (options.svg == "-") {
-      print_line(trimmed(reply.explanation().svg()));
-      return true;
-    }
-    if (!options.svg.empty()) write_text(options.svg, reply.explanation().svg());
-  } catch (const Error& error) {
-    report(error_reply(error), options.json);
-    return false;
-  }
-  reply.mutable_explanation()->clear_svg();
-  print_line(options.json ? to_json(reply) : std::string(trimmed(reply.explanation().text())));
-  return true;
 }
 
 }  // namespace shardex::detail

@@ -10,7 +10,7 @@
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
 #include "launch/src/doctor.h"
-#include "launch/src/explain.h"
+#include "launch/src/explain_command.h"
 #include "launch/src/options.h"
 #include "launch/src/ranks.h"
 #include "launch/src/script.h"

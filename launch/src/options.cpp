@@ -28,7 +28,7 @@ constexpr const char* text_forms = R"(
 A mesh is 4, 2x2, dp=2,tp=4, or tp=2@4,5 for chosen ranks.
 A layout has one entry for each mesh dimension: R (replicated), S0 (sharded along axis 0),
 S0[3,0,5] (with these sizes), P or Pmax (a pending sum or maximum), Only2 (on coordinate 2).
-An input without a layout is a plain array on every rank. {rank} in a path names one file a rank.)";
+An input without a layout is a local array on every rank. {rank} in a path names one file a rank.)";
 
 constexpr const char* get_examples = R"(Examples:
   shardex get 'x[1:, ::-2][m]' x=wte.npy:S0,S1 m=keep.npy --mesh 2x2 -o out.npy

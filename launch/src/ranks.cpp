@@ -58,7 +58,7 @@ std::string site_folder(const Parameters& of) {
   const char* moved = std::getenv("OPAL_PREFIX");
   const std::filesystem::path prefix =
       moved != nullptr ? moved : std::filesystem::path(SHARDEX_MPIRUN).parent_path().parent_path();
-  if (prefix == "/usr" || prefix == "/") return fmt::format("/etc/{}", of.name);
+  if (prefix == "/usr") return fmt::format("/etc/{}", of.name);
   return prefix / "etc";
 }
 

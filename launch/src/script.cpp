@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "dist/src/runtime.h"
 #include "launch/src/executor.h"
 #include "launch/src/lines.h"
 #include "launch/src/messages.h"
@@ -16,10 +17,17 @@ namespace {
 // What rank 0 hands out is empty at the end, and otherwise a request after this mark.
 constexpr char request_mark = '>';
 
+// Rank 0 may wait for its next line for any time, so the others have no time-out.
+std::string hand_out(const World& world, const std::string& order) {
+  Runtime& runtime = Runtime::of(world);
+  return runtime.collective(
+      "run", "", [&] { return runtime.broadcast(order, Communicator::Patience::endless); });
+}
+
 void follow(const World& world) {
   Executor executor(world);
   v1::Request request;
-  for (std::string order; !(order = world.broadcast({})).empty();) {
+  for (std::string order; !(order = hand_out(world, {})).empty();) {
     if (!request.ParseFromString(order.substr(1))) request.Clear();
     (void)executor.run(request);
   }
@@ -76,17 +84,17 @@ bool run_script(const World& world, const std::string& path, bool keep_going) {
   }
   Executor executor(world);
   const Runner lead = [&](const v1::Request& request) {
-    (void)world.broadcast(request_mark + request.SerializeAsString());
+    hand_out(world, request_mark + request.SerializeAsString());
     return executor.run(request);
   };
   bool succeeded = false;
   try {
     succeeded = run_script(lead, path, keep_going);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::timeout) (void)world.broadcast({});
+    if (error.kind() != ErrorKind::timeout) hand_out(world, {});
     throw;
   }
-  (void)world.broadcast({});
+  hand_out(world, {});
   return succeeded;
 }
 

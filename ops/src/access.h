@@ -26,7 +26,7 @@ struct OperandAccess {
   static const std::shared_ptr<Runtime>& runtime(const Operand& operand) {
     return operand.runtime_;
   }
-  static std::uint64_t view(const Operand& operand) { return operand.view_; }
+  static const ViewSteps& view(const Operand& operand) { return operand.view_; }
 };
 
 /// The data of an operand that is not distributed; a number is a 0-D host array of its own dtype.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from shardex._layouts import (
     Partial,
     Replicate,
     ShapeLike,
-    Shard,
     as_mesh,
     as_placements,
     as_shape,
@@ -144,9 +142,8 @@ def local_map(function: Callable[[Any], Any], x: Tensor) -> Tensor:
     if any(isinstance(placement, Partial) for placement in placements):
         x = x.reshard([Replicate() if isinstance(p, Partial) else p for p in placements])
     with Arguments("local_map", x.world) as world:
-        piece = None if x.box() is None else as_piece(function(x.local), world)
-    unsized = [replace(p, sizes=()) if isinstance(p, Shard) else p for p in x.placements]
-    return from_local(piece, x.mesh, unsized, world=world)
+        piece = as_piece(() if x.box() is None else function(x.local), world)
+    return _core.local_map(x, piece)
 
 
 def isnan(x: Tensor) -> Tensor:

@@ -74,6 +74,16 @@ class Tensor(_core.Tensor):
         return math.prod(self._shape())
 
     @property
+    def nbytes(self) -> int:
+        """The bytes of the whole tensor."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def device(self) -> str:
+        """That of its World."""
+        return self._world().device
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         """NumPy's dtype; bfloat16 is that of the package ml_dtypes."""
         return numpy_dtype(self._dtype())
@@ -276,7 +286,8 @@ class Tensor(_core.Tensor):
             "place, and local_map or x.local for the rest"
         )
 
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __radd__ = _refuse_arithmetic
+    __add__ = __sub__ = __mul__ = __truediv__ = _refuse_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse_arithmetic
 
     def _refuse_to_gather(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(

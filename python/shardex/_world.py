@@ -63,7 +63,7 @@ class World(_core.World):
         staging_bytes: The most memory that a rank uses for packing messages; by default 16 MiB.
         ranks_per_node: How many ranks count as one node. By default SHARDEX_RANKS_PER_NODE, or
             else those of a machine.
-        check_level: With `"data"`, ranks also compare plain arrays and replicas. By default
+        check_level: With `"data"`, ranks also compare local arrays and replicas. By default
             SHARDEX_CHECK_LEVEL, or else `"calls"`.
     """
 

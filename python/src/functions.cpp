@@ -21,6 +21,12 @@ Scalar number_of(const Operand& operand) { return detail::OperandAccess::number(
 void bind_functions(nb::module_& module) {
   module.def("distribute", &distribute, Slow());
   module.def("from_local", &from_local, Slow());
+  module.def(
+      "local_map",
+      [](const Tensor& x, const Array& result) {
+        return local_map(x, [&](const Array& /*piece*/, const Box& /*box*/) { return result; });
+      },
+      Slow());
   module.def("collect", &collect, Slow());
   module.def("arange", &arange, Slow());
   module.def(

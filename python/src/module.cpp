@@ -1,7 +1,6 @@
 // Errors, the life of MPI, Worlds, and the plain values of mesh/.
 
 #include <cstdio>
-#include <cstdlib>
 
 #include "python/src/bindings.h"
 
@@ -81,18 +80,12 @@ void make_world(World* world, std::optional<int> communicator, bool on_gpu, std:
   if (stream) options.stream = reinterpret_cast<void*>(*stream);
   if (transport) options.gpu_transport = static_cast<GpuTransport>(*transport);
   if (timeout) options.timeout = std::chrono::duration<double>(*timeout);
-  const bool starts_mpi = !mpi_running();
-  if (communicator && starts_mpi) {
+  if (communicator && !mpi_running()) {
     throw Error(ErrorKind::value, "world",
                 "got a communicator, but the MPI that Shardex was built with is not running; "
                 "expected mpi4py to use the same library, and to have started it");
   }
   new (world) World(communicator ? MPI_Comm_f2c(*communicator) : MPI_COMM_WORLD, options);
-  // Handlers run last to first, so this one comes before the library finishes MPI.
-  const auto on_failure = [](int status, void* /*argument*/) {
-    if (status != 0) end_job(status);
-  };
-  if (starts_mpi) on_exit(on_failure, nullptr);
 }
 
 void bind_world(nb::module_& module) {

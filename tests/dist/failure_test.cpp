@@ -172,7 +172,13 @@ TEST_F(Mismatch, InTransfers) {
 TEST_F(Mismatch, InViewsOfOneLayout) {
   const Tensor column = x[{all, one}];
   EXPECT_EQ(column.layout(), (x[{all, 0}].layout()));
-  expect([&] { (void)collect(column); }, "(view ", "(view ");
+  expect([&] { (void)collect(column); }, "(view [:, 1])", "(view [:, 2])");
+  expect([&] { (void)collect(x[Slice{.step = -3}].transpose()[one]); },
+         "(view [6::-3].transpose(1, 0)[1])", "(view [6::-3].transpose(1, 0)[2])");
+  // A difference still shows once its step has given way to a hash.
+  Tensor chained = column;
+  for (int step = 0; step < 20; ++step) chained = chained[Slice{.step = -1}];
+  expect([&] { (void)collect(chained); }, "(view #", "(view #");
   expect([&] { column.set({}, 0); }, "(view ", "(view ");
   expect([&] { x.set({all, 0}, column); }, "(view ", "(view ");
   expect([&] { (void)Transfer(0, column); }, "(view ", "(view ");

@@ -65,6 +65,16 @@ TEST(TimeOut, NamesTheOperationAndTheRanksThatNeverCame) {
   EXPECT_TRUE(same(x.local(), Array::arange({20, 3})[own]));
 }
 
+TEST(TimeOut, InABroadcast) {
+  meet();
+  const World world({.timeout = 1s});
+  if (world.rank() != 0) {
+    EXPECT_TRUE(refuses([&] { (void)world.broadcast(""); }, ErrorKind::timeout,
+                        {"[broadcast]", " s for rank 0;"}));
+  }
+  meet();
+}
+
 TEST(TimeOut, InATransferLeavesItsMemoryToMpi) {
   const int rank = rank_in(MPI_COMM_WORLD);
   MPI_Comm pair = MPI_COMM_NULL;

@@ -27,7 +27,7 @@ TEST(Explain, AddsUpThePlansOfAllRanks) {
     const Layout from = any_layout();
     const Layout to = any_layout();
     SCOPED_TRACE(::testing::Message() << from << " to " << to);
-    const Transfers transfers =
+    const Explanation::Transfers transfers =
         explain("x", {{"x", Spec(DType::int16, from)}}, {to.placements(), to.mesh(), per_node})
             .transfers.value();
 
@@ -46,7 +46,7 @@ TEST(Explain, AddsUpThePlansOfAllRanks) {
         }
       }
     }
-    EXPECT_LE(matrix.size(), Transfers::max_groups);
+    EXPECT_LE(matrix.size(), Explanation::Transfers::max_groups);
     EXPECT_EQ(transfers.matrix, matrix);
     EXPECT_EQ(transfers.busiest_receiver.bytes, most_received);
     EXPECT_EQ(transfers.nodes->bytes_inside, inside);

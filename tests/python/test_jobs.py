@@ -66,6 +66,19 @@ def test_mpi_is_shared_in_either_order(start: str) -> None:
     assert (done.returncode, done.stdout, done.stderr) == (0, "6 (4,)\n", "")
 
 
+@pytest.mark.parametrize("failure", ["sys.exit(3)", "raise KeyError('lost')"])
+def test_a_forked_child_fails_alone(failure: str) -> None:
+    done = run(
+        "import os, sys, shardex as sx\n"
+        "x = sx.arange(4, 2, 'S0')\n"
+        f"if os.fork() == 0: {failure}\n"
+        "assert os.wait()[1] != 0\n"
+        "assert list(x.numpy()) == [0, 1, 2, 3]",
+        ranks=2,
+    )
+    assert done.returncode == 0, done.stderr
+
+
 def test_all_ranks_learn_that_one_passed_no_tensor(
     tmp_path: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:

@@ -144,7 +144,11 @@ def test_limits(server: Server, client: Client) -> None:
         client.fetch("(" * 5000 + "x" + ")" * 5000)
     with refused(Code.INVALID_ARGUMENT, "at most 64"):
         client.fetch("x", arrays=[{"name": "m", "dtype": "bool", "data": b"1"}] * 65)
-    for imagined in [{"mesh": "4097"}, {"inputs": {"x": "int8[9]:S0 on 4097"}}]:
+    for imagined in [
+        {"mesh": "4097"},
+        {"input_mesh": "4097"},
+        {"inputs": {"x": "int8[9]:S0 on 4097"}},
+    ]:
         with refused(Code.INVALID_ARGUMENT, "at most 4096"):
             client.run(explain={"expr": "x", **imagined})
     with refused(Code.RESOURCE_EXHAUSTED, "larger than max"):

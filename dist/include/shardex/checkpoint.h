@@ -66,7 +66,7 @@ struct CheckpointOptions {
   bool verify = true;
   /// Whether output is flushed to disk before it appears.
   bool sync = true;
-  /// A split or a merge then reads headers only, and returns what it would write.
+  /// Nothing is written. A split or a merge reads headers only, and returns what it would write.
   bool dry_run = false;
   /// Called on each rank that gives one. If it throws, the call fails on all.
   std::function<void(const Progress&)> progress = {};

@@ -70,12 +70,12 @@ class Tensor {
 
  private:
   friend struct detail::TensorAccess;
-  Tensor(World world, Layout layout, Array piece, std::uint64_t view);
+  Tensor(World world, Layout layout, Array piece, const detail::ViewSteps& view);
 
   World world_;
   Layout layout_;
   Array piece_;
-  std::uint64_t view_;  // A hash of the indices that made this view, for ranks to compare; or 0.
+  detail::ViewSteps view_;
 };
 
 /// Prints the Spec, and never communicates.

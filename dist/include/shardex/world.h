@@ -82,8 +82,7 @@ class World {
 
   /// Every rank's `values`, equally many from each, joined in rank order. Collective.
   [[nodiscard]] std::vector<std::int64_t> all_gather(const std::vector<std::int64_t>& values) const;
-  /// The `text` of rank 0. The others wait for it without a time-out, and sleep if it takes long,
-  /// so it can hand out work. Collective.
+  /// The `text` of rank 0. Collective.
   [[nodiscard]] std::string broadcast(const std::string& text) const;
 
   bool operator==(const World&) const = default;

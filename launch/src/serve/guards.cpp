@@ -118,7 +118,7 @@ void check_call(const ServerSettings& settings, const v1::Request& request) {
   check_name_length(request.get().name());
   check_imagined(request.split().ranks());
   for (const std::string& mesh : {request.load().mesh(), request.get().mesh(),
-                                  request.explain().mesh(), request.explain().to_mesh()}) {
+                                  request.explain().mesh(), request.explain().input_mesh()}) {
     check_mesh_size(mesh);
   }
   for (const auto& [name, spec] : request.explain().inputs()) {

@@ -4,7 +4,7 @@
 #include "dist/src/files/formats.h"
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
-#include "launch/src/explain.h"
+#include "launch/src/explain_command.h"
 #include "launch/src/lines.h"
 #include "launch/src/messages.h"
 #include "launch/src/request_json.h"

@@ -17,7 +17,7 @@ enum class ErrorKind {
   file,
   memory,
   device,    ///< No GPU, or a failure of CUDA or NCCL.
-  mismatch,  ///< The ranks made different calls, or passed different plain arrays.
+  mismatch,  ///< The ranks made different calls, or passed different local arrays.
   timeout,   ///< A rank did not arrive. The World is unusable afterwards.
   other,
 };

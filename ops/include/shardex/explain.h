@@ -24,44 +24,44 @@ struct Amount {
   }
 };
 
-/// Who sends data to whom.
-struct Transfers {
-  struct Message {
-    int sender;
-    int receiver;
-    std::int64_t bytes;
-    /// What is sent, in the coordinates of the array that is moved. Absent for selected elements.
-    std::optional<Box> box;
-  };
-  /// The rank or node with the most bytes; the first of them, in a tie.
-  struct Busiest {
-    int number = 0;
-    std::int64_t bytes = 0;
-  };
-  struct Nodes {
-    int ranks_per_node;
-    std::int64_t bytes_inside = 0;
-    std::int64_t bytes_between = 0;
-    Busiest busiest_sender = {};  ///< The node that sends most to others.
-  };
-
-  static constexpr int max_listed = 256;
-  static constexpr int max_groups = 32;
-
-  std::int64_t count = 0;
-  /// The first `max_listed` of them.
-  std::vector<Message> messages;
-  Busiest busiest_sender;
-  Busiest busiest_receiver;
-  /// Ranks 0 to `ranks - 1` stand in at most `max_groups` groups of `group_size`, and
-  /// `matrix[a][b]` is the bytes from group `a` to group `b`.
-  int ranks = 1;
-  int group_size = 1;
-  std::vector<std::vector<std::int64_t>> matrix;
-  std::optional<Nodes> nodes;
-};
-
 struct Explanation {
+  /// Who sends data to whom.
+  struct Transfers {
+    struct Message {
+      int sender;
+      int receiver;
+      std::int64_t bytes;
+      /// What is sent, in the coordinates of the array that is moved. Absent for selected elements.
+      std::optional<Box> box;
+    };
+    /// The rank or node with the most bytes; the first of them, in a tie.
+    struct Busiest {
+      int number = 0;
+      std::int64_t bytes = 0;
+    };
+    struct Nodes {
+      int ranks_per_node;
+      std::int64_t bytes_inside = 0;
+      std::int64_t bytes_between = 0;
+      Busiest busiest_sender = {};  ///< The node that sends most to others.
+    };
+
+    static constexpr int max_listed = 256;
+    static constexpr int max_groups = 32;
+
+    std::int64_t count = 0;
+    /// The first `max_listed` of them.
+    std::vector<Message> messages;
+    Busiest busiest_sender;
+    Busiest busiest_receiver;
+    /// Ranks 0 to `ranks - 1` stand in at most `max_groups` groups of `group_size`, and
+    /// `matrix[a][b]` is the bytes from group `a` to group `b`.
+    int ranks = 1;
+    int group_size = 1;
+    std::vector<std::vector<std::int64_t>> matrix;
+    std::optional<Nodes> nodes;
+  };
+
   std::string expression;
   /// The first operand of the expression, which the result is read from.
   std::string source_name;

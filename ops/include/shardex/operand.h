@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstdint>
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,6 +16,9 @@ class Tensor;
 namespace detail {
 class Runtime;
 struct OperandAccess;
+
+/// The steps that made a view, as text that ends in a null, for ranks to compare.
+using ViewSteps = std::array<char, 48>;
 }  // namespace detail
 
 /// A parameter that takes a number, an Array or a Tensor. Beside a Tensor, a number or an Array
@@ -42,7 +45,7 @@ class Operand {
   std::optional<Scalar> number_;
   std::optional<Array> array_;  // A local array, or this rank's piece of a tensor.
   std::shared_ptr<detail::Runtime> runtime_;
-  std::uint64_t view_ = 0;  // As in Tensor.
+  detail::ViewSteps view_{};
 };
 
 /// A number's value; anything else's Spec.

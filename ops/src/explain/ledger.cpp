@@ -121,7 +121,7 @@ Amount largest_piece(const SymbolicSpec& spec) {
   return {bytes_of(piece), precision};
 }
 
-Transfers::Busiest busiest_of(const std::vector<std::int64_t>& bytes) {
+Explanation::Transfers::Busiest busiest_of(const std::vector<std::int64_t>& bytes) {
   const auto most = std::max_element(bytes.begin(), bytes.end());
   return {static_cast<int>(most - bytes.begin()), *most};
 }
@@ -155,7 +155,7 @@ int holders_of(const SymbolicSpec& spec) {
 
 Ledger::Ledger(int ranks, std::optional<int> ranks_per_node)
     : sent_(ranks), received_(ranks), held_(ranks) {
-  std::int64_t group = std::bit_ceil<unsigned>(ceil_div(ranks, Transfers::max_groups));
+  std::int64_t group = std::bit_ceil<unsigned>(ceil_div(ranks, Explanation::Transfers::max_groups));
   if (ranks_per_node) {
     const int size = *ranks_per_node;
     if (size % group != 0 && size < ranks) group = ceil_div(group, size) * size;
@@ -224,7 +224,7 @@ void Ledger::add(Cargo cargo, const Amount& amount) {
 }
 
 void Ledger::record(int from, int to, std::int64_t bytes, const Box* box) {
-  if (transfers_.count++ < Transfers::max_listed) {
+  if (transfers_.count++ < Explanation::Transfers::max_listed) {
     transfers_.messages.push_back(
         {from, to, bytes, box != nullptr ? std::optional(*box) : std::nullopt});
   }

@@ -46,7 +46,7 @@ class Ledger {
   Amount route(Cargo cargo, const SymbolicSpec& from, const SymbolicSpec& to);
   void record(int from, int to, std::int64_t bytes, const Box* box);
 
-  Transfers transfers_;
+  Explanation::Transfers transfers_;
   bool knows_every_message_ = true;
   std::vector<int> nodes_;
   std::vector<std::int64_t> sent_, received_, sent_by_node_;

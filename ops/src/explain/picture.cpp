@@ -171,13 +171,13 @@ std::string shade_of(std::int64_t bytes, std::int64_t most) {
 }
 
 // The ranks of one row of the matrix: "3", or "128-255".
-std::string group_label(const Transfers& transfers, int group) {
+std::string group_label(const Explanation::Transfers& transfers, int group) {
   const int first = group * transfers.group_size;
   const int last = std::min(first + transfers.group_size, transfers.ranks) - 1;
   return first == last ? std::to_string(first) : fmt::format("{}-{}", first, last);
 }
 
-Drawing matrix_of(const Transfers& transfers, std::int64_t most) {
+Drawing matrix_of(const Explanation::Transfers& transfers, std::int64_t most) {
   const int groups = static_cast<int>(transfers.matrix.size());
   const int cell = side / groups;
   const int label = width_of(std::to_string(transfers.ranks - 1)) + 8;
@@ -218,7 +218,7 @@ Drawing matrix_of(const Transfers& transfers, std::int64_t most) {
 Drawing traffic_panel(const Explanation& explanation) {
   Drawing panel;
   panel.add_line("traffic", bold);
-  const std::optional<Transfers>& transfers = explanation.transfers;
+  const std::optional<Explanation::Transfers>& transfers = explanation.transfers;
   if (!transfers || transfers->count == 0) {
     panel.add_line(explanation.bytes_moved.number() == 0 ? "no data moves"
                    : explanation.bytes_moved.number()    ? "too many messages to show"

@@ -69,7 +69,7 @@ std::vector<Figure> figures_of(const Explanation& explanation) {
   };
   add("result", "{}, {}", brief(explanation.result), explanation.is_view ? "a view" : "new memory");
   if (!explanation.facts.list().empty()) add("where", "{}", to_string(explanation.facts));
-  const std::optional<Transfers>& transfers = explanation.transfers;
+  const std::optional<Explanation::Transfers>& transfers = explanation.transfers;
   if (!transfers || transfers->count == 0) {
     add("moved", "{}", amount_text(explanation.bytes_moved));
   } else {
@@ -78,7 +78,7 @@ std::vector<Figure> figures_of(const Explanation& explanation) {
     add("busiest", "rank {} sends {}; rank {} receives {}", transfers->busiest_sender.number,
         short_bytes(transfers->busiest_sender.bytes), transfers->busiest_receiver.number,
         short_bytes(transfers->busiest_receiver.bytes));
-    if (const std::optional<Transfers::Nodes>& nodes = transfers->nodes) {
+    if (const std::optional<Explanation::Transfers::Nodes>& nodes = transfers->nodes) {
       add("nodes", "{} inside nodes of {}, {} between them", short_bytes(nodes->bytes_inside),
           counted(nodes->ranks_per_node, "rank"), short_bytes(nodes->bytes_between));
       if (nodes->bytes_between > 0) {

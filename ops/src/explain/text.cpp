@@ -53,13 +53,13 @@ std::string table(const Grid& grid) {
   return text;
 }
 
-std::string message_list(const Transfers& transfers) {
-  std::vector<Transfers::Message> messages = transfers.messages;
+std::string message_list(const Explanation::Transfers& transfers) {
+  std::vector<Explanation::Transfers::Message> messages = transfers.messages;
   if (messages.size() > most_shown) {
     messages.erase(messages.begin() + most_shown, messages.end());
   }
   std::size_t width = 0;
-  for (const Transfers::Message& message : messages) {
+  for (const Explanation::Transfers::Message& message : messages) {
     width = std::max(width, std::to_string(std::max(message.sender, message.receiver)).size());
   }
   std::string text = "messages\n";

@@ -92,17 +92,18 @@ void explanations() {
   CHECK(plan.control_bytes.number() == 0 && plan.bytes_gathered.number() == 8);
   CHECK(plan.peak_bytes.number() == 7);
 
-  const sx::Transfers& transfers = plan.transfers.value();
-  const sx::Transfers::Message& message = transfers.messages.at(0);
+  using Transfers = sx::Explanation::Transfers;
+  const Transfers& transfers = plan.transfers.value();
+  const Transfers::Message& message = transfers.messages.at(0);
   CHECK(transfers.count == 1 && message.sender == 1 && message.receiver == 0);
   CHECK(message.bytes == 1 && message.box == sx::Box{{2}, {1}});
-  const sx::Transfers::Busiest& sender = transfers.busiest_sender;
+  const Transfers::Busiest& sender = transfers.busiest_sender;
   CHECK(sender.number == 1 && sender.bytes == 1 && transfers.busiest_receiver.number == 0);
   CHECK(transfers.ranks == 2 && transfers.group_size == 1 && transfers.matrix[1][0] == 1);
-  const sx::Transfers::Nodes& nodes = transfers.nodes.value();
+  const Transfers::Nodes& nodes = transfers.nodes.value();
   CHECK(nodes.ranks_per_node == 1 && nodes.bytes_inside == 0 && nodes.bytes_between == 1);
   CHECK(nodes.busiest_sender.number == 1);
-  static_assert(sx::Transfers::max_listed >= 256 && sx::Transfers::max_groups >= 32);
+  static_assert(Transfers::max_listed >= 256 && Transfers::max_groups >= 32);
 
   CHECK(!sx::to_string(plan).empty() && !sx::to_grid(x).empty());
   CHECK(sx::to_svg(plan).find("<svg") != std::string::npos);

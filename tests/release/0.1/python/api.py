@@ -81,6 +81,7 @@ same(sx.local_map(np.square, x), a * a)
 # What a tensor tells.
 assert isinstance(x, sx.Tensor)
 assert (x.shape, x.ndim, x.size, x.dtype, len(x)) == ((5, 6), 2, 30, np.int32, 5)
+assert (x.nbytes, x.device) == (120, "cpu")
 assert (x.world, x.mesh, x.layout) == (world, mesh, "S0,S1")
 assert x.placements == (sx.Shard(0), sx.Shard(1))
 assert x.box(rank=3) == np.s_[3:5, 3:6]
