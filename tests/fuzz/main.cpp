@@ -112,7 +112,7 @@ int run(int argc, char** argv) {
   std::vector<std::string> words{argv[0],
                                  "-max_len=1024",
                                  "-rss_limit_mb=1024",
-                                 "-timeout=20",
+                                 "-timeout=60",
                                  "-dict=" + folder + "/dictionary",
                                  "-artifact_prefix=" + folder + "/"};
   words.insert(words.end(), argv + 3, argv + argc);

@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include "ops/src/symbolic/prover.h"
 #include "shardex/facts.h"
 #include "shardex/symbolic.h"
 #include "tests/support/support.h"
@@ -10,6 +11,20 @@ namespace {
 
 std::string simplified(const char* length, const char* facts = "") {
   return to_string(parse_facts(facts).simplify(parse_length(length)));
+}
+
+TEST(Proofs, ShareAnEffortAndStopWhenItIsSpent) {
+  const detail::Constraints known{parse_length("S"), parse_length("k - 1")};
+  const detail::Constraints impossible{parse_length("max(S - 1, 0) // k - S - 1")};
+  detail::Effort ample;
+  EXPECT_FALSE(detail::may_hold(known, impossible, ample));
+  const std::int64_t needed = detail::Effort().left - ample.left;
+
+  detail::Effort scant{needed + needed / 4};
+  EXPECT_FALSE(detail::may_hold(known, impossible, scant));
+  EXPECT_TRUE(detail::may_hold(known, impossible, scant));
+  EXPECT_TRUE(scant.spent());
+  EXPECT_GT(scant.left, -needed / 2);
 }
 
 TEST(Length, PrintsOneCanonicalForm) {

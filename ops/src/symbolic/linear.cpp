@@ -9,19 +9,21 @@ namespace {
 using Wide = __int128;
 
 constexpr std::size_t most_rows = 200;
+constexpr std::size_t row_effort = 10;
 
 bool fits(Wide value) { return value > INT64_MIN && value <= INT64_MAX; }
 
 // Inequalities in lowest terms, and of parallel ones only the tightest.
 class System {
  public:
-  explicit System(std::size_t variables) : variables_(variables) {}
+  System(std::size_t variables, Effort& effort) : variables_(variables), effort_(effort) {}
 
   // Adds `p * a + q * b`.
   void add(const Inequality& a, std::int64_t p, const Inequality& b, std::int64_t q) {
     const auto at = [](const Inequality& row, std::size_t v) {
       return Wide{v < row.coefficients.size() ? row.coefficients[v] : 0};
     };
+    effort_.left -= static_cast<std::int64_t>(row_effort + variables_ + rows_.size());
     Inequality row{std::vector<std::int64_t>(variables_)};
     std::int64_t divisor = 0;
     for (std::size_t v = 0; v < variables_; ++v) {
@@ -98,6 +100,7 @@ class System {
   }
 
   std::size_t variables_;
+  Effort& effort_;
   std::vector<Inequality> rows_;
   bool contradictory_ = false;
 };
@@ -105,9 +108,9 @@ class System {
 }  // namespace
 
 std::optional<std::vector<Inequality>> project(const std::vector<Inequality>& system,
-                                               std::size_t variables,
+                                               std::size_t variables, Effort& effort,
                                                std::optional<std::size_t> kept) {
-  System reduced(variables);
+  System reduced(variables, effort);
   for (const Inequality& row : system) reduced.add(row, 1, row, 0);
   while (!reduced.contradictory()) {
     const std::optional<std::size_t> next = reduced.cheapest(kept);

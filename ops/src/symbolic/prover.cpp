@@ -7,7 +7,6 @@
 #include <array>
 #include <bit>
 
-#include "ops/src/symbolic/linear.h"
 #include "ops/src/symbolic/polynomial.h"
 #include "shardex/error.h"
 
@@ -16,17 +15,19 @@ namespace {
 
 using Kind = Atom::Kind;
 
-constexpr int most_cases = 300;
+constexpr std::int64_t token_effort = 60;
 constexpr std::size_t most_variables = 48;
 constexpr std::size_t most_nonlinear = 12;
 
 class Relaxation {
  public:
-  explicit Relaxation(const Constraints& constraints) {
+  Relaxation(const Constraints& constraints, Effort& effort) : effort_(effort) {
     for (const Length& constraint : constraints) add(constraint);
   }
 
-  [[nodiscard]] bool solvable() const { return project(rows_, variables_.size()).has_value(); }
+  [[nodiscard]] bool solvable() const {
+    return project(rows_, variables_.size(), effort_).has_value();
+  }
 
   // Adds what the bounds of their operands say about products and quotients. False if there is
   // none.
@@ -44,6 +45,7 @@ class Relaxation {
 
  private:
   std::optional<Inequality> row_of(const Length& length) {
+    effort_.left -= token_effort * size_of(length);
     Inequality row{{}, Polynomial::constant(length)};
     for (const Term& term : terms_of(length)) {
       const std::size_t v = variable(term.factors);
@@ -83,6 +85,7 @@ class Relaxation {
 
   // A lower bound that is small enough to multiply.
   std::optional<std::int64_t> lowest(const Length& length) {
+    if (effort_.spent()) return std::nullopt;
     std::optional<Inequality> row = row_of(-length);
     if (!row) return std::nullopt;
     const std::size_t extra = variables_.size();
@@ -90,7 +93,7 @@ class Relaxation {
     row->coefficients.push_back(1);
     std::vector<Inequality> rows = rows_;
     rows.push_back(*row);
-    const auto bounds = project(rows, extra + 1, extra);
+    const auto bounds = project(rows, extra + 1, effort_, extra);
     if (!bounds || bounds->empty() || std::abs(bounds->front().constant) > INT32_MAX) {
       return std::nullopt;
     }
@@ -127,6 +130,7 @@ class Relaxation {
     }
   }
 
+  Effort& effort_;
   std::vector<Factors> variables_;
   std::vector<Factors> nonlinear_;
   std::vector<Inequality> rows_;
@@ -143,9 +147,9 @@ Factor innermost_choice(const Constraints& constraints) {
   return nullptr;
 }
 
-bool search(const Constraints& constraints, int& cases_left) {
-  if (--cases_left < 0) return true;
-  Relaxation relaxation(constraints);
+bool search(const Constraints& constraints, Effort& effort) {
+  if (effort.spent()) return true;
+  Relaxation relaxation(constraints, effort);
   if (!relaxation.solvable()) return false;
   const Factor choice = innermost_choice(constraints);
   if (!choice) return !relaxation.bound_nonlinear() || relaxation.solvable();
@@ -155,7 +159,7 @@ bool search(const Constraints& constraints, int& cases_left) {
     for (const Length& constraint : constraints) {
       narrower.push_back(replaced(constraint, *choice, value));
     }
-    return search(narrower, cases_left);
+    return search(narrower, effort);
   };
   // A tie goes to `b`, which is a number if either is, and so keeps products linear.
   const Length lead = choice->kind == Kind::min ? choice->b - choice->a : choice->a - choice->b;
@@ -219,6 +223,11 @@ bool holds_at_a_sample(const Constraints& known, const Constraints& more) {
 }
 
 bool may_hold(const Constraints& known, const Constraints& more) {
+  Effort effort;
+  return may_hold(known, more, effort);
+}
+
+bool may_hold(const Constraints& known, const Constraints& more, Effort& effort) {
   std::uint64_t bits = 0;
   for (const Length& constraint : more) {
     if (constraint.number().value_or(0) < 0) return false;
@@ -229,8 +238,7 @@ bool may_hold(const Constraints& known, const Constraints& more) {
   if (holds_at_a_sample(all, more)) return true;
   all.insert(all.end(), more.begin(), more.end());
   try {
-    int cases_left = most_cases;
-    return search(all, cases_left);
+    return search(all, effort);
   } catch (const Error&) {
     return true;  // An overflow, or a division by 0 in some case: nothing is proved.
   }

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "ops/src/symbolic/linear.h"
 #include "shardex/facts.h"
 
 namespace shardex::detail {
@@ -19,6 +20,8 @@ using Constraints = std::vector<Length>;
 [[nodiscard]] bool holds_at_a_sample(const Constraints& known, const Constraints& more);
 /// False only if no integers satisfy both `known`, which is consistent, and `more`.
 [[nodiscard]] bool may_hold(const Constraints& known, const Constraints& more);
+/// The same, with an effort that several proofs share.
+[[nodiscard]] bool may_hold(const Constraints& known, const Constraints& more, Effort& effort);
 /// True only if `claim` is 0 or more wherever `known` holds.
 [[nodiscard]] bool follows(const Constraints& known, const Length& claim);
 

@@ -12,9 +12,8 @@ namespace {
 
 using Kind = Atom::Kind;
 
-// A proof takes longer with the length of a formula, so a long one gets fewer.
-constexpr std::int64_t proof_budget = 2000;
-constexpr std::int64_t cheapest_proof = 50;
+// What trying a candidate at the samples costs, for each of its tokens.
+constexpr std::int64_t sampling_effort = 100;
 constexpr int most_simplified_tokens = 2000;
 
 // With the rest of a sum taken into a min or a max where that is shorter: S - min(S, 1) becomes
@@ -86,32 +85,31 @@ class Simplifier {
   }
 
   bool equals(const Length& candidate) {
-    if (budget_ <= 0) return false;
+    if (effort_.spent()) return false;
+    effort_.left -= sampling_effort * size_of(best_);
     const Length difference = candidate - best_;
-    if (holds_at_a_sample(known_, {difference - 1}) ||
-        holds_at_a_sample(known_, {-difference - 1})) {
-      return false;
-    }
-    budget_ -= std::max<std::int64_t>(size_of(best_), cheapest_proof);
-    return budget_ >= 0 && follows(known_, difference) && follows(known_, -difference) &&
+    const Constraints more{difference - 1};
+    const Constraints less{-difference - 1};
+    if (holds_at_a_sample(known_, more) || holds_at_a_sample(known_, less)) return false;
+    return !may_hold(known_, less, effort_) && !may_hold(known_, more, effort_) &&
            !may_divide_by_zero(candidate);
   }
 
   // k * (S // max(k, 1)) must keep its max, although the quotient does not matter where k is 0.
-  [[nodiscard]] bool may_divide_by_zero(const Length& candidate) const {
+  [[nodiscard]] bool may_divide_by_zero(const Length& candidate) {
     const Factors old = atoms_of(best_);
     return std::ranges::any_of(atoms_of(candidate), [&](const Factor& atom) {
       const auto divides_alike = [&](const Factor& other) {
         return other->kind == Kind::quotient && other->b == atom->b;
       };
       return atom->kind == Kind::quotient && std::ranges::none_of(old, divides_alike) &&
-             may_hold(known_, {atom->b, -atom->b});
+             may_hold(known_, {atom->b, -atom->b}, effort_);
     });
   }
 
   Constraints known_;
   Length best_;
-  std::int64_t budget_ = proof_budget;
+  Effort effort_;
 };
 
 }  // namespace
