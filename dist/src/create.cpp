@@ -174,7 +174,9 @@ Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const 
 }
 
 Tensor zeros(const World& world, const Layout& layout, DType dtype) {
-  return full(world, layout, 0, dtype);
+  return Runtime::of(world).collective("zeros", describe(dtype, layout), [&] {
+    return stored(world, as_array("zeros", 0, dtype), layout);
+  });
 }
 
 Tensor full(const World& world, const Layout& layout, const Scalar& value, DType dtype) {

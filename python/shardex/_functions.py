@@ -110,7 +110,9 @@ def zeros(
     world: World | None = None,
 ) -> Tensor:
     """A tensor of zeros."""
-    return full(shape, 0.0, mesh, layout, dtype=dtype, world=world)
+    with Arguments("zeros", world) as world:
+        arguments = _layout(shape, mesh, layout), dtype_name(dtype)
+    return _core.zeros(world, *arguments)
 
 
 def arange(

@@ -29,6 +29,7 @@ void bind_functions(nb::module_& module) {
       Slow());
   module.def("collect", &collect, Slow());
   module.def("arange", &arange, Slow());
+  module.def("zeros", &zeros, Slow());
   module.def(
       "full",
       [](const World& world, const Layout& layout, const Operand& value, DType dtype) {

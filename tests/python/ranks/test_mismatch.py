@@ -22,6 +22,7 @@ CALLS: list[tuple[Callable[[sx.Tensor], Any], str, str]] = [
     (lambda x: x.numpy() if ONE == 1 else sx.nonzero(x), "collect of", "nonzero of"),
     (lambda x: x[:, ONE].numpy(), r"\(view \[:, 1\]\)", r"\(view \[:, 2\]\)"),
     (lambda x: sx.local_map(np.negative, x[:, ONE]), r"local_map of .*:, 1\]", r":, 2\]"),
+    (lambda x: sx.zeros(ONE, LINE, "S0"), r"zeros of .*\[1\]", r"zeros of .*\[2\]"),
     (lambda x: sx.save(f"{ONE}.npy", x), "1.npy", "2.npy"),
     (lambda x: sx.Transfer(*[(x[0], x[1])] * ONE), "1 copy", "2 copies"),
 ]
