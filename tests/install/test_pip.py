@@ -8,7 +8,7 @@ from trial import BUILD, GET, ON_4_RANKS, ROOT, assert_does_main_job, run
 JOB = """
 import numpy as np, shardex as sx
 x = sx.load("x.npy", sx.Mesh("2x2"), "S0,S1")
-sx.save(x[1:, ::-2][np.load("m.npy")], "out.npy")
+sx.save("out.npy", x[1:, ::-2][np.load("m.npy")])
 """
 
 
