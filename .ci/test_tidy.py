@@ -15,8 +15,8 @@ FILES = {
     "mesh/src/a.cpp": '#include "mesh/include/a.h"\nenum { same };\n',
     "mesh/src/b.cpp": "enum { same };\n",
     "mesh/src/c.cpp": "",
-    "tests/a_test.cpp": "",
-    "tests/b_test.cpp": "",
+    "tests/a_test.cpp": "int main() {}\n",
+    "tests/b_test.cpp": "int main() {}\n",
 }
 
 

@@ -25,10 +25,12 @@ MOST_FILES = 30  # In one unit: more would leave cores idle, and make a retry de
 MEANINGFUL = ("-D", "-U", "-I", "-isystem", "-f", "-m", "-std")
 
 ANONYMOUS = re.compile(r"^namespace \{$.*?^\}  // namespace$", re.M | re.S)
-FILE_LOCAL = re.compile(r"^(?:static |int main\().*", re.M)
+FILE_LOCAL = re.compile(r"^static .*", re.M)
 # performance-unnecessary-value-param searches the whole unit for each parameter that it dislikes,
-# in other people's headers too, and these libraries have hundreds.
+# in other people's headers too. CLI11 has hundreds, and so have CUDA's small floats, which nccl.h
+# includes but does not need: their include guards are set.
 SLOW = re.compile(r"^#include <CLI/", re.M)
+UNREAD = ("-D__CUDA_FP16_H__", "-D__CUDA_BF16_H__", "-D__CUDA_FP8_H__")
 TEST_CASE = re.compile(r"^TEST\w*\((.*?)\)", re.M)
 # The name that an unindented line declares.
 DECLARED = re.compile(
@@ -45,12 +47,15 @@ class Source:
     family: tuple[bool, ...]  # Files of one family read much the same headers.
     names: frozenset[str]
     private_names: frozenset[str]
+    group: str  # The unity file that the build compiles it in, if any. Names agree within one.
     alone: bool
     slow: bool
 
     def suits(self, other: "Source") -> bool:
         """A guess at whether the two compile as one unit. A wrong guess costs only time."""
         clash = self.private_names & other.names or other.private_names & self.names
+        if self.group and self.group == other.group:
+            clash = frozenset()
         apart = self.alone or self.slow or other.alone or other.slow
         return self.family == other.family and not (apart or clash)
 
@@ -82,15 +87,17 @@ def read_source(path: Path, commands: dict[Path, str]) -> Source:
     options = tuple(word for word in words if word.startswith(MEANINGFUL))
     text = path.read_text()
     private = DECLARED.findall("\n".join(ANONYMOUS.findall(text) + FILE_LOCAL.findall(text)))
-    private += TEST_CASE.findall(text) + ["main"] * ("BENCHMARK_MAIN" in text)
+    private += TEST_CASE.findall(text)
+    is_stub = path not in commands or path.name.startswith("no_")
     return Source(
         path,
         options=options,
         family=(path.is_relative_to(ROOT / "tests"), any("/stand_in/" in word for word in options)),
         names=frozenset(DECLARED.findall(text) + private),
         private_names=frozenset(private),
+        group=words[-1] if path in commands and "/Unity/" in words[-1] else "",
         # A stub defines what its twin does, and macros must not reach from one file into another.
-        alone=path not in commands or bool(re.search(r"^\s*#\s*(define|if)", text, re.M)),
+        alone=is_stub or bool(re.search(r"^\s*#\s*(define|if)", text, re.M)),
         slow=bool(SLOW.search(text)),
     )
 
@@ -110,13 +117,14 @@ def units_of(sources: Iterable[Source]) -> list[list[Source]]:
 def run_tidy(unit: list[Source]) -> subprocess.CompletedProcess[str]:
     ours = [path.name for path in ROOT.iterdir() if not path.name.startswith((".", "build"))]
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as file:
-        file.writelines(f'#include "{source.path}"\n' for source in unit)
+        for number, source in enumerate(unit):
+            file.write(f'#define main main_{number}\n#include "{source.path}"\n#undef main\n')
         file.flush()
         command = [
             *("clang-tidy-14", "--quiet", f"--config-file={ROOT}/.clang-tidy", file.name),
             f"--header-filter=/({'|'.join(map(re.escape, ours))})/",
             # The build reports the compiler's warnings. Skipping unused templates saves a fifth.
-            *("--", "-w", "-ferror-limit=0", "-fdelayed-template-parsing"),
+            *("--", "-w", "-ferror-limit=0", "-fdelayed-template-parsing", *UNREAD),
             *dict.fromkeys(option for source in unit for option in source.options),
         ]
         return subprocess.run(command, capture_output=True, text=True, check=False)

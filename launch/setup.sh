@@ -50,7 +50,8 @@ install_python_packages() {
   done < <(listed pip "$@")
   ((${#missing[@]} > 0)) || return 0
   echo "Installing ${missing[*]} into build/venv" >&2
-  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${missing[@]}" &&
+  "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check \
+    "${missing[@]}" &&
     printf '%s\n' "${missing[@]}" >>"$record"
 }
 

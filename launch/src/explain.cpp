@@ -12,15 +12,14 @@
 namespace shardex::detail {
 namespace {
 
-using Message = v1::Explanation;
+using Proto = v1::Explanation;
 
-void fill(Message::Amount& message, const Amount& amount) {
+void fill(Proto::Amount& message, const Amount& amount) {
   const bool says_nothing = amount.bytes == 0 && amount.precision == Amount::Precision::at_least;
   if (amount.bytes.is_unknown() || says_nothing) return;
-  message.set_precision(amount.precision == Amount::Precision::exact ? Message::Amount::EXACT
-                        : amount.precision == Amount::Precision::at_most
-                            ? Message::Amount::AT_MOST
-                            : Message::Amount::AT_LEAST);
+  message.set_precision(amount.precision == Amount::Precision::exact     ? Proto::Amount::EXACT
+                        : amount.precision == Amount::Precision::at_most ? Proto::Amount::AT_MOST
+                                                                         : Proto::Amount::AT_LEAST);
   if (const std::optional<std::int64_t> number = amount.bytes.number()) {
     message.set_bytes(*number);
   } else {
@@ -28,16 +27,16 @@ void fill(Message::Amount& message, const Amount& amount) {
   }
 }
 
-void fill(Message::Transfers::Busiest& message, const Explanation::Transfers::Busiest& busiest) {
+void fill(Proto::Transfers::Busiest& message, const Explanation::Transfers::Busiest& busiest) {
   message.set_number(busiest.number);
   message.set_bytes(busiest.bytes);
 }
 
-void fill(Message::Transfers& message, const Explanation::Transfers& transfers) {
+void fill(Proto::Transfers& message, const Explanation::Transfers& transfers) {
   message.set_count(transfers.count);
   if (transfers.count == 0) return;
   for (const auto& [sender, receiver, bytes, box] : transfers.messages) {
-    Message::Transfers::Message& entry = *message.add_messages();
+    Proto::Transfers::Message& entry = *message.add_messages();
     entry.set_sender(sender);
     entry.set_receiver(receiver);
     entry.set_bytes(bytes);
@@ -50,7 +49,7 @@ void fill(Message::Transfers& message, const Explanation::Transfers& transfers) 
     message.add_matrix()->mutable_bytes()->Add(row.begin(), row.end());
   }
   if (!transfers.nodes) return;
-  Message::Transfers::Nodes& nodes = *message.mutable_nodes();
+  Proto::Transfers::Nodes& nodes = *message.mutable_nodes();
   nodes.set_bytes_inside(transfers.nodes->bytes_inside);
   nodes.set_bytes_between(transfers.nodes->bytes_between);
   fill(*nodes.mutable_busiest_sender(), transfers.nodes->busiest_sender);
@@ -59,7 +58,7 @@ void fill(Message::Transfers& message, const Explanation::Transfers& transfers) 
 v1::Reply reply_for(const Explanation& explanation) {
   const SymbolicSpec& result = explanation.result;
   v1::Reply reply;
-  Message& message = *reply.mutable_explanation();
+  Proto& message = *reply.mutable_explanation();
   for (const Length& length : result.shape) {
     reply.add_shape(length.number().value_or(-1));
     message.add_shape(to_string(length));

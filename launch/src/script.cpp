@@ -18,7 +18,7 @@ namespace {
 constexpr char request_mark = '>';
 
 // Rank 0 may wait for its next line for any time, so the others have no time-out.
-std::string hand_out(const World& world, const std::string& order) {
+std::string share_order(const World& world, const std::string& order) {
   Runtime& runtime = Runtime::of(world);
   return runtime.collective(
       "run", "", [&] { return runtime.broadcast(order, Communicator::Patience::endless); });
@@ -27,7 +27,7 @@ std::string hand_out(const World& world, const std::string& order) {
 void follow(const World& world) {
   Executor executor(world);
   v1::Request request;
-  for (std::string order; !(order = hand_out(world, {})).empty();) {
+  for (std::string order; !(order = share_order(world, {})).empty();) {
     if (!request.ParseFromString(order.substr(1))) request.Clear();
     (void)executor.run(request);
   }
@@ -84,17 +84,17 @@ bool run_script(const World& world, const std::string& path, bool keep_going) {
   }
   Executor executor(world);
   const Runner lead = [&](const v1::Request& request) {
-    hand_out(world, request_mark + request.SerializeAsString());
+    share_order(world, request_mark + request.SerializeAsString());
     return executor.run(request);
   };
   bool succeeded = false;
   try {
     succeeded = run_script(lead, path, keep_going);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::timeout) hand_out(world, {});
+    if (error.kind() != ErrorKind::timeout) share_order(world, {});
     throw;
   }
-  hand_out(world, {});
+  share_order(world, {});
   return succeeded;
 }
 

@@ -46,8 +46,7 @@ grpc::ByteBuffer encoded(const Chunk& chunk) {
   return {slices.data(), chunk.data->empty() ? 1 : slices.size()};
 }
 
-using google::protobuf::Message;
-using Coding = grpc::SerializationTraits<Message>;
+using Coding = grpc::SerializationTraits<google::protobuf::Message>;
 using Stream = grpc::ServerReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
 
 class GrpcCaller final : public Caller {
@@ -63,7 +62,7 @@ class GrpcCaller final : public Caller {
   void cancel() override { context_.TryCancel(); }
 
   // gRPC's own parsing would report bad bytes as the end of the stream.
-  bool receive(Message& message) override {
+  bool receive(google::protobuf::Message& message) override {
     grpc::ByteBuffer bytes;
     if (!stream_.Read(&bytes)) return false;
     if (Coding::Deserialize(&bytes, &message).ok()) return true;
@@ -71,7 +70,7 @@ class GrpcCaller final : public Caller {
                 message.GetTypeName());
   }
 
-  bool send(const Message& message, bool is_last) override {
+  bool send(const google::protobuf::Message& message, bool is_last) override {
     grpc::ByteBuffer bytes;
     bool is_own = false;
     if (Coding::Serialize(message, &bytes, &is_own).ok()) return write(bytes, is_last);
