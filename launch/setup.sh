@@ -50,8 +50,7 @@ install_python_packages() {
   done < <(listed pip "$@")
   ((${#missing[@]} > 0)) || return 0
   echo "Installing ${missing[*]} into build/venv" >&2
-  "$venv/bin/python" -m pip install --quiet --no-compile --disable-pip-version-check \
-    "${missing[@]}" &&
+  "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "${missing[@]}" &&
     printf '%s\n' "${missing[@]}" >>"$record"
 }
 
@@ -68,4 +67,9 @@ job_count() {
   limit=$(cat /sys/fs/cgroup/memory.max 2>/dev/null || true)
   if [[ $limit =~ ^[0-9]+$ ]] && ((limit >> 30 < gib)); then gib=$((limit >> 30)); fi
   echo "${SHARDEX_JOBS:-$((gib < 1 ? 1 : gib < cores ? gib : cores))}"
+}
+
+# Runs a command whose malloc asks for huge pages, which speeds up compilers.
+with_huge_pages() {
+  GLIBC_TUNABLES=glibc.malloc.hugetlb=1${GLIBC_TUNABLES:+:$GLIBC_TUNABLES} "$@"
 }
