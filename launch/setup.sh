@@ -68,8 +68,3 @@ job_count() {
   if [[ $limit =~ ^[0-9]+$ ]] && ((limit >> 30 < gib)); then gib=$((limit >> 30)); fi
   echo "${SHARDEX_JOBS:-$((gib < 1 ? 1 : gib < cores ? gib : cores))}"
 }
-
-# Runs a command whose malloc asks for huge pages, which speeds up compilers.
-with_huge_pages() {
-  GLIBC_TUNABLES=glibc.malloc.hugetlb=1${GLIBC_TUNABLES:+:$GLIBC_TUNABLES} "$@"
-}
