@@ -77,10 +77,16 @@ class Backend {
   /// Host memory that `upload` and `download` are fast on.
   [[nodiscard]] virtual std::shared_ptr<void> allocate_host(std::size_t bytes) = 0;
   virtual void release_memory() = 0;
-  /// `host` may be reused on return.
+  /// `host` may be reused on return. Waits only if the device is megabytes behind.
   virtual void upload(const void* host, void* device, std::size_t bytes) = 0;
   /// Waits.
   virtual void download(const void* device, void* host, std::size_t bytes) = 0;
+  /// Fetches one int64 without a wait. `arrived` gets it by the end of the next wait, in the order
+  /// of these calls, and on the host at once. It must neither throw nor use the device.
+  virtual void download_later(const void* device,
+                              const std::function<void(std::int64_t)>& arrived) {
+    arrived(*static_cast<const std::int64_t*>(device));
+  }
   /// Waits.
   virtual void synchronize() = 0;
   /// Whether work is being recorded into a graph rather than run. Then nothing may wait.

@@ -184,7 +184,7 @@ TEST(CudaBackend, HostMemoryMayBeReusedAfterAnUpload) {
   const Device device = Device::cuda();
   Backend& backend = Backend::of(device);
   // Enough small uploads to go round the relay, and large ones that pass it by.
-  for (const std::int64_t length : {50'000, 500'000}) {
+  for (const std::int64_t length : {50'000, 700'000, 2'000'000}) {
     const std::shared_ptr<void> pinned = backend.allocate_host(length * sizeof(int));
     auto* host = static_cast<int*>(pinned.get());
     const Array all = Array::empty({8 * length}, DType::int32, device);
@@ -194,6 +194,22 @@ TEST(CudaBackend, HostMemoryMayBeReusedAfterAnUpload) {
     }
     EXPECT_TRUE(same(all, Array::arange({8 * length}, DType::int32)));
   }
+}
+
+TEST(CudaBackend, NumbersFetchedLaterArriveInOrderByTheNextWait) {
+  const Device device = Device::cuda();
+  Backend& backend = Backend::of(device);
+  const Array numbers = Array::arange({40}, DType::int64, device);
+  const Array filler = Array::empty({600'000}, DType::uint8, device);
+  const std::vector<char> host(filler.size());
+  std::vector<std::int64_t> arrived;
+  for (int k = 0; k < 40; ++k) {  // The uploads take the relay round several times.
+    backend.download_later(numbers[k].data(), [&](std::int64_t n) { arrived.push_back(n); });
+    backend.upload(host.data(), filler.data(), host.size());
+    EXPECT_TRUE(k > 0 || arrived.empty());
+  }
+  device.synchronize();
+  EXPECT_EQ(arrived, numbers.to_vector<std::int64_t>());
 }
 
 TEST(CudaBackend, OneLaunchMakesUpTo32CopiesAndCanBeCaptured) {
@@ -266,7 +282,7 @@ TEST(CudaBackend, WorksOnAfterRunningOutOfMemory) {
 TEST(CudaBackend, TheWatchdogCanEndEveryWait) {
   const Device device = Device::cuda();
   Backend& backend = Backend::of(device);
-  const Array large = Array::zeros({1 << 20}, DType::bool_, device);
+  const Array large = Array::zeros({1 << 23}, DType::bool_, device);
   std::vector<char> host(large.size());
   bool arrived = false;
   fake::enqueue_transfer(stream_of(device), [&] { return arrived; });

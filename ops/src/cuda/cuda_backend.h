@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/src/backend.h"
+#include "ops/src/cuda/relay.h"
 #include "ops/src/cuda/runtime.h"
 #include "ops/src/cuda/steps.h"
 #include "ops/src/streams.h"
@@ -42,6 +43,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void release_memory() override;
   void upload(const void* host, void* device, std::size_t bytes) override;
   void download(const void* device, void* host, std::size_t bytes) override;
+  void download_later(const void* device,
+                      const std::function<void(std::int64_t)>& arrived) override;
   void synchronize() override;
   [[nodiscard]] bool capturing() const override;
   /// `cuda_let_go`.
@@ -102,11 +105,10 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void require_no_capture(const char* action);
   void drop(void* memory);
   void queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
-  void queue_relayed(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+  /// Until the stream has passed `event`, or with none, all of its work.
+  void wait(cudaEvent_t event);
   void copy_and_wait(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   void set_bytes(void* to, int value, std::size_t bytes);
-  /// A part of the relay that no queued copy uses. Needs `relay_mutex_`.
-  [[nodiscard]] char* take_relay(std::size_t bytes);
 
   /// These give the copy as a job, or else queue it in a way that suits it better. `in_company`
   /// says that the job would share its launch.
@@ -135,12 +137,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   cudaStream_t stream_ = nullptr;
   bool owns_stream_ = false;
   cudaMemPool_t pool_ = nullptr;
-
-  /// Pinned memory through which small copies go, so that an upload need not wait for the stream.
-  void* relay_ = nullptr;
-  std::size_t relay_used_ = 0;
-  cudaEvent_t relay_idle_ = nullptr;  ///< Follows the latest copy through it.
-  std::mutex relay_mutex_;
+  std::optional<Relay> relay_;
 
   /// A free cannot be part of a graph, so memory dropped during a capture waits here.
   std::vector<void*> dropped_;

@@ -1,6 +1,5 @@
 // The stream, its memory, and copies between the host and the GPU.
 
-#include <cstring>
 #include <limits>
 
 #include "mesh/src/fail.h"
@@ -8,8 +7,6 @@
 
 namespace shardex::detail::cuda {
 namespace {
-
-constexpr std::size_t relay_bytes = std::size_t{1} << 20;
 
 void check_allocation(cudaError_t error, std::size_t bytes, const char* where, int ordinal) {
   if (error == cudaErrorMemoryAllocation) {
@@ -46,8 +43,7 @@ CudaBackend::CudaBackend(int ordinal, std::optional<void*> stream)
     check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
           "cudaMemPoolSetAttribute");
 
-    check(cudaEventCreateWithFlags(&relay_idle_, cudaEventDisableTiming), "cudaEventCreate");
-    check(cudaMallocHost(&relay_, relay_bytes), "cudaMallocHost");
+    relay_.emplace(ordinal_, stream_, [this](cudaEvent_t event) { wait(event); });
   } catch (...) {
     destroy();
     throw;
@@ -57,13 +53,8 @@ CudaBackend::CudaBackend(int ordinal, std::optional<void*> stream)
 CudaBackend::~CudaBackend() { destroy(); }
 
 void CudaBackend::destroy() noexcept {
+  relay_.reset();
   quietly(ordinal_, [&] {
-    // The caller's stream may be gone by now. Waiting for the whole GPU would spoil a capture.
-    if (relay_ != nullptr) {
-      cudaEventSynchronize(relay_idle_);
-      cudaFreeHost(relay_);
-    }
-    if (relay_idle_ != nullptr) cudaEventDestroy(relay_idle_);
     if (!dropped_.empty() || !held_.empty()) cudaDeviceSynchronize();
     for (void* memory : dropped_) cudaFreeAsync(memory, nullptr);
     if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
@@ -147,59 +138,48 @@ void CudaBackend::release_memory() {
   check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
 }
 
-void CudaBackend::synchronize() {
+void CudaBackend::wait(cudaEvent_t event) {
   const CurrentDevice current(ordinal_);
-  require_no_capture("wait for the GPU");
   poll_until([&](double waited) {
-    const bool done = is_done(cudaStreamQuery(stream_));
+    const bool done = is_done(event != nullptr ? cudaEventQuery(event) : cudaStreamQuery(stream_));
     // Last, and even on an idle stream: a transfer that failed may have ended all the same.
     if (watchdog) watchdog(waited);
     return done;
   });
 }
 
+void CudaBackend::synchronize() {
+  require_no_capture("wait for the GPU");
+  relay_->synchronize();
+}
+
 void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
   if (bytes == 0) return;
   require_no_capture("upload");
-  if (bytes > relay_bytes / 4) return copy_and_wait(host, device, bytes, cudaMemcpyHostToDevice);
-  const std::lock_guard lock(relay_mutex_);
-  char* relay = take_relay(bytes);
-  std::memcpy(relay, host, bytes);
-  queue_relayed(relay, device, bytes, cudaMemcpyHostToDevice);
+  // So much would wait for the relay in any case.
+  if (bytes > (Relay::parts - 1) * Relay::part_bytes) {
+    return copy_and_wait(host, device, bytes, cudaMemcpyHostToDevice);
+  }
+  relay_->upload(host, device, bytes);
 }
 
 void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
   require_no_capture("download");
   if (bytes == 0) return synchronize();
-  if (bytes > relay_bytes / 4) return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
-  const std::lock_guard lock(relay_mutex_);
-  char* relay = take_relay(bytes);
-  queue_relayed(device, relay, bytes, cudaMemcpyDeviceToHost);
-  synchronize();
-  std::memcpy(host, relay, bytes);
-  relay_used_ = 0;
+  if (bytes > Relay::part_bytes / 2)
+    return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
+  relay_->download(device, host, bytes);
 }
 
-char* CudaBackend::take_relay(std::size_t bytes) {
-  if (relay_used_ + bytes > relay_bytes) {
-    synchronize();
-    relay_used_ = 0;
-  }
-  char* part = static_cast<char*>(relay_) + relay_used_;
-  relay_used_ += (bytes + 63) / 64 * 64;
-  return part;
+void CudaBackend::download_later(const void* device,
+                                 const std::function<void(std::int64_t)>& arrived) {
+  require_no_capture("download");
+  relay_->download_later(device, arrived);
 }
 
 void CudaBackend::queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
   const CurrentDevice current(ordinal_);
   check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "cudaMemcpyAsync");
-}
-
-void CudaBackend::queue_relayed(const void* from, void* to, std::size_t bytes,
-                                cudaMemcpyKind kind) {
-  const CurrentDevice current(ordinal_);
-  queue_copy(from, to, bytes, kind);
-  check(cudaEventRecord(relay_idle_, stream_), "cudaEventRecord");
 }
 
 void CudaBackend::copy_and_wait(const void* from, void* to, std::size_t bytes,
