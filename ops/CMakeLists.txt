@@ -11,11 +11,14 @@ shardex_library(ops
   src/local_write.cpp
   src/meter.cpp
   src/operand.cpp
+  src/pending.cpp
   src/positions.cpp
+  src/range_check.cpp
   src/resolve.cpp
   src/rules.cpp
   src/scalar.cpp
   src/selections.cpp
+  src/streams.cpp
   src/views.cpp)
 target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstdio>
 
 #include "mesh/src/geometry.h"
@@ -10,8 +9,6 @@
 
 namespace shardex::detail {
 namespace {
-
-constexpr std::int64_t widest_element = 16;
 
 // Groups the messages by peer. With the widest elements first, those that are packed one after
 // another stay aligned.
@@ -58,14 +55,12 @@ void Exchange::fill(const Array& element, const Array& to) {
 
 void Exchange::reserve(Agreement::Terms& terms) {
   const int rank = runtime_.rank();
-  std::int64_t width = 0;  // The chunks that a round may have to stage.
   const auto enter = [&](std::vector<Message>& messages, bool outgoing) {
     put_in_order(messages);
     int number = 0;
     for (std::size_t at = 0; at < messages.size(); ++at) {
       const int peer = messages[at].peer;
       number = at > 0 && messages[at - 1].peer == peer ? number + 1 : 0;
-      width += number == 0 ? 1 : 0;
       terms.ledger ^= Agreement::entry(outgoing ? rank : peer, outgoing ? peer : rank, number,
                                        bytes_of(messages[at].rows));
     }
@@ -73,26 +68,19 @@ void Exchange::reserve(Agreement::Terms& terms) {
   enter(messages_.sends, true);
   enter(messages_.receives, false);
   for (const Reduction& reduction : messages_.reductions) {
-    width += std::ssize(reduction.peers);
     for (const int peer : reduction.peers) {
       if (peer != rank) terms.ledger ^= Agreement::entry(peer, rank, 0, reduction.to.nbytes());
     }
   }
-  if (width == 0) return;
+  if (messages_.sends.empty() && messages_.receives.empty() && messages_.reductions.empty()) return;
 
-  // A round has at most a segment to and from each rank, so more room would never be used.
-  const std::int64_t useful = channel_.transport->largest_segment() * 2 * runtime_.size();
-  const std::int64_t room = std::max(std::min(runtime_.staging_bytes() / Transport::slots, useful),
-                                     width * widest_element);
-  const std::int64_t slot = ceil_div(room, staging_alignment) * staging_alignment;
-  if (channel_.staging.size() < slot * Transport::slots) {
-    channel_.staging = Array::empty({slot * Transport::slots}, DType::uint8, channel_.device);
+  const auto [chunk, room] = staging_need(messages_, channel_, runtime_.size());
+  if (channel_.staging.size() < room * Transport::slots) {
+    channel_.staging = Array::empty({room * Transport::slots}, DType::uint8, channel_.device);
   }
   channel_.transport->reserve(room);
   maker_ = std::make_unique<RoundMaker>(std::move(messages_), channel_, rank);
-  const auto chunk = std::bit_floor(static_cast<std::uint64_t>(room / width));
-  terms.limit = std::min(
-      {terms.limit, static_cast<std::int64_t>(chunk), channel_.transport->largest_segment()});
+  terms.limit = std::min(terms.limit, chunk);
 }
 
 void Exchange::run() {
@@ -101,10 +89,6 @@ void Exchange::run() {
   const std::int64_t chunk = runtime_.agreement().reach(terms);
   if (maker_) maker_->cut(chunk);
   replay();
-  // Kernels trust their positions, so none may be queued behind a round that could yet fail.
-  if (maker_ && runtime_.sends_control() && channel_.transport->capturable()) {
-    channel_.device.synchronize();
-  }
 }
 
 void Exchange::prepare(Runtime& runtime, std::span<Exchange> exchanges) {

@@ -17,8 +17,9 @@ namespace shardex::detail {
 [[nodiscard]] Tensor read(std::string_view operation, const Tensor& view, const Resolved& index);
 /// `x[index]`, with errors in the name of `operation`.
 [[nodiscard]] Tensor read(std::string_view operation, const Tensor& x, const Index& index);
-/// The coordinates along `axis` of the true elements, placed as a read through `mask` is.
-[[nodiscard]] Tensor read_coordinates(const Tensor& mask, int axis);
+/// Starts to count a mask with nothing pending. The function then gives, for each axis, the
+/// coordinates of the true elements, placed as a read through the mask is.
+[[nodiscard]] std::function<std::vector<Tensor>()> start_nonzero(const Tensor& mask);
 
 void write(const WriteMode& mode, const Tensor& view, const Resolved& index, const Operand& value);
 void write(const WriteMode& mode, const Tensor& x, const Index& index, const Operand& value);

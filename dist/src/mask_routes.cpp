@@ -72,11 +72,19 @@ void add_up(Runtime& runtime, const std::vector<int>& group, std::vector<RunList
 }  // namespace
 
 PlacedMask place_mask(const Tensor& data, int axes, const Operand& mask) {
+  return finish_placing(data, axes, start_placing(data, axes, mask));
+}
+
+std::optional<MaskCount> start_placing(const Tensor& data, int axes, const Operand& mask) {
+  const Array piece = fetch_index(data.world(), mask, leading_layout(data.layout(), axes));
+  return data.box() ? std::optional(Backend::of(piece).start_count(piece)) : std::nullopt;
+}
+
+PlacedMask finish_placing(const Tensor& data, int axes, const std::optional<MaskCount>& own) {
   Runtime& runtime = runtime_of(data);
   const Mesh& mesh = data.mesh();
   PlacedMask placed{leading_layout(data.layout(), axes), dims_cutting(data.layout(), axes)};
-  const Array piece = fetch_index(data.world(), mask, placed.layout);
-  if (data.box()) placed.own = Backend::of(piece).count(piece);
+  if (own) placed.own = own->get();
 
   const Shape counts = runtime.gather_counts(placed.own ? placed.own->count : -1);
   std::vector<int> first_holder(span_of(mesh, placed.dims), -1);

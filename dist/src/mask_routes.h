@@ -20,6 +20,11 @@ struct PlacedMask {
 
 /// `mask` broadcasts to the first `axes` axes of `data`.
 [[nodiscard]] PlacedMask place_mask(const Tensor& data, int axes, const Operand& mask);
+/// The same in two steps, of which only the second waits for a GPU.
+[[nodiscard]] std::optional<MaskCount> start_placing(const Tensor& data, int axes,
+                                                     const Operand& mask);
+[[nodiscard]] PlacedMask finish_placing(const Tensor& data, int axes,
+                                        const std::optional<MaskCount>& own);
 
 /// For a mask that is cut along a later axis, the selected rows of the ranks interleave. These are
 /// the runs of this rank's rows: `from` counts its own, and `to` all of them.

@@ -5,15 +5,21 @@
 
 #include "dist/src/redistribute.h"
 #include "ops/src/positions.h"
+#include "ops/src/range_check.h"
 #include "ops/src/resolve.h"
 
 /// Matching the entries of a broadcast index with the ranks that own what they name. All of it is
 /// collective.
 namespace shardex::detail {
 
-/// The selectors, with each mask replaced by the positions of its true elements.
-[[nodiscard]] std::vector<Selector> as_positions(const World& world,
-                                                 const std::vector<Selector>& selectors);
+/// Selectors in which each mask is replaced by the positions of its true elements.
+struct Positions {
+  std::vector<Selector> selectors;
+  /// Of each one that this rank has whole.
+  std::vector<std::optional<RangeCheck>> checks;
+};
+/// For the leading axes of `data`.
+[[nodiscard]] Positions as_positions(const Tensor& data, const std::vector<Selector>& selectors);
 /// Whether every rank of `mesh` has every selector whole.
 [[nodiscard]] bool known_on(const Mesh& mesh, const std::vector<Selector>& selectors);
 
@@ -27,12 +33,13 @@ struct Route {
   Entries served;
 };
 
-/// Arrays of positions, checked and moved to where a layout of the broadcast index wants them.
+/// Arrays of positions, moved to where a layout of the broadcast index wants them. Each method
+/// throws if one is out of range, and waits once for a GPU.
 class PlacedIndex {
  public:
   /// `selection` is the layout of the selected elements, in selection order.
-  PlacedIndex(std::string_view operation, const Tensor& data,
-              const std::vector<Selector>& selectors, const Layout& selection);
+  PlacedIndex(std::string_view operation, const Tensor& data, const Positions& positions,
+              const Layout& selection);
 
   /// This rank's part of each array.
   [[nodiscard]] std::vector<Array> own() const;
@@ -43,15 +50,19 @@ class PlacedIndex {
   [[nodiscard]] std::vector<Route> routes(bool with_numbers) const;
 
  private:
+  void finish_checks() const;
+  [[nodiscard]] std::vector<Array> own_unchecked() const;
   [[nodiscard]] Locator locator(std::vector<Array> arrays) const;
   [[nodiscard]] std::int64_t cell_of(int rank) const;
   void request(std::vector<Route>& routes, const std::vector<Entries>& by_cell,
                bool with_numbers) const;
 
+  std::string_view operation_;
   Tensor data_;
   Layout layout_;
   bool known_;
   std::vector<Array> arrays_;  // Whole if known, and otherwise this rank's part.
+  std::vector<RangeCheck> checks_;
 };
 
 }  // namespace shardex::detail

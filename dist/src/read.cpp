@@ -6,7 +6,6 @@
 #include "ops/src/access.h"
 #include "ops/src/local_read.h"
 #include "ops/src/rules.h"
-#include "ops/src/selections.h"
 #include "ops/src/views.h"
 
 namespace shardex {
@@ -27,42 +26,65 @@ Tensor empty_result(const Tensor& data, const Resolved& index, std::vector<Split
   });
 }
 
-// `select(mask, to)` fills `to` with what this rank's part of the mask selects.
-template <class Select>
-Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& rule, Select select) {
-  const PlacedMask mask = place_mask(data, index.selected_axes, index.selectors[0].array);
-  const Array& piece = data.local();
-  const Split split = rule.traffic == Traffic::counts
-                          ? mask.counts
-                          : Split::even(mask.counts.length, data.mesh(), rule.owner_dims);
-  if (rule.traffic == Traffic::counts || split.parts() == 1) {
-    Tensor result = empty_result(data, index, {split});
-    if (mask.own) select(*mask.own, result.local());
+// Reads through a placed mask, any number of times.
+class MaskedRead {
+ public:
+  MaskedRead(const Tensor& data, const Resolved& index, const ReadRule& rule, PlacedMask mask)
+      : data_(data),
+        index_(index),
+        mask_(std::move(mask)),
+        split_(rule.traffic == Traffic::counts
+                   ? mask_.counts
+                   : Split::even(mask_.counts.length, data.mesh(), rule.owner_dims)) {
+    if (rule.traffic != Traffic::counts && split_.parts() > 1) {
+      routes_.emplace(runtime_of(data), mask_, split_);
+    }
+  }
+
+  // `select(mask, to)` fills `to` with what this rank's part of the mask selects.
+  template <class Select>
+  [[nodiscard]] Tensor run(Select select) const {
+    Tensor result = empty_result(data_, index_, {split_});
+    Array selected = result.local();
+    if (mask_.own) {
+      const Array& piece = data_.local();
+      if (routes_) {
+        const Shape shape = concat({mask_.own->count}, tail(piece.shape(), index_.selected_axes));
+        selected = Array::empty(shape, piece.dtype(), piece.device());
+      }
+      select(*mask_.own, selected);
+    }
+    if (routes_) routes_->deliver(selected, result.local());
     return result;
   }
-  const MaskRoutes routes(runtime_of(data), mask, split);
-  Tensor result = empty_result(data, index, {split});
-  Array selected = result.local();
-  if (mask.own) {
-    const Shape shape = concat({mask.own->count}, tail(piece.shape(), index.selected_axes));
-    selected = Array::empty(shape, piece.dtype(), piece.device());
-    select(*mask.own, selected);
-  }
-  routes.deliver(selected, result.local());
-  return result;
+
+ private:
+  const Tensor& data_;
+  const Resolved& index_;
+  PlacedMask mask_;
+  Split split_;
+  std::optional<MaskRoutes> routes_;
+};
+
+Tensor read_masked(const Tensor& data, const Resolved& index, const ReadRule& rule) {
+  return MaskedRead(data, index, rule,
+                    place_mask(data, index.selected_axes, index.selectors[0].array))
+      .run([&](const CountedMask& mask, const Array& to) {
+        Backend::of(to).compact(data.local(), mask, to);
+      });
 }
 
 Tensor read_positions(std::string_view operation, const Tensor& data, const Resolved& index,
                       const ReadRule& rule) {
-  const std::vector<Selector> selectors = as_positions(data.world(), index.selectors);
-  const Shape shape = broadcast_positions(operation, selectors);
+  const Positions positions = as_positions(data, index.selectors);
+  const Shape shape = broadcast_positions(operation, positions.selectors);
   std::vector<Split> splits = rule.splits;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (!rule.lengths[axis])
       splits[axis] = Split::even(shape[axis], data.mesh(), splits[axis].dims);
   }
   Tensor result = empty_result(data, index, std::move(splits));
-  const PlacedIndex placed(operation, data, selectors, result.layout());
+  const PlacedIndex placed(operation, data, positions, result.layout());
   if (span_of(data.mesh(), rule.owner_dims) == 1) {
     if (data.box()) take(data.local(), placed.own(), result.local());
     return result;
@@ -84,7 +106,8 @@ Index with_scalars_known(const World& world, const Index& index) {
     const auto* array = std::get_if<Operand>(&item.value());
     if (array == nullptr || array->ndim() > 0) continue;
     if (array->spec().layout()) {
-      item = fetch_index(world, *array, Layout(Runtime::of(world).everyone(), {}));
+      const Array value = fetch_index(world, *array, Layout(Runtime::of(world).everyone(), {}));
+      item = value.dtype() == DType::bool_ ? value : value.to(Device());  // A bool is a mask.
     } else {
       // A Spec has no value, and would resolve to position 0.
       (void)local_array(Runtime::of(world).communicator().operation(), *array);
@@ -102,10 +125,7 @@ Tensor selected_view(const Tensor& x, const Resolved& index) {
 Tensor read(std::string_view operation, const Tensor& view, const Resolved& index) {
   const ReadRule rule = read_rule(operation, view.layout(), index);
   const Tensor data = on_device(narrowed(view, rule.data));
-  const auto compact = [&](const CountedMask& mask, const Array& to) {
-    Backend::of(to).compact(data.local(), mask, to);
-  };
-  const Tensor result = index.is_one_mask() ? read_masked(data, index, rule, compact)
+  const Tensor result = index.is_one_mask() ? read_masked(data, index, rule)
                                             : read_positions(operation, data, index, rule);
   return result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape())));
 }
@@ -118,7 +138,7 @@ Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
   return read(operation, view, resolved);
 }
 
-Tensor read_coordinates(const Tensor& mask, int axis) {
+std::function<std::vector<Tensor>()> start_nonzero(const Tensor& mask) {
   const Resolved index = resolve("nonzero", mask.shape(), mask);
   const ReadRule rule = read_rule("nonzero", mask.layout(), index);
   // It has the layout and the dtype of the coordinates, but no values.
@@ -127,9 +147,16 @@ Tensor read_coordinates(const Tensor& mask, int axis) {
         return broadcast(Array::empty({}, DType::int64, mask.world().device()), box.shape);
       });
   const Tensor data = narrowed(outline, rule.data);
-  return read_masked(data, index, rule, [&](const CountedMask& own, const Array& to) {
-    list_coordinates(own, axis, data.box()->offset[axis], to);
-  });
+  return [=, count = start_placing(data, mask.ndim(), mask)] {
+    const MaskedRead masked(data, index, rule, finish_placing(data, data.ndim(), count));
+    std::vector<Tensor> coordinates;
+    for (int axis = 0; axis < data.ndim(); ++axis) {
+      coordinates.push_back(masked.run([&](const CountedMask& own, const Array& to) {
+        Backend::of(to).coordinates(own, axis, data.box()->offset[axis], to);
+      }));
+    }
+    return coordinates;
+  };
 }
 
 }  // namespace detail

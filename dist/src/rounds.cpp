@@ -1,6 +1,8 @@
 #include "dist/src/rounds.h"
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <tuple>
 
 #include "ops/src/access.h"
@@ -8,6 +10,11 @@
 
 namespace shardex::detail {
 namespace {
+
+constexpr std::int64_t widest_element = 16;
+/// NCCL takes some microseconds for each message to a peer, in which NVLink moves far more than
+/// this.
+constexpr std::int64_t shortest_own_segment = 64 << 10;
 
 Shape shape_of(const Rows& rows) {
   if (!rows.positions) return rows.array.shape();
@@ -30,12 +37,57 @@ const Array& placed(Array& array, void* data) {
   return array;
 }
 
+std::int64_t aligned_for_staging(std::int64_t bytes) {
+  return ceil_div(bytes, staging_alignment) * staging_alignment;
+}
+
+// For each peer that is sent to or received from, and for each term of a fold, the bytes that a
+// direct transport cannot move in place.
+std::vector<std::int64_t> staged_bytes(const Messages& messages) {
+  std::vector<std::int64_t> staged;
+  for (const std::vector<Message>* list : {&messages.sends, &messages.receives}) {
+    for (int last = -1; const Message& message : *list) {
+      if (std::exchange(last, message.peer) != message.peer) staged.push_back(0);
+      const std::int64_t bytes = bytes_of(message.rows);
+      if (bytes < shortest_own_segment || !in_one_stretch(message.rows)) {
+        staged.back() += aligned_for_staging(bytes);
+      }
+    }
+  }
+  for (const Reduction& fold : messages.reductions) {
+    staged.insert(staged.end(), fold.peers.size(), aligned_for_staging(fold.to.nbytes()));
+  }
+  return staged;
+}
+
 }  // namespace
 
 std::int64_t bytes_of(const Rows& rows) {
   if (!rows.positions) return rows.array.nbytes();
   return rows.positions->size() * product(std::span(rows.array.shape()).subspan(rows.axes)) *
          item_size(rows.array.dtype());
+}
+
+StagingNeed staging_need(const Messages& messages, const Channel& channel, int ranks) {
+  const Transport& transport = *channel.transport;
+  const std::vector<std::int64_t> staged = staged_bytes(messages);
+  const std::int64_t most = channel.most_staging_bytes / Transport::slots;
+  std::int64_t chunk = transport.largest_segment();
+  if (!transport.direct()) {
+    // A round has at most a segment to and from each rank, so more room would never be used.
+    const std::int64_t width = std::ssize(staged);
+    const std::int64_t room = std::max(std::min(most, chunk * 2 * ranks), width * widest_element);
+    const auto share = std::bit_floor(static_cast<std::uint64_t>(room / width));
+    return {std::min(chunk, static_cast<std::int64_t>(share)), aligned_for_staging(room)};
+  }
+  const auto needed = [&] {
+    return std::transform_reduce(staged.begin(), staged.end(), std::int64_t{0}, std::plus(),
+                                 [&](std::int64_t bytes) { return std::min(bytes, chunk); });
+  };
+  while (needed() > most && chunk > widest_element) chunk /= 2;
+  // It grows by doubling, so that a run of ever larger exchanges seldom allocates.
+  const auto ample = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(needed())));
+  return {chunk, aligned_for_staging(std::max({needed(), std::min(ample, most), widest_element}))};
 }
 
 Chunked::Chunked(int peer, Rows given, const Array& staging)
@@ -112,8 +164,8 @@ RoundMaker::RoundMaker(Messages messages, const Channel& channel, int rank)
                       carve(staging, 0, {1}, dtype)});
   }
   for (Round& round : rounds_) {
-    round.sends.reserve(sending_streams_);
-    round.receives.reserve(streams_.size() - sending_streams_ + terms);
+    round.sends.reserve(sends);
+    round.receives.reserve(receives + terms);
     round.packs.reserve(sends);
     round.unpacks.reserve(receives);
   }
@@ -143,7 +195,11 @@ const Round* RoundMaker::make(std::int64_t number) {
   staged_ = slot * slot_bytes_;
   for (std::size_t at = 0; at < streams_.size(); ++at) {
     if (number == 0) streams_[at] = {streams_[at].messages};
-    add_segment(streams_[at], at < sending_streams_ ? Flow::out : Flow::in, round);
+    const Flow flow = at < sending_streams_ ? Flow::out : Flow::in;
+    for (std::int64_t room = chunk_, bytes = 1; bytes > 0; room -= padded(bytes)) {
+      bytes = add_segment(streams_[at], flow, round, room);
+      if (!transport_.direct()) break;
+    }
   }
   for (Fold& fold : folds_) {
     if (number < fold.to.chunks()) add_terms(fold, round);
@@ -151,15 +207,18 @@ const Round* RoundMaker::make(std::int64_t number) {
   return round.sends.empty() && round.receives.empty() ? nullptr : &round;
 }
 
-// Takes what fits in one chunk. A message that needs several chunks shares only its last with
-// others.
-void RoundMaker::add_segment(Stream& stream, Flow flow, Round& round) {
+// Takes what fits in `room`, and returns its bytes. A message that needs several chunks shares only
+// the round of its last with others.
+std::int64_t RoundMaker::add_segment(Stream& stream, Flow flow, Round& round, std::int64_t room) {
   std::vector<Round::Packed>& list = flow == Flow::out ? round.packs : round.unpacks;
   const std::size_t first = list.size();
   std::int64_t bytes = 0;
-  while (stream.next < stream.messages.size()) {
+  for (bool alone = false; !alone && stream.next < stream.messages.size();) {
     Chunked& message = stream.messages[stream.next];
-    if (bytes > 0 && (message.chunks() > 1 || bytes + message.dense.array.nbytes() > chunk_)) break;
+    const bool cut = message.chunks() > 1;
+    const std::int64_t size = cut ? chunk_ : message.dense.array.nbytes();
+    alone = transport_.direct() && (cut || size >= shortest_own_segment);
+    if (bytes + size > room || (alone && bytes > 0)) break;
     message.select(stream.chunks_taken, box_);
     list.push_back({&message, stream.chunks_taken++, nullptr});
     bytes += message.dense.array.nbytes();
@@ -167,7 +226,7 @@ void RoundMaker::add_segment(Stream& stream, Flow flow, Round& round) {
     ++stream.next;
     stream.chunks_taken = 0;
   }
-  if (bytes == 0) return;
+  if (bytes == 0) return 0;
 
   const Chunked& leading = *list[first].message;
   std::byte* place = transport_.lane(leading.peer(), round.number, flow);
@@ -182,6 +241,7 @@ void RoundMaker::add_segment(Stream& stream, Flow flow, Round& round) {
   for (Round::Packed& packed : std::span(list).subspan(first)) {
     packed.place = std::exchange(place, place + packed.message->dense.array.nbytes());
   }
+  return bytes;
 }
 
 void RoundMaker::add_terms(Fold& fold, Round& round) {
@@ -249,9 +309,13 @@ void RoundMaker::copy(std::span<const Round::Packed> chunks, Flow flow, std::int
   }
 }
 
-std::byte* RoundMaker::stage(std::int64_t bytes) {
+std::int64_t RoundMaker::padded(std::int64_t bytes) const {
   const std::int64_t alignment = std::min(chunk_, staging_alignment);
-  return staging_ + std::exchange(staged_, staged_ + ceil_div(bytes, alignment) * alignment);
+  return ceil_div(bytes, alignment) * alignment;
+}
+
+std::byte* RoundMaker::stage(std::int64_t bytes) {
+  return staging_ + std::exchange(staged_, staged_ + padded(bytes));
 }
 
 }  // namespace shardex::detail

@@ -36,6 +36,15 @@ struct Messages {
 
 [[nodiscard]] std::int64_t bytes_of(const Rows& rows);
 
+/// The largest chunk that a rank has room for, and the staging memory of one slot that this takes.
+/// A smaller chunk takes no more.
+struct StagingNeed {
+  std::int64_t chunk;
+  std::int64_t room;
+};
+/// A direct transport needs room only for what is packed, and if that fits, nothing is cut.
+[[nodiscard]] StagingNeed staging_need(const Messages& messages, const Channel& channel, int ranks);
+
 /// The rows of a message, seen one chunk at a time. Only making one allocates.
 class Chunked {
  public:
@@ -64,7 +73,7 @@ class Chunked {
   std::int64_t selected_ = -1;
 };
 
-/// At most one chunk to and from each peer, and the work around that.
+/// At most a chunk's worth to and from each peer, and the work around that.
 struct Round {
   /// A chunk, and where it lies packed.
   struct Packed {
@@ -84,6 +93,7 @@ struct Round {
 /// Both ends of a connection cut its messages alike: long ones into chunks, and short ones packed
 /// together. A chunk that is one contiguous stretch travels from and into place. The rest goes
 /// through the channel's staging memory, or through the transport's own where it has some.
+/// For a direct transport, only messages too short to be worth an operation are packed together.
 ///
 /// Only the constructor allocates, and no more for long messages than for short ones.
 class RoundMaker {
@@ -118,10 +128,11 @@ class RoundMaker {
     std::array<std::byte*, Transport::slots> staged{};
   };
 
-  void add_segment(Stream& stream, Flow flow, Round& round);
+  std::int64_t add_segment(Stream& stream, Flow flow, Round& round, std::int64_t room);
   void add_terms(Fold& fold, Round& round);
   void fold_terms(Fold& fold, const Round& round);
   void copy(std::span<const Round::Packed> chunks, Flow flow, std::int64_t output_bytes);
+  [[nodiscard]] std::int64_t padded(std::int64_t bytes) const;
   std::byte* stage(std::int64_t bytes);
 
   Backend& backend_;

@@ -74,13 +74,13 @@ GpuTransport transport_of(const WorldOptions& options) {
 // A rank with a bad option joins the others all the same, to tell them of it.
 Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
     : communicator_(parent, timeout_of(options) > 0 ? timeout_of(options) : default_timeout),
-      agreement_(communicator_),
-      staging_bytes_(options.staging_bytes) {
+      agreement_(communicator_) {
   const bool on_gpu = options.device == DeviceKind::cuda;
   collective("world", on_gpu ? "GPUs" : "CPUs", [&] {
     check_timeout(options);
-    if (staging_bytes_ < 1) {
-      fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", staging_bytes_);
+    if (const std::int64_t bytes = std::min(options.staging_bytes, options.gpu_staging_bytes);
+        bytes < 1) {
+      fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", bytes);
     }
     everyone_ = Mesh{{"", size()}};
     const bool checks_data = check_level_of(options) == CheckLevel::data;
@@ -97,7 +97,9 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
       nodes_.push_back(leaders.try_emplace(place, rank).first->second);
     }
     const Gather gather = [this](const auto& values) { return all_gather(values); };
-    host_ = {Device(), make_node_transport(communicator_, gather, nodes_, staging_bytes_ / 4)};
+    host_ = {Device(),
+             make_node_transport(communicator_, gather, nodes_, options.staging_bytes / 4),
+             options.staging_bytes};
     if (on_gpu) start_gpu(options, node);
   });
 }
@@ -130,8 +132,12 @@ void Runtime::start_gpu(const WorldOptions& options, const NodePlace& node) {
     }
   }
   agree();
-  gpu_ = {device_, nccl ? make_nccl_transport(communicator_, device_, shared)
-                        : make_staged_transport(communicator_, device_)};
+  if (nccl) {
+    gpu_ = {device_, make_nccl_transport(communicator_, device_, shared),
+            options.gpu_staging_bytes};
+  } else {
+    gpu_ = {device_, make_staged_transport(communicator_, device_), options.staging_bytes};
+  }
 }
 
 Runtime::Call::Call(Runtime& runtime, std::string_view operation) : runtime_(runtime) {

@@ -48,12 +48,10 @@ class Runtime {
   [[nodiscard]] const Mesh& everyone() const { return *everyone_; }
   /// For each rank, the lowest rank of its node.
   [[nodiscard]] const std::vector<int>& nodes() const { return nodes_; }
-  [[nodiscard]] std::int64_t staging_bytes() const { return staging_bytes_; }
   [[nodiscard]] CheckLevel check_level() const { return check_level_; }
   [[nodiscard]] Communicator& communicator() { return communicator_; }
   [[nodiscard]] Agreement& agreement() { return agreement_; }
   [[nodiscard]] const BytesSent& bytes_sent() const { return bytes_sent_; }
-  [[nodiscard]] bool sends_control() const { return control_; }
   void tally(std::int64_t bytes) { (control_ ? bytes_sent_.control : bytes_sent_.data) += bytes; }
   /// The channel for memory of the host, or of the World's device.
   [[nodiscard]] Channel& channel(const Device& device) {
@@ -140,7 +138,6 @@ class Runtime {
   Agreement agreement_;
   std::optional<Mesh> everyone_;
   std::vector<int> nodes_;
-  std::int64_t staging_bytes_;
   CheckLevel check_level_ = CheckLevel::calls;
   Device device_;
   std::optional<Channel> host_;

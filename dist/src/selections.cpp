@@ -42,9 +42,7 @@ std::vector<Tensor> nonzero(const Tensor& x) {
   return runtime_of(x).collective("nonzero", describe(x), [&] {
     check_nonzero(x.spec());
     const Tensor mask = x.dtype() == DType::bool_ ? settled(x) : x.astype(DType::bool_);
-    std::vector<Tensor> coordinates;
-    for (int axis = 0; axis < x.ndim(); ++axis) coordinates.push_back(read_coordinates(mask, axis));
-    return coordinates;
+    return start_nonzero(mask)();
   });
 }
 

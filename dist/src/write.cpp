@@ -139,7 +139,8 @@ class Writer {
 
   Commit positional() {
     const Mesh& mesh = target_.mesh();
-    const std::vector<Selector> selectors = as_positions(target_.world(), index_.selectors);
+    const Positions given = as_positions(target_, index_.selectors);
+    const std::vector<Selector>& selectors = given.selectors;
     const Shape shape = broadcast_positions(mode_.operation, selectors);
     const int axes = static_cast<int>(shape.size());
     arrange(concat(shape, tail(target_.shape(), index_.selected_axes)));
@@ -156,7 +157,7 @@ class Writer {
         all_known ? uncut(shape)
                   : cut_index(mesh, {shape.begin(), shape.end()}, guides, dims,
                               at_hand ? std::vector<int>() : free_dims());
-    const PlacedIndex placed(mode_.operation, target_, selectors, selection(splits));
+    const PlacedIndex placed(mode_.operation, target_, given, selection(splits));
     const Array value = value_in(selection(at_hand ? uncut(shape) : splits));
     if (span_of(mesh, dims) == 1) {
       return holds_ ? prepare_put(piece_, placed.own(), value, mode_.accumulate) : nullptr;

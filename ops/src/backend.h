@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "ops/src/pending.h"
 #include "shardex/array.h"
 #include "shardex/placement.h"
 
@@ -47,6 +48,15 @@ struct CountedMask {
   Array mask;
   std::int64_t count = 0;
   Array tiles;  ///< The backend's own record of where each part of the mask starts in the output.
+};
+
+/// The same while it is being counted.
+struct MaskCount {
+  Array mask;
+  Pending count;
+  Array tiles;
+
+  [[nodiscard]] CountedMask get() const { return {mask, count.get(), tiles}; }
 };
 
 /// The memory and kernels of one device.
@@ -115,8 +125,14 @@ class Backend {
 
   // Masks. A mask has at least one axis, and covers the leading axes of the data.
 
+  /// Allocates. The tiles fit any copy of the mask too.
+  [[nodiscard]] virtual MaskCount start_count(const Array& mask) = 0;
   /// Allocates and waits.
-  [[nodiscard]] virtual CountedMask count(const Array& mask) = 0;
+  [[nodiscard]] CountedMask count(const Array& mask) { return start_count(mask).get(); }
+  /// The coordinates along `axis` of the true elements, plus `first`, into contiguous 1-D int64
+  /// `to`. Allocates.
+  virtual void coordinates(const CountedMask& mask, int axis, std::int64_t first,
+                           const Array& to) = 0;
   /// The count of each row of `mask` past its first `axes` axes, into contiguous 1-D int64 `to`.
   virtual void count_rows(const Array& mask, int axes, const Array& to) = 0;
   /// `to = from[mask]`.
@@ -134,7 +150,7 @@ class Backend {
   /// part of an output of `output_bytes`, which tells whether it can stay in a cache.
   virtual void copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) = 0;
   /// The bytes of scratch memory that `scatter_rows` needs for `count` rows or fewer.
-  [[nodiscard]] virtual std::int64_t scatter_scratch(std::int64_t count) = 0;
+  [[nodiscard]] virtual std::int64_t scatter_scratch(std::int64_t count, bool add) = 0;
   /// Stores `count` rows, or adds them, as if one after another: `to` has positions, which may be
   /// repeated. `scratch` is a contiguous uint8 array.
   virtual void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
@@ -145,9 +161,14 @@ class Backend {
 
   // Positions. An `index` has any integer dtype; other arrays are contiguous, 1-D and int64.
 
-  /// The row-major number of the first element outside `[-length, length)`. Allocates and waits.
-  [[nodiscard]] virtual std::optional<std::int64_t> find_outside(const Array& index,
-                                                                 std::int64_t length) = 0;
+  /// The row-major number of the first element outside `[-length, length)`, or else one of these
+  /// two. Allocates.
+  [[nodiscard]] virtual Pending find_outside(const Array& index, std::int64_t length) = 0;
+  static constexpr std::int64_t none_negative = -1;
+  static constexpr std::int64_t maybe_negative = -2;
+  /// Makes 0 of numbers outside `[0, bound)`, which a failed transfer may have left. On the host
+  /// that throws before anything reads them.
+  virtual void confine(const Array& /*numbers*/, std::int64_t /*bound*/) {}
   /// Adds one axis to flat positions within the cells of a grid. `edges` ascends from 0 to the
   /// length of the axis, cutting it into `n` intervals, some maybe empty. With `p` the element
   /// number `first + j` of `index` (plus the length if negative) and `q` its interval:
@@ -156,6 +177,7 @@ class Backend {
   ///     cells[j] = cells[j] * n + q
   ///
   /// For the `leading` axis the old values count as 0 and are not read. `cells` may be null.
+  /// A GPU may do this before the index is checked: a cell is in range whatever the element is.
   virtual void locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
                       const Array& positions, const Array* cells) = 0;
   /// A stable sort of keys in `[0, bound)`: `sorted[j] = keys[order[j]]`. Allocates.

@@ -62,6 +62,14 @@ struct Export {
 };
 
 template <class Managed>
+void delete_export(Managed* managed) {
+  std::unique_ptr<Export<Managed>> done(static_cast<Export<Managed>*>(managed->context));
+  if (!done->other_stream) return;
+  const Device ours = done->array.device();
+  cuda_take_back(ours, std::move(done));  // Our stream may reuse the memory next.
+}
+
+template <class Managed>
 Managed* exported(const Array& array, std::optional<void*> consumer) {
   const Device& device = array.device();
   const bool on_gpu = device.kind() == DeviceKind::cuda;
@@ -84,13 +92,7 @@ Managed* exported(const Array& array, std::optional<void*> consumer) {
                            .shape = state->shape.data(),
                            .strides = state->strides.data()};
   state->managed.context = state;
-  state->managed.deleter = [](Managed* managed) {
-    std::unique_ptr<Export<Managed>> done(static_cast<Export<Managed>*>(managed->context));
-    if (!done->other_stream) return;
-    // Our stream may reuse the memory next. The consumer's may be gone, so it cannot be named.
-    const Device ours = done->array.device();
-    cuda_let_go(ours, std::move(done), Users::all_streams);
-  };
+  state->managed.deleter = delete_export<Managed>;
   return &state->managed;
 }
 
@@ -103,16 +105,25 @@ std::shared_ptr<Managed> adopted(Managed* managed) {
           }};
 }
 
-Array imported(const dlpack::Description& tensor, std::shared_ptr<void> owner, const Device& gpu) {
+template <class Managed>
+bool is_export_of(const Managed& managed, const Device& device) {
+  return managed.deleter == delete_export<Managed> &&
+         static_cast<const Export<Managed>*>(managed.context)->array.device() == device;
+}
+
+template <class Managed>
+Array imported(const std::shared_ptr<Managed>& managed, const Device& gpu) {
+  const dlpack::Description& tensor = managed->tensor;
+  std::shared_ptr<void> owner = managed;
   const DType dtype = described_dtype(tensor);
   const Device device = described_device(tensor, gpu);
   if (tensor.ndim < 0 || tensor.ndim > max_axes) {
     fail(ErrorKind::value, importing, "got {} axes; expected 0 to {}", tensor.ndim, max_axes);
   }
-  if (device.kind() == DeviceKind::cuda) {
+  if (device.kind() == DeviceKind::cuda && !is_export_of(*managed, device)) {
     // The producer may reuse the memory at once, on a stream that knows nothing of ours.
     owner = {tensor.data, [device, producer = owner](void* /*data*/) mutable {
-               cuda_let_go(device, std::move(producer), Users::own_stream);
+               cuda_give_back(device, std::move(producer));
              }};
   }
   const Shape shape(tensor.shape, tensor.shape + tensor.ndim);
@@ -142,12 +153,12 @@ Array from_dlpack(DLManagedTensorVersioned* tensor, const Device& device, Intent
     fail(ErrorKind::value, importing,
          "got read-only memory; expected memory that may be written, such as a copy of it");
   }
-  return imported(managed->tensor, managed, device);
+  return imported(managed, device);
 }
 
 Array from_dlpack(DLManagedTensor* tensor, const Device& device) {
   const auto managed = adopted(reinterpret_cast<dlpack::Legacy*>(tensor));
-  return imported(managed->tensor, managed, device);
+  return imported(managed, device);
 }
 
 }  // namespace shardex

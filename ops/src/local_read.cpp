@@ -2,8 +2,9 @@
 
 #include "mesh/src/geometry.h"
 #include "ops/src/access.h"
+#include "ops/src/range_check.h"
+#include "ops/src/selections.h"
 #include "ops/src/views.h"
-#include "shardex/select.h"
 
 namespace shardex {
 namespace detail {
@@ -39,14 +40,25 @@ std::vector<Array> local_positions(std::string_view operation, const Array& view
   const auto on_device = [&](const Operand& operand) {
     return converted(local_array(operation, operand), operand.dtype(), view.device());
   };
-  const std::vector<Selector> selectors =
-      without_masks(index.selectors, [&](const Operand& mask) { return nonzero(on_device(mask)); });
+  std::vector<MaskCount> counts;
+  std::vector<RangeCheck> checks;
+  for (const Selector& selector : index.selectors) {
+    if (selector.is_mask()) {
+      counts.push_back(Backend::of(view).start_count(on_device(selector.array)));
+      checks.resize(checks.size() + selector.axes());
+    } else {
+      checks.emplace_back(local_array(operation, selector.array), selector.source_axis,
+                          view.shape()[checks.size()]);
+    }
+  }
+  auto count = counts.begin();
+  const std::vector<Selector> selectors = without_masks(
+      index.selectors, [&](const Operand& /*mask*/) { return coordinates_of(count++->get()); });
   const Shape shape = broadcast_positions(operation, selectors);
   std::vector<Array> positions;
   for (std::size_t axis = 0; axis < selectors.size(); ++axis) {
-    positions.push_back(checked_positions(operation,
-                                          broadcast(on_device(selectors[axis].array), shape),
-                                          selectors[axis].source_axis, view.shape()[axis]));
+    if (product(shape) > 0) checks[axis].finish(operation);
+    positions.push_back(checks[axis].vouched(broadcast(on_device(selectors[axis].array), shape)));
   }
   return positions;
 }

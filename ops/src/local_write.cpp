@@ -33,8 +33,9 @@ std::string misfit(const WriteMode& mode, const Shape& shape, const Shape& selec
   return "";
 }
 
-Array scatter_scratch(const Array& target, std::int64_t count) {
-  return Array::empty({Backend::of(target).scatter_scratch(count)}, DType::uint8, target.device());
+Array scatter_scratch(const Array& target, std::int64_t count, bool add) {
+  return Array::empty({Backend::of(target).scatter_scratch(count, add)}, DType::uint8,
+                      target.device());
 }
 
 }  // namespace
@@ -106,7 +107,7 @@ Commit prepare_fill(const Array& target, const Array& mask, const Array& value) 
 
 Commit prepare_masked(const Array& target, CountedMask mask, const Array& value, bool accumulate) {
   Backend& backend = Backend::of(target);
-  if (may_overlap(mask.mask, target)) mask = backend.count(mask.mask.copy());
+  mask.mask = apart_from(mask.mask, target);
   Array rows = apart_from(value, target);
   if (accumulate) {
     rows = Array::empty(value.shape(), value.dtype(), value.device());
@@ -124,7 +125,7 @@ Commit prepare_put(const Array& target, std::vector<Array> positions, const Arra
   const int value_axes = positions[0].ndim();
   const Locator locator = locator_for(target, std::move(positions));
   const Array buffer = position_list(locator.batch_size(), target.device());
-  const Array scratch = scatter_scratch(target, buffer.size());
+  const Array scratch = scatter_scratch(target, buffer.size(), accumulate);
   const Array source = apart_from(value, target);
   std::vector<RowCopy> batches;
   for (std::int64_t first = 0; first < locator.count(); first += buffer.size()) {
@@ -142,7 +143,7 @@ Commit prepare_put(const Array& target, std::vector<Array> positions, const Arra
 Commit prepare_scatter(const Rows& target, Rows value, bool accumulate) {
   const std::int64_t count = target.positions->size();
   value.array = apart_from(value.array, target.array);
-  return [=, scratch = scatter_scratch(target.array, count)] {
+  return [=, scratch = scatter_scratch(target.array, count, accumulate)] {
     Backend::of(target.array).scatter_rows(value, target, count, accumulate, scratch);
   };
 }

@@ -1,10 +1,19 @@
 #include "ops/src/positions.h"
 
-#include "ops/src/access.h"
-#include "ops/src/resolve.h"
+#include <algorithm>
+
+#include "mesh/src/geometry.h"
 #include "ops/src/views.h"
 
 namespace shardex::detail {
+namespace {
+
+// A host's batch stays in its cache; a GPU's must be worth a launch.
+std::int64_t largest_batch(const Device& device) {
+  return device.kind() == DeviceKind::cpu ? 1 << 16 : 1 << 21;
+}
+
+}  // namespace
 
 Array joined(const std::vector<Array>& parts) {
   if (parts.size() == 1) return parts[0];
@@ -25,19 +34,9 @@ Array reordered(const Array& list, const Array& order) {
   return result;
 }
 
-Array checked_positions(std::string_view operation, const Array& index, int source_axis,
-                        std::int64_t length) {
-  if (index.dtype() == DType::int64 && index.is_contiguous()) {
-    Array plain =
-        ArrayAccess::view(index, index.data(), index.shape(), index.strides(), DType::uint64);
-    if (!Backend::of(plain).find_outside(plain, length)) return plain;
-  }
-  check_positions(operation, index, source_axis, length);
-  return index;
-}
-
 Locator::Locator(std::vector<Array> arrays, const std::vector<Split>& splits)
     : arrays_(std::move(arrays)) {
+  if (is_flat() && splits[0].parts() == 1) return;  // There is nothing to locate.
   for (const Split& split : splits) {
     Shape edges(split.parts() + 1);
     for (int interval = 0; interval < edges.size(); ++interval) {
@@ -54,10 +53,7 @@ Locator Locator::within(const Box& box) const {
   return part;
 }
 
-std::int64_t Locator::batch_size() const {
-  // A host's batch stays in its cache; a GPU's must be worth a launch.
-  return std::min<std::int64_t>(count(), device().kind() == DeviceKind::cpu ? 1 << 16 : 1 << 21);
-}
+std::int64_t Locator::batch_size() const { return std::min(count(), largest_batch(device())); }
 
 void Locator::locate(std::int64_t first, const Array& positions, const Array* cells) const {
   for (std::size_t axis = 0; axis < arrays_.size(); ++axis) {
@@ -102,24 +98,44 @@ std::vector<Entries> Locator::by_cell() const {
   return result;
 }
 
-Entries Locator::in_cell(std::int64_t cell) const {
-  Backend& backend = Backend::of(device());
-  const Array wanted = Array::full({}, cell, DType::int64, device());
-  std::vector<Array> numbers{position_list(0, device())};
-  std::vector<Array> positions = numbers;
-  for (std::int64_t first = 0; first < count(); first += batch_size()) {
-    const std::int64_t size = std::min(batch_size(), count() - first);
-    const Array found = position_list(size, device());
-    const Array scratch = position_list(size, device());
-    const Array matches = Array::empty({size}, DType::bool_, device());
-    locate(first, found, &scratch);
-    backend.binary(BinaryOp::equal, scratch, broadcast(wanted, {size}), matches);
-    const CountedMask kept = backend.count(matches);
-    backend.iota(first, 1, scratch);
-    backend.compact(scratch, kept, numbers.emplace_back(position_list(kept.count, device())));
-    backend.compact(found, kept, positions.emplace_back(position_list(kept.count, device())));
+void CellFilter::add(const Locator& locator) {
+  const Device& device = locator.device();
+  Backend& backend = Backend::of(device);
+  const Array wanted = Array::full({}, cell_, DType::int64, device);
+  found_.push_back({{position_list(0, device)}, {position_list(0, device)}});
+  for (std::int64_t first = 0; first < locator.count(); first += locator.batch_size()) {
+    const std::int64_t size = std::min(locator.batch_size(), locator.count() - first);
+    if (waiting_ + size > largest_batch(device)) compact_batches();
+    const Array positions = position_list(size, device);
+    const Array cells = position_list(size, device);
+    const Array matches = Array::empty({size}, DType::bool_, device);
+    locator.locate(first, positions, &cells);
+    backend.binary(BinaryOp::equal, cells, broadcast(wanted, {size}), matches);
+    batches_.push_back({found_.size() - 1, first, positions, backend.start_count(matches)});
+    waiting_ += size;
   }
-  return {joined(numbers), joined(positions)};
+}
+
+void CellFilter::compact_batches() {
+  for (const auto& [locator, first, all, count] : batches_) {
+    auto& [numbers, positions] = found_[locator];
+    const CountedMask kept = count.get();
+    Backend& backend = Backend::of(all);
+    backend.coordinates(kept, 0, first,
+                        numbers.emplace_back(position_list(kept.count, all.device())));
+    backend.compact(all, kept, positions.emplace_back(position_list(kept.count, all.device())));
+  }
+  batches_.clear();
+  waiting_ = 0;
+}
+
+std::vector<Entries> CellFilter::finish() {
+  compact_batches();
+  std::vector<Entries> entries;
+  for (const auto& [numbers, positions] : found_) {
+    entries.push_back({joined(numbers), joined(positions)});
+  }
+  return entries;
 }
 
 Array global_numbers(const Array& numbers, const Box& box, const Shape& shape) {

@@ -17,11 +17,6 @@ namespace shardex::detail {
 /// `list[order]`, for position lists.
 [[nodiscard]] Array reordered(const Array& list, const Array& order);
 
-/// `index`, once `check_positions` has passed. If it is int64 and none is negative, it is a uint64
-/// view, which tells a Locator that it needs no conversion.
-[[nodiscard]] Array checked_positions(std::string_view operation, const Array& index,
-                                      int source_axis, std::int64_t length);
-
 /// Entries of a broadcast index: their row-major `numbers`, and the flat `positions` that they
 /// name within one cell of the data.
 struct Entries {
@@ -40,6 +35,7 @@ class Locator {
 
   /// The same, for a box of the broadcast index.
   [[nodiscard]] Locator within(const Box& box) const;
+  [[nodiscard]] const Device& device() const { return arrays_[0].device(); }
   [[nodiscard]] std::int64_t count() const { return arrays_[0].size(); }
   [[nodiscard]] std::int64_t batch_size() const;
 
@@ -50,18 +46,45 @@ class Locator {
   [[nodiscard]] Array batch(std::int64_t first, const Array& buffer) const;
   /// Gives such a batch its entries, without an allocation.
   void fill(std::int64_t first, const Array& batch) const;
-  /// The entries of each cell, in ascending order of their numbers.
+  /// The entries of each cell, in ascending order of their numbers. Waits.
   [[nodiscard]] std::vector<Entries> by_cell() const;
-  /// The same for one cell.
-  [[nodiscard]] Entries in_cell(std::int64_t cell) const;
 
  private:
-  [[nodiscard]] const Device& device() const { return arrays_[0].device(); }
   [[nodiscard]] bool is_flat() const;
 
   std::vector<Array> arrays_;
   std::vector<Array> edges_;
   std::int64_t cells_ = 1;
+};
+
+/// Picks the entries of one cell out of several Locators. A GPU is waited for once for each batch's
+/// worth of entries, and not at all if something else does so before `finish`.
+class CellFilter {
+ public:
+  explicit CellFilter(std::int64_t cell) : cell_(cell) {}
+
+  void add(const Locator& locator);
+  /// For each that was added, in ascending order of their numbers.
+  [[nodiscard]] std::vector<Entries> finish();
+
+ private:
+  struct Batch {
+    std::size_t locator;
+    std::int64_t first;
+    Array positions;
+    MaskCount kept;
+  };
+  struct Found {
+    std::vector<Array> numbers;
+    std::vector<Array> positions;
+  };
+
+  void compact_batches();
+
+  std::int64_t cell_;
+  std::vector<Batch> batches_;
+  std::int64_t waiting_ = 0;  // Their entries.
+  std::vector<Found> found_;
 };
 
 /// Turns numbers within a box of `shape` into numbers within all of it.

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "ops/src/access.h"
-#include "ops/src/backend.h"
 #include "ops/src/elementwise.h"
 #include "ops/src/numbers.h"
 #include "ops/src/resolver.h"
@@ -66,15 +65,6 @@ Shape common_shape(std::string_view operation, const Shape& a, const Shape& b) {
 
 Shape broadcast_positions(std::string_view operation, const std::vector<Selector>& selectors) {
   return broadcast_positions(numbers, operation, selectors);
-}
-
-void check_positions(std::string_view operation, const Array& positions, int source_axis,
-                     std::int64_t length) {
-  const Array distinct = unbroadcast(positions);
-  if (const auto number = Backend::of(distinct).find_outside(distinct, length)) {
-    const Array element = window(distinct, Chunks(distinct.shape(), 1)[*number]);
-    out_of_range<Numbers>(operation, to_string(element.item()), source_axis, length);
-  }
 }
 
 }  // namespace shardex::detail

@@ -73,10 +73,6 @@ using Resolved = ResolvedOf<std::int64_t, Operand>;
 [[nodiscard]] Shape broadcast_positions(std::string_view operation,
                                         const std::vector<Selector>& selectors);
 
-/// Throws if an element of `positions` is out of range for an axis.
-void check_positions(std::string_view operation, const Array& positions, int source_axis,
-                     std::int64_t length);
-
 /// Replaces each mask by the positions of its true elements, which `nonzero` gives as operands.
 template <class Nonzero>
 [[nodiscard]] std::vector<Selector> without_masks(const std::vector<Selector>& selectors,

@@ -18,24 +18,13 @@ void check_nonzero(const Spec& x) {
   }
 }
 
-// The coordinates are selected from a ramp, which along a long axis is made a chunk at a time.
-void list_coordinates(const CountedMask& mask, int axis, std::int64_t first, const Array& to) {
-  Backend& backend = Backend::of(to);
-  const Shape& shape = mask.mask.shape();
-  // A GPU is waited for after each chunk.
-  const std::int64_t longest = to.device().kind() == DeviceKind::cpu ? 1 << 20 : 1 << 24;
-  if (shape[axis] <= longest) {
-    return backend.compact(ramp(shape, axis, first, 1, to.device()), mask, to);
+std::vector<Array> coordinates_of(const CountedMask& mask) {
+  std::vector<Array> coordinates;
+  for (int axis = 0; axis < mask.mask.ndim(); ++axis) {
+    coordinates.push_back(Array::empty({mask.count}, DType::int64, mask.mask.device()));
+    Backend::of(mask.mask).coordinates(mask, axis, 0, coordinates.back());
   }
-  const Chunks chunks(shape, longest);
-  for (std::int64_t number = 0, done = 0; done < mask.count; ++number) {
-    const Box chunk = chunks[number];
-    const CountedMask part = backend.count(window(mask.mask, chunk));
-    if (part.count == 0) continue;
-    backend.compact(ramp(chunk.shape, axis, first + chunk.offset[axis], 1, to.device()), part,
-                    narrow(to, 0, done, part.count));
-    done += part.count;
-  }
+  return coordinates;
 }
 
 Shape masked_select_shape(std::string_view operation, const Spec& x, const Spec& mask) {
@@ -65,13 +54,7 @@ using namespace detail;
 
 std::vector<Array> nonzero(const Array& x) {
   check_nonzero(Operand(x).spec());
-  const CountedMask mask = Backend::of(x).count(converted(x, DType::bool_, x.device()));
-  std::vector<Array> coordinates;
-  for (int axis = 0; axis < x.ndim(); ++axis) {
-    coordinates.push_back(Array::empty({mask.count}, DType::int64, x.device()));
-    list_coordinates(mask, axis, 0, coordinates.back());
-  }
-  return coordinates;
+  return coordinates_of(Backend::of(x).count(converted(x, DType::bool_, x.device())));
 }
 
 Array masked_select(const Array& x, const Array& mask) {

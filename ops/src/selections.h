@@ -11,8 +11,8 @@ namespace shardex::detail {
 struct CountedMask;
 
 void check_nonzero(const Spec& x);
-/// Fills `to` with `first` plus the coordinate along `axis` of each true element, in little memory.
-void list_coordinates(const CountedMask& mask, int axis, std::int64_t first, const Array& to);
+/// For each axis, the coordinates of the true elements.
+[[nodiscard]] std::vector<Array> coordinates_of(const CountedMask& mask);
 
 /// The shape, of at least one axis, to which `masked_select` broadcasts its operands.
 [[nodiscard]] Shape masked_select_shape(std::string_view operation, const Spec& x,

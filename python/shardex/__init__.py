@@ -39,6 +39,7 @@ from shardex._functions import (
     zeros,
 )
 from shardex._layouts import Mesh, Only, Partial, Placement, Replicate, Shard
+from shardex._streams import current_streams as _current_streams
 from shardex._tensor import Tensor
 from shardex._transfers import Transfer, read_box
 from shardex._world import BytesSent, World, set_world, world
@@ -94,4 +95,5 @@ for _name in __all__:
         _value.__module__ = __name__
 
 _core.set_public_classes(Array, Mesh, Tensor, World)
+_core.follow_streams(_current_streams)
 _end_job_on_uncaught_exception()

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import operator
+import os
+import re
 import sys
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -11,7 +13,6 @@ from shardex import _core
 from shardex._exits import end_job_on_failing_exit
 from shardex._layouts import as_integer
 
-_DEVICES = ("cpu", "cuda")
 _TRANSPORTS = ("automatic", "nccl", "staged")
 _CHECK_LEVELS = ("calls", "data")
 _KEPT_ERRORS = (
@@ -40,6 +41,20 @@ def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
     return choices.index(value)
 
 
+def _read_device(device: object, gpu: int | None) -> tuple[bool, int | None]:
+    """Whether it is a GPU, and which. PyTorch's devices print as such text."""
+    match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::([0-9]{1,9}))?", str(device))
+    if match is None:
+        raise ValueError(
+            f"[world] got the device {device!r}; expected cpu or cuda, or a GPU such as cuda:1"
+        )
+    if match[2] is None:
+        return match[1] is not None, gpu
+    if gpu not in (None, int(match[2])):
+        raise ValueError(f"[world] got the device {device} and gpu={gpu}; expected one GPU")
+    return True, int(match[2])
+
+
 def _handle_of(comm: Any) -> int:
     mpi = sys.modules.get("mpi4py.MPI")
     if mpi is None or not isinstance(comm, mpi.Comm):
@@ -55,9 +70,10 @@ class World(_core.World):
 
     Args:
         comm: An mpi4py communicator, which is duplicated. By default, all ranks of the job.
-        device: Where tensors live.
+        device: Where tensors live: `"cpu"`, `"cuda"`, a GPU such as `"cuda:1"`, or a torch.device.
         gpu: Which GPU. By default the ranks of a node take its GPUs in turn.
         stream: The address of the CUDA stream for all work. By default the World makes its own.
+            Either way, calls run in the order of the current streams of PyTorch and CuPy.
         gpu_transport: How GPU memory travels. By default SHARDEX_GPU_TRANSPORT, else automatic.
         timeout: Seconds that a rank waits for the others. By default SHARDEX_TIMEOUT, or else 600.
         staging_bytes: The most memory that a rank uses for packing messages; by default 16 MiB.
@@ -65,6 +81,8 @@ class World(_core.World):
             else those of a machine.
         check_level: With `"data"`, ranks also compare local arrays and replicas. By default
             SHARDEX_CHECK_LEVEL, or else `"calls"`.
+        gpu_staging_bytes: With NCCL, the most GPU memory that a rank uses for packing messages;
+            by default 256 MiB.
     """
 
     __slots__ = ()
@@ -73,7 +91,7 @@ class World(_core.World):
         self,
         comm: Any = None,
         *,
-        device: Literal["cpu", "cuda"] = "cpu",
+        device: Any = "cpu",
         gpu: int | None = None,
         stream: int | None = None,
         gpu_transport: Literal["automatic", "nccl", "staged"] | None = None,
@@ -81,11 +99,16 @@ class World(_core.World):
         staging_bytes: int | None = None,
         ranks_per_node: int | None = None,
         check_level: Literal["calls", "data"] | None = None,
+        gpu_staging_bytes: int | None = None,
     ) -> None:
         global _worlds_made
+        on_gpu, gpu = _read_device(device, gpu)
+        for folder in sys.path if on_gpu else ():
+            if os.path.isdir(os.path.join(folder, "nvidia", "nccl")):
+                _core.add_package_folder(os.path.abspath(folder))
         super().__init__(
             None if comm is None else _handle_of(comm),
-            _choice("device", device, _DEVICES) == 1,
+            on_gpu,
             None if gpu is None else as_integer(gpu, bits=32),
             None if stream is None else operator.index(stream),
             None if gpu_transport is None else _choice("gpu_transport", gpu_transport, _TRANSPORTS),
@@ -93,6 +116,7 @@ class World(_core.World):
             None if staging_bytes is None else as_integer(staging_bytes),
             None if ranks_per_node is None else as_integer(ranks_per_node, bits=32),
             None if check_level is None else _choice("check_level", check_level, _CHECK_LEVELS),
+            None if gpu_staging_bytes is None else as_integer(gpu_staging_bytes),
         )
         _worlds_made += 1
         end_job_on_failing_exit()

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "ops/src/streams.h"
 #include "shardex/error.h"
 #include "shardex/tensor.h"
 
@@ -19,7 +20,8 @@ namespace shardex::python {
 namespace nb = nanobind;
 
 /// The scope of a call that may take long. Other Python threads run meanwhile, but only one at a
-/// time is in the library, as a World and MPI require.
+/// time is in the library, as a World and MPI require. Its GPU work runs in the order of the
+/// caller's current streams.
 class Working {
  public:
   Working();
@@ -27,6 +29,7 @@ class Working {
  private:
   nb::gil_scoped_release released_;
   std::lock_guard<std::recursive_mutex> lock_;
+  detail::InCallersOrder order_;
 };
 using Slow = nb::call_guard<Working>;
 

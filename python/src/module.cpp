@@ -2,12 +2,31 @@
 
 #include <cstdio>
 
+#include "dist/src/transport/transport.h"
 #include "python/src/bindings.h"
 
 namespace shardex::python {
 namespace {
 
 std::recursive_mutex library_mutex;
+
+/// The Python function that knows them.
+nb::handle find_current_streams;
+
+std::vector<void*> current_streams(int gpu) {
+  const nb::gil_scoped_acquire held;
+  std::vector<void*> streams;
+  try {
+    for (const nb::handle address : find_current_streams(gpu)) {
+      streams.push_back(reinterpret_cast<void*>(nb::cast<std::uintptr_t>(address)));
+    }
+  } catch (const nb::python_error& error) {
+    throw Error(
+        ErrorKind::device, "cuda",
+        std::string("cannot tell the caller's current stream: ") + nb::str(error.value()).c_str());
+  }
+  return streams;
+}
 
 bool mpi_finished() {
   int finished = 0;
@@ -71,11 +90,13 @@ void fail_together(const World& world, const std::string& operation, nb::handle 
 void make_world(World* world, std::optional<int> communicator, bool on_gpu, std::optional<int> gpu,
                 std::optional<std::uintptr_t> stream, std::optional<int> transport,
                 std::optional<double> timeout, std::optional<std::int64_t> staging_bytes,
-                std::optional<int> ranks_per_node, std::optional<int> check_level) {
+                std::optional<int> ranks_per_node, std::optional<int> check_level,
+                std::optional<std::int64_t> gpu_staging_bytes) {
   WorldOptions options{.device = on_gpu ? DeviceKind::cuda : DeviceKind::cpu,
                        .gpu = gpu,
                        .ranks_per_node = ranks_per_node};
   if (staging_bytes) options.staging_bytes = *staging_bytes;
+  if (gpu_staging_bytes) options.gpu_staging_bytes = *gpu_staging_bytes;
   if (check_level) options.check_level = static_cast<CheckLevel>(*check_level);
   if (stream) options.stream = reinterpret_cast<void*>(*stream);
   if (transport) options.gpu_transport = static_cast<GpuTransport>(*transport);
@@ -92,7 +113,7 @@ void bind_world(nb::module_& module) {
   nb::class_<World>(module, "World")
       .def("__init__", make_world, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none(),
            nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
-           Slow())
+           nb::arg().none(), Slow())
       .def("_rank", &World::rank)
       .def("_size", &World::size)
       .def("_device", [](const World& world) { return to_string(world.device()); })
@@ -112,6 +133,8 @@ void bind_world(nb::module_& module) {
       .def("_all_gather", &World::all_gather, Slow())
       .def("_fail", fail_together);
   module.def("end_job", end_job);
+  module.def("add_package_folder", detail::add_package_folder);
+  module.def("follow_streams", [](nb::handle find) { find_current_streams = find.inc_ref(); });
 }
 
 nb::object fields_of(const Placement& placement) {
@@ -161,7 +184,7 @@ void bind_layouts(nb::module_& module) {
 
 }  // namespace
 
-Working::Working() : lock_(library_mutex) {}
+Working::Working() : lock_(library_mutex), order_(current_streams) {}
 
 void raise_current_exception() noexcept {
   try {

@@ -16,10 +16,12 @@ function(emulated name)
   add_dependencies(emulated_${name} fake_nccl)
 endfunction()
 
-shardex_test_objects(backend_tests backend_test.cpp stand_in_test.cpp)
+shardex_test_objects(backend_tests backend_test.cpp kernel_choice_test.cpp stand_in_test.cpp)
 target_link_libraries(backend_tests PUBLIC fake_cuda shardex_ops)
 shardex_test_objects(nccl_tests nccl_fault_test.cpp nccl_test.cpp)
 target_link_libraries(nccl_tests PUBLIC fake_nccl fake_cuda shardex_dist)
+shardex_test_objects(counts_tests counts_test.cpp)
+target_link_libraries(counts_tests PUBLIC fake_nccl fake_cuda shardex_dist)
 shardex_test_objects(emulated_graph_tests graph_test.cpp)
 target_link_libraries(emulated_graph_tests PUBLIC fake_cuda shardex_dist)
 shardex_test_objects(scale_tests scale_test.cpp)
@@ -27,6 +29,7 @@ target_link_libraries(scale_tests PUBLIC shardex_ops)
 
 emulated(backend_test backend_tests test_support GTest::gtest_main)
 emulated(nccl_test nccl_tests test_support)
+emulated(counts_test counts_tests test_mpi test_support)
 emulated(graph_test emulated_graph_tests test_mpi test_support)
 emulated(kernels_test kernel_tests test_support GTest::gtest_main)
 emulated(scale_test scale_tests test_support GTest::gtest_main)
@@ -52,6 +55,10 @@ endfunction()
 emulated_test(stand_in 2 ascending COMMAND emulated_backend_test --gtest_filter=StandIn.*)
 emulated_test(backend 2 ascending COMMAND emulated_backend_test --gtest_filter=-StandIn.*)
 emulated_test(nccl 3 ascending RANKS 3 COMMAND emulated_nccl_test)
+foreach(ranks 1 3)
+  emulated_test(counts_${ranks} 3 ascending RANKS ${ranks} COMMAND emulated_counts_test)
+endforeach()
+emulated_test(counts_8 8 descending RANKS 8 COMMAND emulated_counts_test --gtest_filter=Traffic.*)
 emulated_test(graph_1 1 ascending RANKS 1 COMMAND emulated_graph_test)
 emulated_test(graph_3 3 descending RANKS 3 COMMAND emulated_graph_test)
 foreach(order ascending descending)
@@ -69,6 +76,34 @@ emulated_test(shortage.staged 1 descending RANKS 2 COMMAND emulated_shortage_tes
 emulated_test(files 3 ascending RANKS 3 COMMAND emulated_files_test)
 emulated_test(job 4 ascending
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/job $<TARGET_FILE:emulated_shardex> cuda)
+
+# The tests of NCCL under ThreadSanitizer, which sees the code that its threads run.
+if(SHARDEX_SANITIZE STREQUAL "QUICK")
+  function(watch_threads target)
+    shardex_configure(${target})
+    target_compile_options(${target} PRIVATE -fsanitize=thread -O1 -g1)
+    target_link_options(${target} PRIVATE -fsanitize=thread)
+    set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF DISABLE_PRECOMPILE_HEADERS ON)
+  endfunction()
+  # Kernels run on fibers, which it cannot follow, so they stay in the ordinary library.
+  add_library(watched_stand_in SHARED stand_in/graphs.cpp stand_in/memory.cpp stand_in/nccl.cpp
+                                      stand_in/streams.cpp)
+  watch_threads(watched_stand_in)
+  target_link_libraries(watched_stand_in PRIVATE fake_cuda MPI::MPI_CXX)
+
+  set(threaded ${cuda_sources})
+  list(FILTER threaded INCLUDE REGEX "/(memory|relay|runtime|sharing)\\.cpp$")
+  add_executable(watched_nccl_test ${threaded} ${nccl_sources}
+                 ${PROJECT_SOURCE_DIR}/dist/src/communicator.cpp)
+  watch_threads(watched_nccl_test)
+  # The first definition of a name wins, and these objects come first.
+  target_link_options(watched_nccl_test PRIVATE LINKER:--allow-multiple-definition)
+  target_link_libraries(watched_nccl_test PRIVATE watched_stand_in emulated_gpu nccl_tests test_support)
+  emulated_test(nccl.threads 3 ascending RANKS 3 COMMAND watched_nccl_test)
+  set_property(TEST emulated.nccl.threads APPEND PROPERTY ENVIRONMENT
+    SHARDEX_NCCL_LIBRARY=$<TARGET_FILE:watched_stand_in>
+    TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/races.txt)
+endif()
 
 # The same suites on a real GPU. They show as skipped where there is none.
 add_executable(with_gpu with_gpu.cpp)
@@ -102,6 +137,7 @@ if(SHARDEX_HAS_CUDA)
 endif()
 
 if(NOT SHARDEX_SANITIZE STREQUAL "ALL")  # Those programs are too large for a bundle.
-  shardex_test(bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test ${PROJECT_BINARY_DIR})
-  set_tests_properties(bundle PROPERTIES SKIP_RETURN_CODE 77)
+  shardex_test(bundle COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test ${PROJECT_BINARY_DIR}
+                              ${SHARDEX_PYTHON})
+  set_tests_properties(bundle PROPERTIES SKIP_RETURN_CODE 77 PROCESSORS 2)
 endif()

@@ -4,13 +4,12 @@
 
 #include <cuda_runtime.h>
 
-#include <cstdlib>
 #include <numeric>
 #include <stdexcept>
 #include <thread>
 
-#include "ops/src/cuda/steps.h"
 #include "ops/src/dlpack_abi.h"
+#include "ops/src/streams.h"
 #include "shardex/dlpack.h"
 #include "shardex/index.h"
 #include "tests/gpu/graph.h"
@@ -24,15 +23,15 @@ using detail::Backend;
 /// Changes the number of fake GPUs for a scope; -1 is a machine with no driver.
 class Gpus {
  public:
-  explicit Gpus(const char* count) { setenv("SHARDEX_FAKE_GPUS", count, 1); }
-  ~Gpus() { setenv("SHARDEX_FAKE_GPUS", "2", 1); }
+  explicit Gpus(int count) { fake::gpus = count; }
+  ~Gpus() { fake::gpus = 2; }
 };
 
 cudaStream_t stream_of(const Device& device) { return static_cast<cudaStream_t>(device.stream()); }
 
 TEST(CudaBackend, SaysWhyThereIsNoGpu) {
   EXPECT_TRUE(refuses([] { (void)Device::cuda(2); }, ErrorKind::device, {"GPU 2", "0 to 1"}));
-  for (const auto& [count, cause] : {std::pair{"-1", "driver is missing"}, {"0", "finds none"}}) {
+  for (const auto& [count, cause] : {std::pair{-1, "driver is missing"}, {0, "finds none"}}) {
     const Gpus gpus(count);
     EXPECT_EQ(Device::cuda_count(), 0);
     EXPECT_TRUE(refuses([] { (void)Device::cuda(); }, ErrorKind::device, {"no GPU", cause}));
@@ -59,17 +58,77 @@ TEST(CudaBackend, OrdersStreamsAcrossDLPack) {
   const Array copy = hand_over().copy();
   producer.synchronize();
   EXPECT_EQ(copy.to_vector<int>(), (std::vector{0, 1, 2}));
+}
 
-  // Each side waits on its own account, for a partner that does not.
-  bool done = false;
-  const Array kept = Array::zeros({1}, DType::int8, producer);
-  for (const bool exporter_waits : {true, false}) {
-    Array taken = exporter_waits ? from_dlpack(to_dlpack(kept, consumer.stream()), producer)
-                                 : from_dlpack(to_dlpack(kept), consumer);
-    fake::enqueue(stream_of(consumer), [&] { done = true; });
-    taken = Array();
-    EXPECT_TRUE(std::exchange(done, false));
+TEST(CudaBackend, MemoryThatAConsumerUsedIsReusedOnlyAfterItsWork) {
+  const Device producer = Device::cuda();
+  const Device consumer = Device::cuda();
+  const Device third = Device::cuda();
+  auto* taken = reinterpret_cast<detail::dlpack::Versioned*>(
+      to_dlpack(Array::zeros({1}, DType::int8, producer), consumer.stream()));
+  int done = 0;
+  for (const Device& user : {consumer, third}) fake::enqueue(stream_of(user), [&] { ++done; });
+  const int waits = fake::waits;
+  taken->deleter(taken);
+  EXPECT_EQ(fake::waits, waits);
+  EXPECT_EQ(done, 0);
+  producer.synchronize();
+  EXPECT_EQ(done, 2);
+}
+
+/// A stream of the caller's, and an array that both it and a device use.
+class Shared : public ::testing::Test {
+ protected:
+  Shared() {
+    cudaStreamCreateWithFlags(&theirs, cudaStreamNonBlocking);
+    device_.synchronize();
   }
+  ~Shared() override { cudaDeviceSynchronize(); }
+
+  /// What a copy sees of the caller's earlier write, and the caller of the device's earlier one.
+  [[nodiscard]] std::pair<int, int> seen(
+      const std::function<void(const std::function<void()>&)>& call) const {
+    cudaMemsetAsync(x_.data(), 1, 1, theirs);
+    Array ours;
+    call([&] { ours = x_.copy(); });
+    const int by_us = ours.to_vector<int>()[0];
+    cudaStreamSynchronize(theirs);
+
+    call([&] { x_.set({}, 2); });
+    cudaMemcpyAsync(spare_.data(), x_.data(), 1, cudaMemcpyDeviceToDevice, theirs);
+    cudaStreamSynchronize(theirs);
+    return {by_us, spare_.to_vector<int>()[0]};
+  }
+  static void in_order(const std::function<void()>& work) {
+    const detail::InCallersOrder order([](int /*ordinal*/) { return std::vector<void*>{theirs}; });
+    work();
+  }
+
+  static inline cudaStream_t theirs = nullptr;
+  const Device device_ = Device::cuda();
+  const Array x_ = Array::zeros({1}, DType::int8, device_);
+  const Array spare_ = x_.copy();
+};
+
+TEST_F(Shared, EachSideOvertakesTheOtherUnlessCallsAreInTheCallersOrder) {
+  EXPECT_EQ(seen([](const auto& work) { work(); }), std::pair(0, 1));
+  x_.set({}, 0);
+  device_.synchronize();
+  EXPECT_EQ(seen(in_order), std::pair(1, 2));
+}
+
+TEST_F(Shared, ACaptureOfTheCallersStreamTakesInOurWork) {
+  const Graph graph(Device::cuda(0, theirs),
+                    [&] { in_order([&] { Backend::of(device_).fill("\7", x_); }); });
+  EXPECT_EQ(x_.to_vector<int>()[0], 0);
+  graph.launch();
+  in_order([&] { EXPECT_EQ(x_.to_vector<int>()[0], 7); });
+}
+
+TEST_F(Shared, ACaptureOfOurStreamLeavesOutTheCallers) {
+  const Graph graph(device_, [&] { in_order([&] { Backend::of(device_).fill("\7", x_); }); });
+  graph.launch();
+  EXPECT_EQ(x_.to_vector<int>()[0], 7);
 }
 
 TEST(CudaBackend, LeavesTheCallersDeviceCurrent) {
@@ -106,7 +165,7 @@ TEST(CudaBackend, AnErrorOfTheCallersDoesNotFailASortOrAScan) {
   EXPECT_NE(cudaSetDevice(9), cudaSuccess);
   EXPECT_EQ(Backend::of(device).count(mask).count, 3);
   EXPECT_NE(cudaSetDevice(9), cudaSuccess);
-  EXPECT_GT(Backend::of(device).scatter_scratch(3), 0);
+  EXPECT_GT(Backend::of(device).scatter_scratch(3, true), 0);
 }
 
 // As a garbage collector does, at any time.
@@ -119,7 +178,7 @@ TEST(CudaBackend, DroppingArraysAndDevicesSparesAnothersCapture) {
 /// Another library's memory on a GPU, which notes what had been done when it was given back.
 struct Lent {
   explicit Lent(const Device& device) {
-    const Array wrapped = Array::wrap(memory.data(), {1}, DType::int8, {}, device,
+    const Array wrapped = Array::wrap(memory.data(), {1}, DType::int8, {}, memory.device(),
                                       {nullptr, [this](void*) { returned_after = done; }});
     array = from_dlpack(to_dlpack(wrapped), device);
     fake::enqueue(stream_of(device), [this] { done = true; });
@@ -130,6 +189,28 @@ struct Lent {
   std::optional<bool> returned_after;
   Array array;
 };
+
+TEST(CudaBackend, LentMemoryGoesBackWithoutAWaitOnceItsWorkHasEnded) {
+  std::optional<Device> device = Device::cuda();
+  Lent busy(*device);
+  const int waits = fake::waits;
+  busy.array = Array();
+  (void)Backend::of(*device).allocate(1);
+  EXPECT_EQ(fake::waits, waits);
+  EXPECT_EQ(busy.returned_after, std::nullopt);
+  device->synchronize();
+  EXPECT_EQ(busy.returned_after, true);
+
+  Lent idle(*device);
+  device->synchronize();
+  idle.array = Array();
+  EXPECT_EQ(idle.returned_after, true);
+
+  Lent last(*device);
+  last.array = Array();
+  device.reset();
+  EXPECT_EQ(last.returned_after, true);
+}
 
 TEST(CudaBackend, LentMemoryOutlivesItsWorkEvenInACaptureOrAfterAFailure) {
   const Device device = Device::cuda();
@@ -142,6 +223,10 @@ TEST(CudaBackend, LentMemoryOutlivesItsWorkEvenInACaptureOrAfterAFailure) {
   Lent after_failure(device);
   Backend::of(device).watchdog = [](double) { throw Error(ErrorKind::device, "get", "broken"); };
   after_failure.array = Array();
+  EXPECT_THROW(device.synchronize(), Error);
+  EXPECT_EQ(after_failure.returned_after, std::nullopt);
+  fake::advance(stream_of(device));
+  (void)Backend::of(device).allocate(1);
   EXPECT_EQ(after_failure.returned_after, true);
 }
 
@@ -246,29 +331,6 @@ TEST(CudaBackend, AnUploadIsRefusedDuringACapture) {
     EXPECT_TRUE(refuses([&] { Backend::of(device).upload("a", x.data(), 1); }, ErrorKind::device,
                         {"upload", "being captured"}));
   });
-}
-
-TEST(Steps, DivisionIsExactUpTo31Bits) {
-  constexpr std::int64_t top = detail::cuda::compact_words - 1;
-  Random random(3);
-  for (int trial = 0; trial < 20000; ++trial) {
-    const std::int64_t bound = std::int64_t{1} << trial % 32;
-    const std::int64_t value = random.pick({bound, bound / 2 + 1, random.between(1, bound)});
-    const auto divisor = detail::cuda::Divisor::of(value);
-    const std::int64_t multiple = top / value * value;
-    for (const std::int64_t number : {top, multiple, std::max(multiple, value) - 1, value - 1}) {
-      ASSERT_EQ(divisor.quotient(number), number / value) << number << " / " << value;
-    }
-  }
-}
-
-TEST(Steps, StridesMustFit32BitsInWords) {
-  using detail::cuda::Steps;
-  constexpr std::int64_t far = std::int64_t{1} << 34;
-  EXPECT_EQ(Steps::of({}, {{far, -far}}, 16).value().between_rows.to, -(1 << 30));
-  EXPECT_FALSE(Steps::of({}, {{far, 8}}, 8));
-  const detail::WalkAxis<2> axis{2, {{8, far}}};
-  EXPECT_FALSE(Steps::of({&axis, 1}, {{8, 8}}, 8));
 }
 
 TEST(CudaBackend, WorksOnAfterRunningOutOfMemory) {

@@ -16,7 +16,7 @@ struct Job {
   explicit Job(double timeout = 600)
       : world(MPI_COMM_WORLD, {.device = DeviceKind::cuda,
                                .timeout = std::chrono::duration<double>(timeout),
-                               .staging_bytes = 256}) {}
+                               .gpu_staging_bytes = 256}) {}
   ~Job() { MPI_Barrier(MPI_COMM_WORLD); }
 
   [[nodiscard]] Tensor spread(const Array& array, int axis) const {

@@ -293,6 +293,8 @@ TEST_F(RowsToColumns, OneLaunchPacksForAllPeers) {
 
 TEST_F(RowsToColumns, AFailureDuringARoundStillJoinsIt) {
   fake::failing_launch = fake::launches + 2;
+  // Otherwise a slow rank hears of another's failure before it comes to its own.
+  fake::before_failing = [] { MPI_Barrier(MPI_COMM_WORLD); };
   const Graph graph(world_.device(), [&] {  // A capture ends well only if all of it is joined.
     EXPECT_TRUE(refuses([&] { transfer_.run(); }, ErrorKind::device, {"a kernel launch"}));
   });

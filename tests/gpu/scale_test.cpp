@@ -4,6 +4,7 @@
 
 #include "shardex/elementwise.h"
 #include "shardex/index.h"
+#include "shardex/select.h"
 #include "tests/support/support.h"
 
 namespace shardex::testing {
@@ -47,6 +48,7 @@ TEST_F(Scale, Elements) {
 }
 
 TEST_F(Scale, Masks) {
+  EXPECT_TRUE(agree(numbers<bool>(x_.shape(), 3), [](In, In m) { return nonzero(m)[1]; }));
   for (const Shape& shape : {x_.shape(), Shape{side_}}) {
     const Array mask = numbers<bool>(shape, 3);
     EXPECT_TRUE(agree(mask, [](In x, In m) { return x[m]; }));
@@ -63,6 +65,34 @@ TEST_F(Scale, Positions) {
   EXPECT_TRUE(agree(numbers<int>(x_.shape(), side_), [](In x, In i) {
     return x.accumulate({i, i.transpose()}, x), x;
   }));
+}
+
+// A few positions take most of the rows, and the sums of floats depend on their order.
+TEST_F(Scale, SkewedPositions) {
+  const std::int64_t count = full_scale() ? 2'500'000 : 5000;  // The first is more than one batch.
+  const Array ids = Array::empty({count}, DType::int64);
+  for (const std::int64_t rows : {std::int64_t{256}, 3 * count}) {
+    std::generate_n(static_cast<std::int64_t*>(ids.data()), count,
+                    [&] { return rows / random_.between(1, rows) * 7919 % rows; });
+    for (const auto& [dtype, width] : {std::pair{DType::float32, 1},
+                                       {DType::float32, 12},
+                                       {DType::bfloat16, 8},
+                                       {DType::complex64, 3},
+                                       {DType::float64, 2},
+                                       {DType::int32, 1},
+                                       {DType::int64, 3},
+                                       {DType::int8, 5}}) {
+      const Array terms = numbers<int>({count, width}, 1 << 22).astype(dtype);
+      for (const bool add : {false, true}) {
+        const auto scattered = [&, type = dtype, columns = width](const Device& on) {
+          Array x = Array::full({rows, columns}, 1, type, on);
+          add ? x.accumulate(ids.to(on), terms.to(on)) : x.set(ids.to(on), terms.to(on));
+          return x;
+        };
+        EXPECT_TRUE(same(scattered(device()), scattered(Device()))) << dtype << width << add;
+      }
+    }
+  }
 }
 
 TEST(FullScale, CountsPassThirtyTwoBits) {

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ops/src/dtypes.h"
+#include "shardex/index.h"
 #include "tests/kernels/model.h"
 
 namespace shardex::testing {
@@ -56,6 +57,63 @@ TEST(Copy, TransposesAcrossTileEdges) {
       }
       EXPECT_TRUE(to.matches());
     }
+  }
+}
+
+/// Views of a dense array, in `shape` after their steps are taken, that start at any element.
+Array sliced(Random& random, const Array& whole, const Shape& shape, const Shape& steps) {
+  std::vector<IndexItem> items;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const std::int64_t span = (shape[axis] - 1) * std::abs(steps[axis]) + 1;
+    const std::int64_t start = random.between(0, whole.shape()[axis] - span);
+    items.emplace_back(Slice{start, start + span});
+  }
+  std::vector<IndexItem> strides;
+  for (const std::int64_t step : steps) strides.emplace_back(Slice{.step = step});
+  return whole[Index(items)][Index(strides)];
+}
+
+// The host's copy of the same views is the reference, and the tests above are that of the host's.
+TEST(Copy, SlicesAndPermutesAtEveryAlignment) {
+  const Shape shapes[] = {{37, 45},    {150, 131},  {3, 700},     {700, 3},       {2, 3, 20, 19},
+                          {40, 33, 3}, {35, 2, 41}, {7, 6, 5, 9}, {2, 30, 13, 3}, {6, 300}};
+  Random random(seed);
+  for (int trial = 0; trial < (device_kind() == DeviceKind::cpu ? 30 : 400); ++trial) {
+    const DType dtype = sized_dtypes[trial % std::size(sized_dtypes)];
+    const Shape& shape = shapes[random.between(0, std::size(shapes) - 1)];
+    std::vector<int> axes(shape.size());
+    std::iota(axes.begin(), axes.end(), 0);
+    for (int axis = 1; axis < axes.size() && trial % 5 > 1; ++axis) {
+      std::swap(axes[axis], axes[random.between(0, axis)]);
+    }
+    // A side is whole, or has gaps and steps.
+    const auto side = [&](const Shape& lengths) {
+      const bool whole = random.chance(0.4);
+      Shape steps;
+      Shape room;
+      for (const std::int64_t length : lengths) {
+        steps.push_back(whole ? 1 : random.pick({1, 1, 1, 1, -1, 2, 3}));
+        room.push_back(length * std::abs(steps.back()) + (whole ? 0 : random.between(0, 3)));
+      }
+      Array memory = Array::empty(room, dtype);
+      auto* bytes = static_cast<std::uint8_t*>(memory.data());
+      const std::int64_t salt = random.between(0, 250);
+      for (std::int64_t j = 0; j < memory.nbytes(); ++j) bytes[j] = (j + salt) % 251;
+      return std::pair(memory, steps);
+    };
+    Shape permuted;
+    for (const int axis : axes) permuted.push_back(shape[axis]);
+    const auto [source, source_steps] = side(shape);
+    const auto [target, target_steps] = side(permuted);
+    const auto copied = [&, from = source, to = target, a = source_steps,
+                         b = target_steps](const Device& on) {
+      Random starts(trial);
+      Array result = to.to(on).copy();
+      const Array view = sliced(starts, from.to(on), shape, a).transpose(axes);
+      detail::Backend::of(on).copy(view, sliced(starts, result, permuted, b));
+      return result;
+    };
+    ASSERT_TRUE(identical(copied(device()), copied(Device()))) << "trial " << trial;
   }
 }
 
@@ -185,8 +243,8 @@ void check_scatter(Random& random, std::int64_t elements, DType dtype, bool add)
     from.data.set_mask(random);
     to.data.set_mask(random);
   }
-  const Array scratch = Array::empty({backend().scatter_scratch(rows.count + random.between(0, 9))},
-                                     DType::uint8, device());
+  const Array scratch = Array::empty(
+      {backend().scatter_scratch(rows.count + random.between(0, 9), add)}, DType::uint8, device());
   backend().scatter_rows(from.side, to.side, rows.count, add, scratch);
   for (std::int64_t j = 0; j < rows.count; ++j) {
     const std::int64_t source = from.numbers[j] * rows.width;

@@ -37,9 +37,14 @@ TEST(FindOutside, FindsTheFirstInRowMajorOrder) {
     for (std::int64_t j = index.size() - 1; j >= 0; --j) {
       if (index.get(j).real() < -length || index.get(j).real() >= length) expected = j;
     }
-    EXPECT_EQ(backend().find_outside(index.array(), length), expected) << index.text();
-    EXPECT_EQ(backend().find_outside(index.array(), 0),
-              index.size() > 0 ? std::optional<std::int64_t>(0) : std::nullopt);
+    bool negative = false;
+    for (std::int64_t j = 0; j < index.size(); ++j) negative |= index.get(j).real() < 0;
+    EXPECT_EQ(backend().find_outside(index.array(), length).get(),
+              expected.value_or(negative ? detail::Backend::maybe_negative
+                                         : detail::Backend::none_negative))
+        << index.text();
+    EXPECT_EQ(backend().find_outside(index.array(), 0).get(),
+              index.size() > 0 ? 0 : detail::Backend::none_negative);
   });
 }
 

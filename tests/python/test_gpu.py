@@ -4,6 +4,10 @@ A second World, with its own stream, plays the other library.
 """
 
 import ctypes
+import os
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -37,7 +41,6 @@ def test_memory_is_shared_and_streams_are_ordered(gpu, dtype):
     assert producer.streams == [gpu.stream] != [other.stream]
     assert x[x > 6].numpy().tolist() == [8, 9, 10, 11, 7]
     x[[0, 1], 0] = np.array([-1, -2])
-    del x  # Which waits for the write.
     assert theirs[:, 0].numpy().tolist() == [0, -2, -1]
 
 
@@ -92,3 +95,49 @@ def test_a_copy_is_flagged_and_never_taken_for_shared_memory(gpu):
 
     sx.from_local(Copier(piece), 1, "R", world=gpu)[0] = 7
     assert piece.numpy().tolist() == [7, 1]
+
+
+def test_a_device_may_name_its_gpu():
+    class Device:  # As PyTorch's, which needs no GPU to say so.
+        def __str__(self):
+            return "cuda:1"
+
+    for device in ("cuda:1", Device()):
+        x = sx.arange(3, 1, "S0", world=sx.World(device=device))
+        assert (x.device, x.numpy().tolist()) == ("cuda:1", [0, 1, 2])
+    assert sx.World(device="cuda:1", gpu=1).device == "cuda:1"
+    with pytest.raises(ValueError, match="cuda:1 and gpu=0"):
+        sx.World(device="cuda:1", gpu=0)
+    with pytest.raises(RuntimeError, match="no GPU 2; expected 0 to 1"):
+        sx.World(device="cuda:2")
+    for device in ("cuda:", "cuda:-1", "mps", 1):
+        with pytest.raises(ValueError, match="expected cpu or cuda"):
+            sx.World(device=device)
+
+
+@pytest.mark.parametrize("found", ["on the path", "in the environment", "loaded"])
+def test_nccl_is_found_where_pip_puts_it_unless_one_is_loaded(tmp_path, found):
+    folders = {
+        "on the path": tmp_path / "packages/nvidia/nccl/lib",
+        "in the environment": tmp_path / "venv/lib/python3.12/site-packages/nvidia/nccl/lib",
+        "loaded": tmp_path / "torch/lib",
+    }
+    for name in {found, "in the environment", "on the path" if found == "loaded" else found}:
+        folders[name].mkdir(parents=True)
+        shutil.copy(os.environ["SHARDEX_FAKE_NCCL"], folders[name] / "libnccl.so.2")
+    script = f"""
+import ctypes, os, sys
+import shardex as sx
+sys.path[:] = [folder for folder in sys.path if not os.path.exists(folder + "/nvidia")]
+sys.path.append({str(tmp_path / "packages")!r})
+if {found == "loaded"}:
+    ctypes.CDLL({str(folders["loaded"] / "libnccl.so.2")!r})
+world = sx.World(device="cuda", gpu_transport="nccl")
+print(*{{line.split()[-1] for line in open("/proc/self/maps") if "libnccl" in line}})
+"""
+    variables = {k: v for k, v in os.environ.items() if k != "SHARDEX_NCCL_LIBRARY"}
+    variables["VIRTUAL_ENV"] = str(tmp_path / "venv")
+    done = subprocess.run(
+        [sys.executable, "-c", script], env=variables, capture_output=True, text=True, timeout=60
+    )
+    assert done.stdout.split() == [str(folders[found] / "libnccl.so.2")], done.stderr

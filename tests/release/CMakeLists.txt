@@ -11,6 +11,11 @@ target_compile_options(release_0_1 PRIVATE -O0)
 target_link_libraries(release_0_1 PRIVATE shardex::shardex shardex::proto)
 shardex_test(release.cpp_0_1 RANKS 4 COMMAND release_0_1)
 
+add_executable(release_0_2_gpu_options 0.2/cpp/gpu_options.cpp)
+target_compile_options(release_0_2_gpu_options PRIVATE -O0)
+target_link_libraries(release_0_2_gpu_options PRIVATE shardex::shardex)
+shardex_test(release.cpp_0_2_gpu_options RANKS 2 COMMAND release_0_2_gpu_options)
+
 set(pytest ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider)
 shardex_test(release.0_1
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/0.1/test_release.py

@@ -3,7 +3,8 @@
 namespace shardex::testing {
 
 const World& world() {
-  static const World instance({.device = device_kind(), .staging_bytes = 2048});
+  static const World instance(
+      {.device = device_kind(), .staging_bytes = 2048, .gpu_staging_bytes = 2048});
   return instance;
 }
 

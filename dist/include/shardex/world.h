@@ -52,6 +52,9 @@ struct WorldOptions {
   /// By default SHARDEX_CHECK_LEVEL (`calls` or `data`), or else calls. The highest of all ranks
   /// applies.
   std::optional<CheckLevel> check_level = {};
+  /// With NCCL, the most GPU memory that a rank uses for packing, in place of `staging_bytes`. It
+  /// is taken only as far as it is needed.
+  std::int64_t gpu_staging_bytes = std::int64_t{256} << 20;
 };
 
 /// Bytes that one rank has sent to others.

@@ -124,7 +124,7 @@ void NcclCommunicator::abort() noexcept {
 
 std::string NcclCommunicator::describe(ncclResult_t result) {
   const std::lock_guard lock(mutex_);
-  const std::string_view detail = nccl().get_last_error(comm_);
+  const std::string detail = nccl().get_last_error(comm_);  // NCCL's next error overwrites it.
   const char* summary = nccl().get_error_string(result);
   return detail.empty() ? summary : fmt::format("{} ({})", summary, detail);
 }

@@ -29,6 +29,9 @@ constexpr std::chrono::milliseconds patrol_interval{250};
 /// The patrol leaves a time-out to a call that is waiting, which can say who is missing.
 constexpr double patrol_grace_seconds = 1;
 
+/// A host that ran further ahead would fill the GPU's queue, and then block in a launch.
+constexpr std::size_t most_rounds_ahead = 64;
+
 /// NCCL refuses two ranks on one GPU of one host. Told that they are on different hosts, it
 /// connects them by sockets. It reads these settings once in a process.
 void pose_as_own_host(Communicator& communicator) {
@@ -60,9 +63,6 @@ class NcclTransport final : public Transport {
     close();
     nccl_.abort();
     cuda::quietly(device_.ordinal(), [&] {
-      for_each_event([](cudaEvent_t event) {
-        if (event != nullptr) cudaEventDestroy(event);
-      });
       if (stream_ != nullptr) cudaStreamDestroy(stream_);
     });
     communicator_.on_break = nullptr;
@@ -77,6 +77,8 @@ class NcclTransport final : public Transport {
     connected_ = true;
   }
 
+  [[nodiscard]] std::int64_t largest_segment() const override { return std::int64_t{1} << 48; }
+  [[nodiscard]] bool direct() const override { return true; }
   [[nodiscard]] bool capturable() const override { return true; }
 
   /// Only queues, and does nothing for a slot with no round.
@@ -95,6 +97,7 @@ class NcclTransport final : public Transport {
     std::string operation;  ///< Of the latest round.
     /// When that was posted, unless all are known to have ended.
     std::optional<Clock::time_point> since;
+    cudaEvent_t end = nullptr;  ///< Of the latest round outside a graph.
     bool in_graphs = false;
     /// The first, whose operation is yet to be named.
     std::optional<Error> failure;
@@ -110,9 +113,10 @@ class NcclTransport final : public Transport {
       cuda::check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "a query of priorities");
       cuda::check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking, highest),
                   "cudaStreamCreate");
-      for_each_event([](cudaEvent_t& event) {
-        cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-      });
+      link_ = cuda::make_event();
+      for (cuda::Event& event : round_ends_) event = cuda::make_event();
+      for (cuda::Event& event : captured_ends_) event = cuda::make_event();
+      record_.end = round_ends_.back().get();
       return {};
     } catch (const Error& error) {
       return std::string(error.message());
@@ -126,8 +130,9 @@ class NcclTransport final : public Transport {
       abandon_on_error([&] {
         communicator_.check_usable();
         const bool capturing = Backend::of(device_).capturing();
-        // A host that ran far ahead would fill the GPU's queue, and then block in a launch.
-        if (!capturing) wait_for(round_ends_[slot]);
+        cudaEvent_t end =
+            (capturing ? captured_ends_[slot] : round_ends_[rounds_++ % most_rounds_ahead]).get();
+        if (!capturing) wait_for(end);
 
         std::unique_lock lock(mutex_);
         record_.operation = communicator_.operation();
@@ -136,12 +141,13 @@ class NcclTransport final : public Transport {
         cuda::check(link(world_stream(), stream_), "a fork of the stream");
         check(nccl_.queue(sends, receives, stream_));
         settle();  // Until then the round is not on the stream, and later work could overtake it.
-        cudaEvent_t end = (capturing ? captured_ends_ : round_ends_)[slot];
         cuda::check(cudaEventRecord(end, stream_), "cudaEventRecord");
         unjoined_[slot] = end;
         unchecked_ = true;
         lock.lock();
-        if (!capturing) record_.since = Clock::now();
+        if (capturing) return;
+        record_.since = Clock::now();
+        record_.end = end;
       });
     } catch (...) {
       // What is left of the round must end before its memory is freed.
@@ -156,15 +162,8 @@ class NcclTransport final : public Transport {
 
   /// Later work on `second` follows what is on `first` now.
   cudaError_t link(cudaStream_t first, cudaStream_t second) {
-    const cudaError_t error = cudaEventRecord(link_, first);
-    return error != cudaSuccess ? error : cudaStreamWaitEvent(second, link_, 0);
-  }
-
-  template <class Visit>
-  void for_each_event(Visit visit) {
-    visit(link_);
-    for (cudaEvent_t& event : round_ends_) visit(event);
-    for (cudaEvent_t& event : captured_ends_) visit(event);
+    const cudaError_t error = cudaEventRecord(link_.get(), first);
+    return error != cudaSuccess ? error : cudaStreamWaitEvent(second, link_.get(), 0);
   }
 
   /// Needs `mutex_`. The error may come to light in a later operation than the one that it hit.
@@ -209,8 +208,7 @@ class NcclTransport final : public Transport {
     if (communicator_.broken())
       communicator_.check_usable();  // What an abort left must not be read.
     abandon_on_error([&] {
-      bool ended = true;
-      for (cudaEvent_t event : round_ends_) ended = has_ended(event, waited) && ended;
+      const bool ended = has_ended(record_.end, waited);
       if (record_.in_graphs) {
         communicator_.keep_waiting(waited);
       } else if (ended && std::exchange(unchecked_, false) && can_call_mpi()) {
@@ -250,10 +248,7 @@ class NcclTransport final : public Transport {
   /// Needs `mutex_`.
   void inspect() {
     if (!record_.since && !record_.in_graphs) return;
-    cudaError_t rounds = cudaSuccess;
-    for (cudaEvent_t event : round_ends_) {
-      if (rounds == cudaSuccess) rounds = cudaEventQuery(event);
-    }
+    const cudaError_t rounds = cudaEventQuery(record_.end);
     if (rounds == cudaErrorCudartUnloading) return;
     const double timeout = communicator_.timeout();
     if (const ncclResult_t state = nccl_.state(); failed(state)) {
@@ -274,7 +269,7 @@ class NcclTransport final : public Transport {
     try {
       const cuda::CurrentDevice current(device_.ordinal());
       abandon_on_error([&] {
-        for (cudaEvent_t event : round_ends_) wait_for(event);
+        wait_for(record_.end);
         check(nccl_.finalize());
         settle();
         nccl_.destroy();
@@ -289,10 +284,11 @@ class NcclTransport final : public Transport {
   Device device_;
   NcclCommunicator nccl_;
   cudaStream_t stream_ = nullptr;
-  cudaEvent_t link_ = nullptr;
-  std::array<cudaEvent_t, slots> round_ends_{};
+  cuda::Event link_;
+  std::array<cuda::Event, most_rounds_ahead> round_ends_;
+  std::size_t rounds_ = 0;
   /// Apart from `round_ends_`, since an event that was captured cannot be queried.
-  std::array<cudaEvent_t, slots> captured_ends_{};
+  std::array<cuda::Event, slots> captured_ends_;
   /// One of those for each round that is started and not finished.
   std::array<cudaEvent_t, slots> unjoined_{};
   bool connected_ = false;

@@ -5,6 +5,8 @@
 
 namespace shardex::detail {
 
+void add_package_folder(const std::string& /*folder*/) {}
+
 std::string load_nccl() { return "Shardex was built without NCCL"; }
 
 std::string describe_nccl() { return load_nccl(); }

@@ -13,7 +13,7 @@
 
 namespace shardex::detail {
 
-/// Contiguous bytes, at least one and fewer than 2^31, to or from another rank.
+/// Contiguous bytes, from one to the transport's `largest_segment`, to or from another rank.
 struct Segment {
   int peer;
   void* data;
@@ -24,9 +24,9 @@ enum class Flow { out, in };
 
 /// Carries the memory of one device between ranks, a round at a time.
 ///
-/// A round is claimed, started, finished and released. It has at most one segment each way between
-/// two ranks, of the same size at both ends. Up to `slots` rounds are under way at once. Rounds
-/// allocate nothing. A failure leaves the Communicator broken.
+/// A round is claimed, started, finished and released. Unless the transport is direct, it has at
+/// most one segment each way between two ranks. Segments match in order and in size. Up to `slots`
+/// rounds are under way at once. Rounds allocate nothing. A failure leaves the Communicator broken.
 class Transport {
  public:
   static constexpr int slots = 2;
@@ -41,6 +41,8 @@ class Transport {
 
   /// The size past which segments do not fit, or are no faster.
   [[nodiscard]] virtual std::int64_t largest_segment() const { return 1 << 30; }
+  /// Whether it moves any number of segments from and into place, with no memory of its own.
+  [[nodiscard]] virtual bool direct() const { return false; }
   /// Memory that the peer sees too, if there is any. Then the segment of the round with this
   /// number must be there.
   [[nodiscard]] virtual std::byte* lane(int /*peer*/, std::int64_t /*round*/, Flow /*flow*/) const {
@@ -76,6 +78,7 @@ class Transport {
 struct Channel {
   Device device;
   std::unique_ptr<Transport> transport;
+  std::int64_t most_staging_bytes;
   Array staging;
 };
 
@@ -97,6 +100,8 @@ using Gather = std::function<std::vector<std::int64_t>(const std::vector<std::in
 [[nodiscard]] std::unique_ptr<Transport> make_staged_transport(Communicator& communicator,
                                                                const Device& device);
 
+/// Names a folder that pip installs into, where NCCL is then looked for.
+void add_package_folder(const std::string& folder);
 /// Loads NCCL if it is not loaded yet. Returns why that failed, or nothing. Local.
 [[nodiscard]] std::string load_nccl();
 /// Its version and its file, once it is loaded.

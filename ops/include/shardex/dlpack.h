@@ -14,7 +14,7 @@ namespace shardex {
 /// A description of `array` that keeps its memory alive until the consumer calls its deleter.
 ///
 /// On a GPU, the `cudaStream_t` `consumer` is made to wait for the work queued on the array's
-/// device so far, and unless the two streams are one, the deleter waits for the GPU. Without a
+/// device so far, and the deleter makes the device's later work wait for the consumer's. Without a
 /// `consumer`, ordering is the caller's job.
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack(const Array& array,
                                                   std::optional<void*> consumer = {});
@@ -28,7 +28,8 @@ enum class Intent { read_write, read };
 /// Takes over `tensor`, also if it throws, and calls its deleter once no view of it is left.
 ///
 /// Host memory gives a host array, whatever `device` is. GPU memory must be on `device`, and ready
-/// for `device.stream()`; the last view waits for that stream before it lets go.
+/// for `device.stream()`; if that stream is busy when the last view goes, a later call on the
+/// device lets go of it.
 [[nodiscard]] Array from_dlpack(DLManagedTensorVersioned* tensor, const Device& device = {},
                                 Intent intent = Intent::read_write);
 [[nodiscard]] Array from_dlpack(DLManagedTensor* tensor, const Device& device = {});

@@ -29,7 +29,8 @@ class CpuBackend final : public Backend {
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
   // masks.cpp
-  [[nodiscard]] CountedMask count(const Array& mask) override;
+  [[nodiscard]] MaskCount start_count(const Array& mask) override;
+  void coordinates(const CountedMask& mask, int axis, std::int64_t first, const Array& to) override;
   void count_rows(const Array& mask, int axes, const Array& to) override;
   void compact(const Array& from, const CountedMask& mask, const Array& to) override;
   void expand(const Array& from, const CountedMask& mask, const Array& to) override;
@@ -38,14 +39,13 @@ class CpuBackend final : public Backend {
   // rows.cpp
   void copy_rows(const Rows& from, const Rows& to, std::int64_t count) override;
   void copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) override;
-  [[nodiscard]] std::int64_t scatter_scratch(std::int64_t) override { return 0; }
+  [[nodiscard]] std::int64_t scatter_scratch(std::int64_t, bool) override { return 0; }
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;
   void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
 
   // positions.cpp
-  [[nodiscard]] std::optional<std::int64_t> find_outside(const Array& index,
-                                                         std::int64_t length) override;
+  [[nodiscard]] Pending find_outside(const Array& index, std::int64_t length) override;
   void locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
               const Array& positions, const Array* cells) override;
   void sort(const Array& keys, std::int64_t bound, const Array& sorted,

@@ -1,7 +1,9 @@
 #include <numeric>
 
+#include "mesh/src/geometry.h"
 #include "ops/src/cpu/cpu_backend.h"
 #include "ops/src/cpu/mover.h"
+#include "ops/src/views.h"
 
 namespace shardex::detail::cpu {
 namespace {
@@ -125,7 +127,7 @@ void blend_words(const std::byte* value, const Flat& mask, const Flat& to) {
 
 }  // namespace
 
-CountedMask CpuBackend::count(const Array& mask) {
+MaskCount CpuBackend::start_count(const Array& mask) {
   const Flat bools(mask);
   const std::int64_t tiles = tiles_for(bools.size());
   CountedMask counted{mask, 0, Array::empty({words_for(bools.size()) + tiles + 1}, DType::int64)};
@@ -140,8 +142,24 @@ CountedMask CpuBackend::count(const Array& mask) {
   });
   packed.starts[0] = 0;
   std::partial_sum(packed.starts, packed.starts + tiles + 1, packed.starts);
-  counted.count = packed.starts[tiles];
-  return counted;
+  return {mask, packed.starts[tiles], counted.tiles};
+}
+
+// They are selected from a ramp, which along a long axis is made a chunk at a time.
+void CpuBackend::coordinates(const CountedMask& mask, int axis, std::int64_t first,
+                             const Array& to) {
+  constexpr std::int64_t longest = 1 << 20;
+  const Shape& shape = mask.mask.shape();
+  if (shape[axis] <= longest) return compact(ramp(shape, axis, first, 1, to.device()), mask, to);
+  const Chunks chunks(shape, longest);
+  for (std::int64_t number = 0, done = 0; done < mask.count; ++number) {
+    const Box chunk = chunks[number];
+    const CountedMask part = count(window(mask.mask, chunk));
+    if (part.count == 0) continue;
+    compact(ramp(chunk.shape, axis, first + chunk.offset[axis], 1, to.device()), part,
+            narrow(to, 0, done, part.count));
+    done += part.count;
+  }
 }
 
 void CpuBackend::count_rows(const Array& mask, int /*axes*/, const Array& to) {

@@ -62,11 +62,9 @@ void sort_by_digit(Keyed from, Keyed to, std::int64_t size, int shift, int bits)
   });
 }
 
-}  // namespace
-
-std::optional<std::int64_t> CpuBackend::find_outside(const Array& index, std::int64_t length) {
+// Without `has_sign`, a negative element is outside.
+std::optional<std::int64_t> first_outside(const Array& index, std::int64_t length, bool has_sign) {
   const Flat flat(index);
-  const bool has_sign = is_signed(index.dtype());
   std::vector<std::int64_t> firsts(parts_for(flat.size() * 8), flat.size());
   parallel(static_cast<int>(firsts.size()), [&](Part part) {
     std::int64_t& found = firsts[part.index];
@@ -83,6 +81,14 @@ std::optional<std::int64_t> CpuBackend::find_outside(const Array& index, std::in
   });
   const std::int64_t first = *std::min_element(firsts.begin(), firsts.end());
   return first < flat.size() ? std::optional(first) : std::nullopt;
+}
+
+}  // namespace
+
+Pending CpuBackend::find_outside(const Array& index, std::int64_t length) {
+  const std::optional<std::int64_t> first = first_outside(index, length, false);
+  if (!first || !is_signed(index.dtype())) return first.value_or(none_negative);
+  return first_outside(index, length, true).value_or(maybe_negative);
 }
 
 void CpuBackend::locate(const Array& index, std::int64_t first, const Array& edges, bool leading,

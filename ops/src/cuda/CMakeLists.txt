@@ -1,6 +1,7 @@
 # tests/gpu compiles the same files against stand-ins, so they are listed in every build.
-set(kernels copies.cu elements.cu jobs.cu masks.cu positions.cu rows.cu)
-set(sources device.cpp memory.cpp relay.cpp runtime.cpp steps.cpp words.cpp)
+set(kernels copies.cu elements.cu jobs.cu masks.cu positions.cu rows.cu scatters.cu sums.cu
+            transposes.cu)
+set(sources device.cpp memory.cpp relay.cpp runtime.cpp sharing.cpp steps.cpp tiles.cpp words.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE kernel_paths)
 set_property(GLOBAL PROPERTY SHARDEX_CUDA_SOURCES ${kernel_paths} ${sources})
@@ -22,6 +23,9 @@ target_link_libraries(shardex_cuda PRIVATE CUDA::cudart_static)
 set_target_properties(shardex_cuda PROPERTIES CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED OFF)
 target_include_directories(shardex_cuda PRIVATE $<TARGET_PROPERTY:shardex_ops,INCLUDE_DIRECTORIES>)
 target_compile_options(shardex_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-std=c++20;--fmad=false>")
+# The architectures are compiled side by side, and their code is stored compressed.
+target_compile_options(shardex_cuda PRIVATE
+                       "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0;-Xfatbin=-compress-all>")
 # clang-tidy does not know nvcc's options. It reads these files where tests/gpu compiles them.
 set_target_properties(shardex_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

@@ -1,11 +1,13 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <mutex>
 #include <vector>
 
 #include "ops/src/backend.h"
 #include "ops/src/cuda/relay.h"
+#include "ops/src/cuda/rows.h"
 #include "ops/src/cuda/runtime.h"
 #include "ops/src/cuda/steps.h"
 #include "ops/src/streams.h"
@@ -22,10 +24,6 @@ inline constexpr unsigned batch_words = batch * block_threads;
 template <class T>
 [[nodiscard]] T* data_of(const Array& array) {
   return static_cast<T*>(array.data());
-}
-
-[[nodiscard]] inline std::int64_t divide_up(std::int64_t count, std::int64_t unit) {
-  return (count + unit - 1) / unit;
 }
 
 /// One stream of one GPU. Each group of kernels is in a .cu file of its own.
@@ -47,8 +45,9 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
                       const std::function<void(std::int64_t)>& arrived) override;
   void synchronize() override;
   [[nodiscard]] bool capturing() const override;
-  /// `cuda_let_go`.
-  void let_go(std::shared_ptr<void> memory, Users users) noexcept;
+  /// `cuda_take_back` and `cuda_give_back`.
+  void take_back(std::shared_ptr<void> memory) noexcept;
+  void give_back(std::shared_ptr<void> memory) noexcept;
 
   void copy(const Array& from, const Array& to) override;
   void fill(const void* element, const Array& to) override;
@@ -57,7 +56,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
-  CountedMask count(const Array& mask) override;
+  MaskCount start_count(const Array& mask) override;
+  void coordinates(const CountedMask& mask, int axis, std::int64_t first, const Array& to) override;
   void count_rows(const Array& mask, int axes, const Array& to) override;
   void compact(const Array& from, const CountedMask& mask, const Array& to) override;
   void expand(const Array& from, const CountedMask& mask, const Array& to) override;
@@ -65,12 +65,13 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   void copy_rows(const Rows& from, const Rows& to, std::int64_t count) override;
   void copy_all(std::span<const RowCopy> copies, std::int64_t output_bytes) override;
-  std::int64_t scatter_scratch(std::int64_t count) override;
+  std::int64_t scatter_scratch(std::int64_t count, bool add) override;
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;
   void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
 
-  std::optional<std::int64_t> find_outside(const Array& index, std::int64_t length) override;
+  Pending find_outside(const Array& index, std::int64_t length) override;
+  void confine(const Array& numbers, std::int64_t bound) override;
   void locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
               const Array& positions, const Array* cells) override;
   void sort(const Array& keys, std::int64_t bound, const Array& sorted,
@@ -80,6 +81,15 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
  private:
   class JobList;
 
+  /// Another library's memory, which may go back once the stream has passed the event.
+  struct Borrowed {
+    Event unused;
+    std::shared_ptr<void> memory;
+  };
+
+  /// The stream, for work that a caller asked for: see `InCallersOrder`.
+  [[nodiscard]] cudaStream_t queue() const;
+
   /// Queues a kernel. Tests check each pointer that is a parameter of its own, or that a
   /// parameter's `visit_pointers` gives.
   template <class... Parameters, class... Arguments>
@@ -87,7 +97,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
     cudaLaunchConfig_t config{};
     config.gridDim = grid;
     config.blockDim = dim3(block_threads);
-    config.stream = stream_;
+    config.stream = queue();
     const CurrentDevice current(ordinal_);
     check(cudaLaunchKernelEx(&config, kernel, arguments...), "a kernel launch");
   }
@@ -101,9 +111,11 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   }
 
   void destroy() noexcept;
-  /// Throws during a capture, and otherwise frees what was dropped during one.
+  /// Throws during a capture, and otherwise frees what no work needs any more.
   void require_no_capture(const char* action);
   void drop(void* memory);
+  [[nodiscard]] bool keep_during_capture(std::shared_ptr<void>& memory);
+  void return_unused() noexcept;
   void queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   /// Until the stream has passed `event`, or with none, all of its work.
   void wait(cudaEvent_t event);
@@ -113,24 +125,27 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   /// These give the copy as a job, or else queue it in a way that suits it better. `in_company`
   /// says that the job would share its launch.
   [[nodiscard]] std::optional<Job> job_or_copy(const Array& from, const Array& to, bool in_company);
-  [[nodiscard]] std::optional<Job> job_or_move_rows(const Rows& from, const Rows& to,
+  [[nodiscard]] std::optional<Job> job_or_move_rows(const RowSide& from, const RowSide& to,
                                                     std::int64_t count);
   void run(const Job& job);
+  /// Queues the copy in tiles, if they suit it.
+  [[nodiscard]] bool transpose(const Ends& ends, const Walk<2>& walk, int width);
 
-  /// The true elements in each `length` of the flattened mask.
-  void count_stretches(const Array& mask, std::int64_t length, const Array& to);
   /// Copies between the selected rows of `sparse` and consecutive ones of `dense`. Without `tiles`,
   /// `dense` is one row that stands for all.
   void move_selected(const Array& sparse, const Array& mask, const Array* tiles, const Array& dense,
                      bool to_dense);
-  /// With `order`, row `order[j]` goes to `to_positions[j]` unless the next one goes there too.
-  void move_rows(const Rows& from, const Rows& to, const std::int64_t* to_positions,
-                 const std::int64_t* order, std::int64_t count);
+  /// One batch of `scatter_rows`.
+  void store_rows(const RowSide& from, RowSide to, std::int64_t count, void* scratch);
+  void add_rows(const RowSide& from, const RowSide& to, std::int64_t count, void* scratch,
+                std::size_t bytes);
+  [[nodiscard]] std::size_t sum_scratch(std::int64_t count);
   /// In place.
   void exclusive_sum(const Array& numbers);
   [[nodiscard]] std::size_t sort_scratch(std::int64_t count);
-  void sort_with(const std::int64_t* keys, std::int64_t count, std::int64_t bound,
-                 std::int64_t* sorted, std::int64_t* order, void* scratch, std::size_t bytes);
+  void sort_with(const std::int64_t* keys, const std::int64_t* values, std::int64_t count,
+                 std::int64_t bound, std::int64_t* sorted_keys, std::int64_t* sorted_values,
+                 void* scratch, std::size_t bytes);
 
   int ordinal_;
   std::int64_t max_blocks_ = 0;
@@ -141,8 +156,9 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
 
   /// A free cannot be part of a graph, so memory dropped during a capture waits here.
   std::vector<void*> dropped_;
-  /// Nor can a wait, so this is what `let_go` was given meanwhile.
-  std::vector<std::shared_ptr<void>> held_;
+  /// So does what was taken back or given back meanwhile.
+  std::vector<std::shared_ptr<void>> kept_;
+  std::deque<Borrowed> borrowed_;
   std::mutex dropped_mutex_;
 };
 

@@ -1,9 +1,8 @@
-// Finding and choosing GPUs, and sharing one with other streams.
+// Finding and choosing GPUs.
 
 #include "mesh/src/fail.h"
 #include "ops/src/cuda/cuda_backend.h"
 #include "ops/src/hardware.h"
-#include "ops/src/streams.h"
 
 namespace shardex::detail {
 namespace {
@@ -58,21 +57,6 @@ std::string cuda_device_id(int ordinal) {
 std::string cuda_device_name(int ordinal) {
   const cudaDeviceProp properties = properties_of(ordinal);
   return properties.name;
-}
-
-void cuda_order_before(const Device& device, void* stream) {
-  const cuda::CurrentDevice current(device.ordinal());
-  cudaEvent_t event = nullptr;
-  cuda::check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-  cudaError_t error = cudaEventRecord(event, static_cast<cudaStream_t>(device.stream()));
-  if (error == cudaSuccess)
-    error = cudaStreamWaitEvent(static_cast<cudaStream_t>(stream), event, 0);
-  cudaEventDestroy(event);
-  cuda::check(error, "making one stream wait for another");
-}
-
-void cuda_let_go(const Device& device, std::shared_ptr<void> memory, Users users) noexcept {
-  static_cast<cuda::CudaBackend&>(Backend::of(device)).let_go(std::move(memory), users);
 }
 
 }  // namespace shardex::detail

@@ -43,10 +43,11 @@ __device__ __forceinline__ InRow in_row(Count item, Count row_size) {
   return {item / row_size, item % row_size};
 }
 
-/// Where one word is read and written. Without `to` it is skipped.
+/// Where one word is read and written.
 struct Move {
   const char* from;
   char* to;
+  bool skipped = false;
 };
 
 /// Makes `move_of(i)` for `i` from `first` to before `end`, in steps of `step`.
@@ -54,69 +55,100 @@ template <class Word, class MoveOf>
 __device__ __forceinline__ void move_words(Count first, Count end, Count step, MoveOf move_of) {
   for (Count i = first; i < end; i += batch * step) {
     Word words[batch];
-    char* targets[batch];
+    Move moves[batch];
 #pragma unroll
     for (int k = 0; k < batch; ++k) {
-      const Move move = i + k * step < end ? move_of(i + k * step) : Move{};
-      targets[k] = move.to;
-      if (move.to != nullptr) words[k] = *reinterpret_cast<const Word*>(move.from);
+      const bool past_end = i + k * step >= end;
+      moves[k] = move_of(past_end ? i : i + k * step);
+      moves[k].skipped |= past_end;
+      words[k] = *reinterpret_cast<const Word*>(moves[k].from);
     }
 #pragma unroll
     for (int k = 0; k < batch; ++k) {
-      if (targets[k] != nullptr) *reinterpret_cast<Word*>(targets[k]) = words[k];
+      if (!moves[k].skipped) *reinterpret_cast<Word*>(moves[k].to) = words[k];
     }
   }
 }
 
-/// Moves word `first` and those that follow at distances of a block, a batch in all, as far as they
-/// are before `end`. `first` is. A side with positions has its row `j` at `positions[j]`.
-///
-/// Each stage is done for the whole batch and without a branch between words, so that all look-ups
-/// are in flight together, and then all loads. To that end, a word past the end loads the last one.
-template <class Word, class Position>
-__device__ __forceinline__ void move_batch(const Word* from, const Position* from_positions,
-                                           Word* to, const Position* to_positions,
-                                           const Steps& steps, unsigned first, unsigned end) {
-  unsigned rows[batch];
-  std::int64_t sources[batch] = {};
-  std::int64_t targets[batch] = {};
+/// Where some words lie on both sides, in words.
+template <int N>
+struct Places {
+  std::int64_t from[N];
+  std::int64_t to[N];
+  bool skipped[N];
+};
+
+/// A side with positions has its row `j` at `positions[j]`. Each stage is done for all words and
+/// without a branch between them, so that their look-ups are in flight together.
+template <class Position, int N>
+__device__ __forceinline__ Places<N> places_of(const Steps& steps, const unsigned (&numbers)[N],
+                                               const Position* from_positions,
+                                               const Position* to_positions) {
+  Places<N> places{};
+  const auto advance = [&](int k, std::int32_t place, Stride stride) {
+    places.from[k] += std::int64_t{place} * stride.from;
+    places.to[k] += std::int64_t{place} * stride.to;
+  };
+  unsigned outer[N];
+  std::int32_t rows[N];
 #pragma unroll
-  for (int k = 0; k < batch; ++k) {
-    const unsigned number = first + k * block_threads;
-    rows[k] = number < end ? number : end - 1;
-  }
+  for (int k = 0; k < N; ++k) rows[k] = static_cast<std::int32_t>(outer[k] = numbers[k]);
   SHARDEX_KEEP_LOOP
   for (int at = 0; at < steps.ndim; ++at) {
     const Steps::Axis axis = steps.axes[at];
 #pragma unroll
-    for (int k = 0; k < batch; ++k) {
-      const unsigned outer = axis.length.quotient(rows[k]);
-      const auto place = static_cast<std::int32_t>(rows[k] - outer * axis.length.value);
-      sources[k] += std::int64_t{place} * axis.stride.from;
-      targets[k] += std::int64_t{place} * axis.stride.to;
-      rows[k] = outer;
+    for (int k = 0; k < N; ++k) {
+      const auto place = static_cast<std::int32_t>(axis.length.divide(outer[k]));
+      advance(k, place, axis.stride);
+      if (at <= steps.row_axis) rows[k] = at == steps.row_axis ? place : std::int32_t(outer[k]);
     }
   }
-  const auto add_rows = [&](std::int64_t* offsets, const Position* positions, std::int32_t stride) {
-    if (positions != nullptr) {
 #pragma unroll
-      for (int k = 0; k < batch; ++k) offsets[k] += std::int64_t{positions[rows[k]]} * stride;
-    } else {
-#pragma unroll
-      for (int k = 0; k < batch; ++k) {
-        offsets[k] += std::int64_t{static_cast<std::int32_t>(rows[k])} * stride;
-      }
-    }
-  };
-  add_rows(sources, from_positions, steps.between_rows.from);
-  add_rows(targets, to_positions, steps.between_rows.to);
+  for (int k = 0; k < N; ++k) advance(k, static_cast<std::int32_t>(outer[k]), steps.outermost);
 
-  Word words[batch];
+  const Stride stride = steps.between_rows;
+  if (from_positions != nullptr) {
 #pragma unroll
-  for (int k = 0; k < batch; ++k) words[k] = from[sources[k]];
+    for (int k = 0; k < N; ++k)
+      places.from[k] += std::int64_t{from_positions[rows[k]]} * stride.from;
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) advance(k, rows[k], {stride.from, 0});
+  }
+  if (to_positions != nullptr) {
+#pragma unroll
+    for (int k = 0; k < N; ++k) {
+      const std::int64_t position = to_positions[rows[k]];
+      places.skipped[k] = position < 0;
+      places.to[k] += position * stride.to;
+    }
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) advance(k, rows[k], {0, stride.to});
+  }
+  return places;
+}
+
+/// Moves word `first` and those that follow at distances of a block, a batch in all, as far as they
+/// are before `end`. `first` is. So that all loads are in flight together, a word past the end
+/// loads the last one.
+template <class Word, class Position>
+__device__ __forceinline__ void move_batch(const Word* from, const Position* from_positions,
+                                           Word* to, const Position* to_positions,
+                                           const Steps& steps, unsigned first, unsigned end) {
+  unsigned numbers[batch];
 #pragma unroll
   for (int k = 0; k < batch; ++k) {
-    if (first + k * block_threads < end) to[targets[k]] = words[k];
+    const unsigned number = first + k * block_threads;
+    numbers[k] = number < end ? number : end - 1;
+  }
+  const Places<batch> places = places_of(steps, numbers, from_positions, to_positions);
+  Word words[batch];
+#pragma unroll
+  for (int k = 0; k < batch; ++k) words[k] = from[places.from[k]];
+#pragma unroll
+  for (int k = 0; k < batch; ++k) {
+    if (first + k * block_threads < end && !places.skipped[k]) to[places.to[k]] = words[k];
   }
 }
 

@@ -21,6 +21,11 @@ __device__ __forceinline__ unsigned flags_of(unsigned bytes) {
   return (tops * 0x00204081U) >> 28;
 }
 
+__device__ __forceinline__ unsigned flags_of(uint4 bytes) {
+  return flags_of(bytes.x) | flags_of(bytes.y) << 4 | flags_of(bytes.z) << 8 |
+         flags_of(bytes.w) << 12;
+}
+
 SHARDEX_HOST_DEVICE bool loads_at_once(const char* mask, const Walk<1>& walk) {
   return walk.ndim == 1 && walk.axes[0].strides[0] == 1 &&
          reinterpret_cast<std::uintptr_t>(mask) % sizeof(uint4) == 0;
@@ -30,8 +35,7 @@ SHARDEX_HOST_DEVICE bool loads_at_once(const char* mask, const Walk<1>& walk) {
 __device__ __forceinline__ unsigned load_flags(const char* mask, const Walk<1>& walk, Count first) {
   if (loads_at_once(mask, walk) && first + thread_flags <= walk.size) {
     const uint4 bytes = *reinterpret_cast<const uint4*>(mask + first);
-    return flags_of(bytes.x) | flags_of(bytes.y) << 4 | flags_of(bytes.z) << 8 |
-           flags_of(bytes.w) << 12;
+    return flags_of(bytes);
   }
   unsigned flags = 0;
 #pragma unroll 1
@@ -67,7 +71,42 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// Each block counts all tiles before its own. For a few tiles that is cheaper than the four
+/// A block counts a batch of tiles in one scan, with 16 bits for each.
+__global__ void __launch_bounds__(block_threads)
+    count_tiles_kernel(const char* mask, const __grid_constant__ Walk<1> walk, std::int64_t* counts,
+                       Count tiles) {
+  using BatchScan = cub::BlockScan<Count, block_threads>;
+  static_assert(batch * 16 <= 64 && tile_flags < 1 << 16);
+  __shared__ BatchScan::TempStorage storage;
+  const bool at_once = loads_at_once(mask, walk);
+  for (Count first = Count{blockIdx.x} * batch; first < tiles; first += Count{gridDim.x} * batch) {
+    const Count start = first * tile_flags + Count{threadIdx.x} * thread_flags;
+    Count own = 0;
+    if (at_once && (first + batch) * tile_flags <= walk.size) {
+      uint4 bytes[batch];
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        bytes[k] = *reinterpret_cast<const uint4*>(mask + start + k * tile_flags);
+      }
+#pragma unroll
+      for (int k = 0; k < batch; ++k) own |= Count(__popc(flags_of(bytes[k]))) << 16 * k;
+    } else {
+      SHARDEX_KEEP_LOOP
+      for (int k = 0; k < batch; ++k) {
+        own |= Count(__popc(load_flags(mask, walk, start + k * tile_flags))) << 16 * k;
+      }
+    }
+    Count before = 0;
+    Count totals = 0;
+    BatchScan(storage).ExclusiveSum(own, before, totals);
+    if (threadIdx.x < batch && first + threadIdx.x < tiles) {
+      counts[first + threadIdx.x] = static_cast<std::int64_t>(totals >> 16 * threadIdx.x & 0xffff);
+    }
+    __syncthreads();
+  }
+}
+
+/// Each block counts all tiles before its own. For a few tiles that is cheaper than the three
 /// launches of a count and a scan, which the host would wait for.
 __global__ void __launch_bounds__(block_threads)
     count_before_kernel(const char* mask, const __grid_constant__ Walk<1> walk,
@@ -152,44 +191,69 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// The steps of a selection, from a row and strides that have the sparse side first.
-std::optional<Steps> selection_steps(Walk<2> row, Offsets<2> strides, int width, bool to_dense) {
-  if (!to_dense) {
-    std::swap(strides[0], strides[1]);
-    for (WalkAxis<2>& axis : std::span(row.axes, row.ndim)) {
-      std::swap(axis.strides[0], axis.strides[1]);
+/// The coordinate of element number `n` is `first + n / inner % length`.
+__global__ void __launch_bounds__(block_threads)
+    coordinates_kernel(const char* mask, const __grid_constant__ Walk<1> walk,
+                       const std::int64_t* tile_starts, Count inner, Count length, Count first,
+                       std::int64_t* to) {
+  __shared__ Scan::TempStorage storage;
+  __shared__ std::uint16_t selected[tile_flags];
+  for (Count tile = blockIdx.x; tile * tile_flags < walk.size; tile += gridDim.x) {
+    const int total = list_selected(mask, walk, tile, storage, selected);
+    SHARDEX_KEEP_LOOP
+    for (int j = static_cast<int>(threadIdx.x); j < total; j += block_threads) {
+      const Count along = in_row(tile * tile_flags + selected[j], inner).row;
+      to[tile_starts[tile] + j] = std::int64_t(first + (along < length ? along : along % length));
     }
   }
-  return Steps::of(std::span(row.axes, row.ndim), strides, width);
+}
+
+/// The steps of a selection, from a row and strides that have the sparse side first.
+std::optional<Steps> selection_steps(Walk<2> row, Offsets<2> strides, int width, bool to_dense) {
+  if (row.size == 1) row.ndim = 0;
+  if (row.ndim > Steps::most_axes) return std::nullopt;
+  row.axes[row.ndim] = {0, strides};
+  const std::span axes(row.axes, row.ndim + 1);
+  for (WalkAxis<2>& axis : axes) {
+    if (!to_dense) std::swap(axis.strides[0], axis.strides[1]);
+  }
+  return Steps::of(axes, row.ndim, width);
 }
 
 }  // namespace
 
-void CudaBackend::count_stretches(const Array& mask, std::int64_t length, const Array& to) {
+MaskCount CudaBackend::start_count(const Array& mask) {
+  const std::int64_t tiles = divide_up(mask.size(), tile_flags);
+  const Array starts = Array::empty({tiles + 1}, DType::int64, mask.device());
+  if (tiles == 0) return {mask, 0, starts};
+  const auto* flags = data_of<char>(mask);
+  if (const Walk<1> walk = walk_of(mask); tiles <= few_tiles && loads_at_once(flags, walk)) {
+    launch(count_before_kernel, static_cast<unsigned>(tiles + 1), flags, walk,
+           data_of<std::int64_t>(starts));
+  } else {
+    launch(count_tiles_kernel, blocks_for(tiles + 1, batch), flags, walk,
+           data_of<std::int64_t>(starts), tiles + 1);
+    exclusive_sum(starts);
+  }
+  return {mask, Pending(*this, data_of<std::int64_t>(starts) + tiles), starts};
+}
+
+void CudaBackend::count_rows(const Array& mask, int axes, const Array& to) {
   if (to.size() == 0) return;
   set_bytes(to.data(), 0, to.nbytes());
   if (mask.size() == 0) return;
   launch(count_kernel, blocks_for(mask.size(), tile_flags), data_of<char>(mask), walk_of(mask),
-         length, data_of<unsigned long long>(to));
+         trailing_walk(mask.ndim() - axes, mask).size, data_of<unsigned long long>(to));
 }
 
-CountedMask CudaBackend::count(const Array& mask) {
-  const std::int64_t tiles = divide_up(mask.size(), tile_flags);
-  CountedMask counted{mask, 0, Array::empty({tiles + 1}, DType::int64, mask.device())};
-  if (const Walk<1> walk = walk_of(mask);
-      tiles > 0 && tiles <= few_tiles && loads_at_once(data_of<char>(mask), walk)) {
-    launch(count_before_kernel, static_cast<unsigned>(tiles + 1), data_of<char>(mask), walk,
-           data_of<std::int64_t>(counted.tiles));
-  } else {
-    count_stretches(mask, tile_flags, counted.tiles);
-    exclusive_sum(counted.tiles);
-  }
-  download(data_of<std::int64_t>(counted.tiles) + tiles, &counted.count, sizeof counted.count);
-  return counted;
-}
-
-void CudaBackend::count_rows(const Array& mask, int axes, const Array& to) {
-  count_stretches(mask, trailing_walk(mask.ndim() - axes, mask).size, to);
+void CudaBackend::coordinates(const CountedMask& mask, int axis, std::int64_t first,
+                              const Array& to) {
+  if (to.size() == 0) return;
+  const Array& flags = mask.mask;
+  launch(coordinates_kernel, blocks_for(flags.size(), tile_flags), data_of<char>(flags),
+         walk_of(flags), data_of<std::int64_t>(mask.tiles),
+         trailing_walk(flags.ndim() - axis - 1, flags).size, flags.shape()[axis], first,
+         data_of<std::int64_t>(to));
 }
 
 void CudaBackend::move_selected(const Array& sparse, const Array& mask, const Array* tiles,

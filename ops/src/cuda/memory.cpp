@@ -55,7 +55,8 @@ CudaBackend::~CudaBackend() { destroy(); }
 void CudaBackend::destroy() noexcept {
   relay_.reset();
   quietly(ordinal_, [&] {
-    if (!dropped_.empty() || !held_.empty()) cudaDeviceSynchronize();
+    if (!borrowed_.empty()) cudaEventSynchronize(borrowed_.back().unused.get());
+    if (!dropped_.empty() || !kept_.empty()) cudaDeviceSynchronize();
     for (void* memory : dropped_) cudaFreeAsync(memory, nullptr);
     if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
     if (owns_stream_) cudaStreamDestroy(stream_);
@@ -64,9 +65,7 @@ void CudaBackend::destroy() noexcept {
 
 bool CudaBackend::capturing() const {
   const CurrentDevice current(ordinal_);
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream_, &status), "cudaStreamIsCapturing");
-  return status != cudaStreamCaptureStatusNone;
+  return is_captured(queue());
 }
 
 void CudaBackend::require_no_capture(const char* action) {
@@ -75,10 +74,10 @@ void CudaBackend::require_no_capture(const char* action) {
          "cannot {} while the stream is being captured; expected only runs of a prepared Transfer",
          action);
   }
-  std::vector<std::shared_ptr<void>> held;
+  std::vector<std::shared_ptr<void>> kept;
   {
     const std::lock_guard lock(dropped_mutex_);
-    held.swap(held_);
+    kept.swap(kept_);
     while (!dropped_.empty()) {
       const CurrentDevice current(ordinal_);
       void* memory = dropped_.back();
@@ -86,25 +85,15 @@ void CudaBackend::require_no_capture(const char* action) {
       check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
     }
   }
-  for (std::shared_ptr<void>& memory : held) let_go(std::move(memory), Users::all_streams);
-}
-
-// Without the watchdog, which belongs to the thread that is using the World.
-void CudaBackend::let_go(std::shared_ptr<void> memory, Users users) noexcept {
-  quietly(ordinal_, [&] {
-    if (capturing()) {
-      const std::lock_guard lock(dropped_mutex_);
-      held_.push_back(std::move(memory));
-    } else if (users == Users::all_streams) {
-      check(cudaDeviceSynchronize(), "cudaDeviceSynchronize");
-    } else {
-      poll_until([&](double /*waited*/) { return is_done(cudaStreamQuery(stream_)); });
-    }
-  });
+  for (const std::shared_ptr<void>& memory : kept) {
+    take_back(memory);
+    give_back(memory);
+  }
+  return_unused();
 }
 
 void CudaBackend::drop(void* memory) {
-  if (!capturing()) return check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
+  if (!is_captured(stream_)) return check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
   const std::lock_guard lock(dropped_mutex_);
   dropped_.push_back(memory);
 }
@@ -113,8 +102,10 @@ std::shared_ptr<void> CudaBackend::allocate(std::size_t bytes) {
   const CurrentDevice current(ordinal_);
   require_no_capture("allocate");
   void* data = nullptr;
-  check_allocation(cudaMallocFromPoolAsync(&data, std::max<std::size_t>(bytes, 1), pool_, stream_),
-                   bytes, "on", ordinal_);
+  const std::size_t whole_vectors =
+      std::max<std::size_t>((bytes + 15) / 16 * 16, 16);  // See `Window`.
+  check_allocation(cudaMallocFromPoolAsync(&data, whole_vectors, pool_, stream_), bytes, "on",
+                   ordinal_);
   return {data, [self = shared_from_this()](void* memory) {
             quietly(self->ordinal_, [&] { self->drop(memory); });
           }};
@@ -151,6 +142,7 @@ void CudaBackend::wait(cudaEvent_t event) {
 void CudaBackend::synchronize() {
   require_no_capture("wait for the GPU");
   relay_->synchronize();
+  return_unused();
 }
 
 void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
@@ -169,6 +161,7 @@ void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
   if (bytes > Relay::part_bytes / 2)
     return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
   relay_->download(device, host, bytes);
+  return_unused();
 }
 
 void CudaBackend::download_later(const void* device,
@@ -179,7 +172,7 @@ void CudaBackend::download_later(const void* device,
 
 void CudaBackend::queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
   const CurrentDevice current(ordinal_);
-  check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "cudaMemcpyAsync");
+  check(cudaMemcpyAsync(to, from, bytes, kind, queue()), "cudaMemcpyAsync");
 }
 
 void CudaBackend::copy_and_wait(const void* from, void* to, std::size_t bytes,
@@ -193,7 +186,7 @@ void CudaBackend::copy_and_wait(const void* from, void* to, std::size_t bytes,
 
 void CudaBackend::set_bytes(void* to, int value, std::size_t bytes) {
   const CurrentDevice current(ordinal_);
-  check(cudaMemsetAsync(to, value, bytes, stream_), "cudaMemsetAsync");
+  check(cudaMemsetAsync(to, value, bytes, queue()), "cudaMemsetAsync");
 }
 
 }  // namespace shardex::detail::cuda

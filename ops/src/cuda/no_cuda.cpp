@@ -29,7 +29,9 @@ std::string cuda_device_name(int /*ordinal*/) { refuse(); }
 void cuda_order_before(const Device& /*device*/, void* /*stream*/) { refuse(); }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the backend keeps it.
-void cuda_let_go(const Device& /*device*/, std::shared_ptr<void> /*memory*/,
-                 Users /*users*/) noexcept {}
+void cuda_take_back(const Device& /*device*/, std::shared_ptr<void> /*memory*/) noexcept {}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+void cuda_give_back(const Device& /*device*/, std::shared_ptr<void> /*memory*/) noexcept {}
 
 }  // namespace shardex::detail

@@ -17,19 +17,33 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
+/// `found` starts as `none_negative`. Without their signs, the other outcomes are smaller.
 __global__ void __launch_bounds__(block_threads)
     outside_kernel(const void* index, DType dtype, const __grid_constant__ Walk<1> walk,
-                   std::int64_t length, unsigned long long* first) {
-  for (Count i = grid_thread(); i < walk.size; i += grid_threads()) {
-    const std::int64_t at = walk.offsets(i)[0];
-    bool outside = false;
-    dispatch_integer(dtype, [&](auto type) {
-      outside = is_outside(static_cast<const decltype(type)*>(index)[at], length);
-    });
-    if (outside) {
-      atomicMin(first, i);
-      return;
+                   std::int64_t length, unsigned long long* found) {
+  auto least = static_cast<unsigned long long>(Backend::none_negative);
+  dispatch_integer(dtype, [&]<class Integer>(Integer) {
+    SHARDEX_KEEP_LOOP
+    for (Count i = grid_thread(); i < walk.size; i += grid_threads()) {
+      const Integer position = static_cast<const Integer*>(index)[walk.offsets(i)[0]];
+      if (is_outside(position, length)) {
+        least = i;
+        break;
+      }
+      if (convert<std::int64_t>(position) < 0) least = static_cast<Count>(Backend::maybe_negative);
     }
+  });
+  // A look first keeps an index that is all negative from queueing for the atomic.
+  if (least != static_cast<Count>(Backend::none_negative) &&
+      least < *static_cast<volatile unsigned long long*>(found)) {
+    atomicMin(found, least);
+  }
+}
+
+__global__ void __launch_bounds__(block_threads)
+    confine_kernel(std::int64_t* numbers, Count size, Count bound) {
+  for (Count i = grid_thread(); i < size; i += grid_threads()) {
+    if (static_cast<Count>(numbers[i]) >= bound) numbers[i] = 0;
   }
 }
 
@@ -85,15 +99,20 @@ void CudaBackend::iota(std::int64_t start, std::int64_t step, const Array& to) {
          to.size());
 }
 
-std::optional<std::int64_t> CudaBackend::find_outside(const Array& index, std::int64_t length) {
-  if (index.size() == 0) return std::nullopt;
-  std::int64_t first = -1;  // The largest number, to the kernel.
-  const std::shared_ptr<void> result = allocate(sizeof first);
-  set_bytes(result.get(), 0xff, sizeof first);
+Pending CudaBackend::find_outside(const Array& index, std::int64_t length) {
+  if (index.size() == 0) return none_negative;
+  const std::shared_ptr<void> found = allocate(sizeof(std::int64_t));
+  static_assert(none_negative == -1);
+  set_bytes(found.get(), 0xff, sizeof(std::int64_t));
   launch(outside_kernel, blocks_for(index.size()), index.data(), index.dtype(), walk_of(index),
-         length, static_cast<unsigned long long*>(result.get()));
-  download(result.get(), &first, sizeof first);
-  return first < 0 ? std::nullopt : std::optional(first);
+         length, static_cast<unsigned long long*>(found.get()));
+  return {*this, found.get()};
+}
+
+void CudaBackend::confine(const Array& numbers, std::int64_t bound) {
+  if (numbers.size() == 0) return;
+  launch(confine_kernel, blocks_for(numbers.size()), data_of<std::int64_t>(numbers), numbers.size(),
+         bound);
 }
 
 void CudaBackend::locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
@@ -111,38 +130,36 @@ void CudaBackend::exclusive_sum(const Array& numbers) {
   std::size_t bytes = 0;
   const auto scan = [&](void* temporary) {
     run_cub("a scan", [&] {
-      return cub::DeviceScan::ExclusiveSum(temporary, bytes, data, data, numbers.size(), stream_);
+      return cub::DeviceScan::ExclusiveSum(temporary, bytes, data, data, numbers.size(), queue());
     });
   };
   scan(nullptr);
   scan(allocate(bytes).get());
 }
 
-// The numbers 0 to count - 1, and then CUB's temporary storage.
 std::size_t CudaBackend::sort_scratch(std::int64_t count) {
   const CurrentDevice current(ordinal_);
   std::size_t bytes = 0;
   sort_pairs(nullptr, bytes, nullptr, nullptr, nullptr, nullptr, count, 64, stream_);
-  return count * sizeof(std::int64_t) + bytes;
+  return bytes;
 }
 
-void CudaBackend::sort_with(const std::int64_t* keys, std::int64_t count, std::int64_t bound,
-                            std::int64_t* sorted, std::int64_t* order, void* scratch,
-                            std::size_t bytes) {
+void CudaBackend::sort_with(const std::int64_t* keys, const std::int64_t* values,
+                            std::int64_t count, std::int64_t bound, std::int64_t* sorted_keys,
+                            std::int64_t* sorted_values, void* scratch, std::size_t bytes) {
   const CurrentDevice current(ordinal_);
-  auto* numbers = static_cast<std::int64_t*>(scratch);
-  launch(iota_kernel, batched_blocks_for(count), 0, 1, numbers, count);
-  bytes -= count * sizeof(std::int64_t);
   const auto bits = static_cast<int>(std::bit_width(static_cast<Count>(bound - 1) | 1));
-  sort_pairs(numbers + count, bytes, keys, sorted, numbers, order, count, bits, stream_);
+  sort_pairs(scratch, bytes, keys, sorted_keys, values, sorted_values, count, bits, queue());
 }
 
 void CudaBackend::sort(const Array& keys, std::int64_t bound, const Array& sorted,
                        const Array& order) {
   if (keys.size() == 0) return;
+  const Array numbers = Array::arange({keys.size()}, DType::int64, keys.device());
   const std::size_t bytes = sort_scratch(keys.size());
-  sort_with(data_of<std::int64_t>(keys), keys.size(), bound, data_of<std::int64_t>(sorted),
-            data_of<std::int64_t>(order), allocate(bytes).get(), bytes);
+  sort_with(data_of<std::int64_t>(keys), data_of<std::int64_t>(numbers), keys.size(), bound,
+            data_of<std::int64_t>(sorted), data_of<std::int64_t>(order), allocate(bytes).get(),
+            bytes);
 }
 
 void CudaBackend::count_below(const Array& sorted, const Array& to) {

@@ -8,26 +8,15 @@ namespace shardex::detail::cuda {
 
 Relay::Relay(int ordinal, cudaStream_t stream, std::function<void(cudaEvent_t)> wait)
     : ordinal_(ordinal), stream_(stream), wait_(std::move(wait)) {
-  try {
-    for (cudaEvent_t& event : idle_) {
-      check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
-    }
-    check(cudaMallocHost(&memory_, parts * part_bytes), "cudaMallocHost");
-  } catch (...) {
-    destroy();
-    throw;
-  }
+  for (Event& event : idle_) event = make_event();
+  check(cudaMallocHost(&memory_, parts * part_bytes), "cudaMallocHost");
 }
 
 // The caller's stream may be gone by now. Waiting for the whole GPU would spoil a capture.
-void Relay::destroy() noexcept {
+Relay::~Relay() {
   quietly(ordinal_, [&] {
-    for (cudaEvent_t event : idle_) {
-      if (event == nullptr) continue;
-      cudaEventSynchronize(event);
-      cudaEventDestroy(event);
-    }
-    if (memory_ != nullptr) cudaFreeHost(memory_);
+    for (const Event& event : idle_) cudaEventSynchronize(event.get());
+    cudaFreeHost(memory_);
   });
 }
 
@@ -67,7 +56,7 @@ void Relay::synchronize() {
 char* Relay::take(std::size_t bytes) {
   if (used_ + bytes > part_bytes) {
     const std::size_t next = (part_ + 1) % parts;
-    wait_(idle_[next]);
+    wait_(idle_[next].get());
     while (!awaited_.empty() && awaited_.front().part == next) deliver_first();
     part_ = next;
     used_ = 0;
@@ -80,7 +69,7 @@ char* Relay::take(std::size_t bytes) {
 void Relay::queue(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
   const CurrentDevice current(ordinal_);
   check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "cudaMemcpyAsync");
-  check(cudaEventRecord(idle_[part_], stream_), "cudaEventRecord");
+  check(cudaEventRecord(idle_[part_].get(), stream_), "cudaEventRecord");
 }
 
 void Relay::deliver_first() {

@@ -21,7 +21,7 @@ class Relay {
   Relay(int ordinal, cudaStream_t stream, std::function<void(cudaEvent_t)> wait);
   Relay(const Relay&) = delete;
   Relay& operator=(const Relay&) = delete;
-  ~Relay() { destroy(); }
+  ~Relay();
 
   void upload(const void* host, void* device, std::size_t bytes);
   /// At most `part_bytes`. Waits.
@@ -38,7 +38,6 @@ class Relay {
     std::function<void(std::int64_t)> arrived;
   };
 
-  void destroy() noexcept;
   [[nodiscard]] char* take(std::size_t bytes);
   void queue(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   void deliver_first();
@@ -47,7 +46,7 @@ class Relay {
   cudaStream_t stream_;
   std::function<void(cudaEvent_t)> wait_;
   void* memory_ = nullptr;
-  std::array<cudaEvent_t, parts> idle_{};  ///< Each follows the latest copy through its part.
+  std::array<Event, parts> idle_;  ///< Each follows the latest copy through its part.
   std::size_t part_ = 0;
   std::size_t used_ = 0;  ///< Of that part.
   std::deque<Awaited> awaited_;

@@ -5,16 +5,25 @@
 namespace shardex::detail::cuda {
 namespace {
 
+/// Null if the driver has no such function.
 template <class Function>
-Function* from_driver(const char* name) {
+Function* find_in_driver(const char* name) {
   void* function = nullptr;
 #if CUDART_VERSION >= 13000
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault), name);
+  const cudaError_t error =
+      cudaGetDriverEntryPointByVersion(name, &function, 12050, cudaEnableDefault);
 #else
-  check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault), name);
+  const cudaError_t error = cudaGetDriverEntryPoint(name, &function, cudaEnableDefault);
 #endif
-  if (function == nullptr) fail(ErrorKind::device, "cuda", "the NVIDIA driver has no {}", name);
+  if (error != cudaSuccess) cudaGetLastError();
   return reinterpret_cast<Function*>(function);
+}
+
+template <class Function>
+Function* from_driver(const char* name) {
+  Function* function = find_in_driver<Function>(name);
+  if (function == nullptr) fail(ErrorKind::device, "cuda", "the NVIDIA driver has no {}", name);
+  return function;
 }
 
 /// To the runtime, a thread without a context is on GPU 0. Going back there by `cudaSetDevice`
@@ -22,6 +31,7 @@ Function* from_driver(const char* name) {
 struct Contexts {
   int (*get)(void**) = from_driver<int(void**)>("cuCtxGetCurrent");
   int (*set)(void*) = from_driver<int(void*)>("cuCtxSetCurrent");
+  int (*record)(void*, cudaEvent_t) = find_in_driver<int(void*, cudaEvent_t)>("cuCtxRecordEvent");
 };
 
 const Contexts& contexts() {
@@ -45,6 +55,30 @@ bool is_done(cudaError_t query) {
   }
   check(query, "work on the GPU");
   return true;
+}
+
+bool is_captured(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  const cudaError_t error = cudaStreamIsCapturing(stream, &status);
+  // The default stream cannot be captured, and says this while one that is tied to it is.
+  if (error == cudaErrorStreamCaptureImplicit) {
+    cudaGetLastError();
+    return false;
+  }
+  check(error, "cudaStreamIsCapturing");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+Event make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "cudaEventCreate");
+  return Event(event);
+}
+
+bool record_all_streams(cudaEvent_t event) {
+  void* context = nullptr;
+  return contexts().record != nullptr && contexts().get(&context) == 0 &&
+         contexts().record(context, event) == 0;
 }
 
 CurrentDevice::CurrentDevice(int ordinal) {

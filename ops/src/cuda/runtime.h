@@ -3,9 +3,11 @@
 #include <cuda_runtime.h>
 
 #include <chrono>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <thread>
+#include <type_traits>
 
 /// The rules for calling the CUDA runtime, which the NCCL transport follows too.
 namespace shardex::detail::cuda {
@@ -14,6 +16,19 @@ namespace shardex::detail::cuda {
 void check(cudaError_t error, std::string_view call);
 /// What a query of a stream or an event says. Throws if the work has failed.
 [[nodiscard]] bool is_done(cudaError_t query);
+
+/// Whether the work on a stream of the current GPU is being recorded into a graph.
+[[nodiscard]] bool is_captured(cudaStream_t stream);
+
+struct DestroyEvent {
+  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
+};
+using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, DestroyEvent>;
+/// On the current GPU.
+[[nodiscard]] Event make_event();
+/// Makes the event follow the work on every stream of the current GPU. False if that takes a newer
+/// CUDA, 12.5.
+[[nodiscard]] bool record_all_streams(cudaEvent_t event);
 
 /// Makes a GPU current for a scope, and then puts back what the thread had, which may be nothing.
 class CurrentDevice {

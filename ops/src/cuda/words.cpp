@@ -25,7 +25,7 @@ std::int64_t Words::between_rows(const Array& array) {
 }
 
 template <int N>
-int Words::cut(Walk<N>& row) const {
+int Words::cut(Walk<N>& row, int widest) const {
   // The bytes that are adjacent in every operand: the innermost axis, or else one element.
   WalkAxis<N>* axes = row.axes;
   std::int64_t run = item_;
@@ -35,7 +35,7 @@ int Words::cut(Walk<N>& row) const {
     --row.ndim;
   }
 
-  std::uint64_t bits = address_bits_ | run | 16;
+  std::uint64_t bits = address_bits_ | run | widest;
   for (int axis = 0; axis < row.ndim; ++axis) {
     for (std::int64_t& stride : axes[axis].strides.of) bits |= stride *= item_;
   }
@@ -52,7 +52,7 @@ int Words::cut(Walk<N>& row) const {
   return width;
 }
 
-template int Words::cut(Walk<1>& row) const;
-template int Words::cut(Walk<2>& row) const;
+template int Words::cut(Walk<1>& row, int widest) const;
+template int Words::cut(Walk<2>& row, int widest) const;
 
 }  // namespace shardex::detail::cuda

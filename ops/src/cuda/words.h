@@ -21,7 +21,7 @@ class Words {
   [[nodiscard]] std::int64_t between_rows(const Array& array);
   /// Makes a walk within a row step from word to word, and returns the bytes of one.
   template <int N>
-  [[nodiscard]] int cut(Walk<N>& row) const;
+  [[nodiscard]] int cut(Walk<N>& row, int widest = 16) const;
 
  private:
   std::int64_t item_;

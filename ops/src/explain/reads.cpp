@@ -6,6 +6,7 @@
 
 #include "mesh/src/geometry.h"
 #include "ops/src/access.h"
+#include "ops/src/range_check.h"
 #include "ops/src/rules.h"
 #include "ops/src/symbolic/layout.h"
 #include "ops/src/views.h"
@@ -107,8 +108,9 @@ void enter_positions(Ledger& ledger, const Resolved& index, const ReadRule& rule
   if (!at_hand) return enter_selection(ledger, result, rule.traffic);
   for (int axis = 0; axis < index.selected_axes; ++axis) {
     const Selector& selector = index.selectors[axis];
-    check_positions("get", local_array("explain", selector.array), selector.source_axis,
-                    rule.data.shape()[axis]);
+    RangeCheck(local_array("explain", selector.array), selector.source_axis,
+               rule.data.shape()[axis])
+        .finish("get");
   }
   enter_known_positions(ledger, result.dtype, index, rule);
   ledger.allocate(result);

@@ -37,12 +37,13 @@ struct Location {
   std::int64_t cell;
 };
 
-/// One element of `Backend::locate`, for an index in range. `edges` has `intervals + 1` numbers.
+/// One element of `Backend::locate`. `edges` has `intervals + 1` numbers.
 SHARDEX_HOST_DEVICE Location locate_one(Location old, std::int64_t index, const std::int64_t* edges,
                                         std::int64_t intervals) {
   const std::int64_t at = index + (index < 0 ? edges[intervals] : 0);
   const std::int64_t q = count_less(edges + 1, intervals - 1, at + 1);
-  return {old.position * (edges[q + 1] - edges[q]) + at - edges[q], old.cell * intervals + q};
+  const auto before = static_cast<std::uint64_t>(old.position) * (edges[q + 1] - edges[q]);
+  return {static_cast<std::int64_t>(before + at - edges[q]), old.cell * intervals + q};
 }
 
 }  // namespace shardex::detail

@@ -1,7 +1,7 @@
 find_package(Boost REQUIRED COMPONENTS context)
 
 # Shared, so that a program and the stand-in NCCL that it loads see the same streams and memory.
-add_library(fake_cuda SHARED graphs.cpp kernels.cpp memory.cpp streams.cpp)
+add_library(fake_cuda SHARED graphs.cpp kernels.cpp memory.cpp other_library.cpp streams.cpp)
 shardex_configure(fake_cuda)
 target_include_directories(fake_cuda PUBLIC include)
 target_link_libraries(fake_cuda PRIVATE Boost::context)
@@ -12,3 +12,9 @@ target_compile_options(fake_cuda INTERFACE -fsanitize=alignment -fsanitize-undef
 add_library(fake_nccl SHARED nccl.cpp)
 shardex_configure(fake_nccl)
 target_link_libraries(fake_nccl PRIVATE fake_cuda MPI::MPI_CXX)
+
+# The same under NCCL's own name, for the tests of how it is found.
+add_library(fake_nccl_as_shipped SHARED $<TARGET_OBJECTS:fake_nccl>)
+set_target_properties(fake_nccl_as_shipped PROPERTIES OUTPUT_NAME nccl SOVERSION 2
+                                                      LIBRARY_OUTPUT_DIRECTORY as_shipped)
+target_link_libraries(fake_nccl_as_shipped PRIVATE fake_cuda MPI::MPI_CXX)

@@ -62,7 +62,10 @@ bool descending = [] {
 }();
 
 int launches = 0;
+int sorts = 0;
+bool counts_only = false;
 int failing_launch = 0;
+void (*before_failing)() = nullptr;
 
 cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> thread) {
   const dim3 grid = config.gridDim;
@@ -71,8 +74,12 @@ cudaError_t launch(const cudaLaunchConfig_t& config, std::function<void()> threa
       volume(block) == 0 || volume(block) > 1024 || block.z > 64) {
     return refuse(cudaErrorInvalidConfiguration);
   }
-  if (++launches == failing_launch) return refuse(cudaErrorInvalidValue);
+  if (++launches == failing_launch) {
+    if (before_failing != nullptr) before_failing();
+    return refuse(cudaErrorInvalidValue);
+  }
   return enqueue(config.stream, [=, thread = std::move(thread)] {
+    if (counts_only) return;
     gridDim = grid;
     blockDim = block;
     for (std::uint64_t turn = 0; turn < volume(grid); ++turn) {

@@ -149,8 +149,11 @@ cudaError_t cudaMallocFromPoolAsync(void** pointer, std::size_t bytes, cudaMemPo
   if (fake::memory().device.size() >= 512) fake::advance(stream);
   char* first = fake::refuses_allocation() ? nullptr : fake::place(bytes);
   if (first == nullptr) return fake::refuse(cudaErrorMemoryAllocation);
-  const cudaError_t error = fake::enqueue(
-      stream, [=] { std::memset(first - fake::margin, fake::poison, bytes + 2 * fake::margin); });
+  const cudaError_t error = fake::enqueue(stream, [=] {
+    std::memset(first - fake::margin, fake::poison, fake::margin);
+    std::memset(first + bytes, fake::poison, fake::margin);
+    if (!fake::counts_only) std::memset(first, fake::poison, bytes);
+  });
   if (error != cudaSuccess) return error;
   fake::memory().device[first] = {.bytes = bytes, .device = pool->device};
   *pointer = first;
@@ -173,7 +176,7 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
         !fake::poisoned(first + bytes, fake::margin)) {
       fake::violation("device memory was written outside an allocation");
     }
-    std::memset(first, fake::poison, bytes);
+    if (!fake::counts_only) std::memset(first, fake::poison, bytes);
     fake::memory().device.erase(at);
   });
   if (error != cudaSuccess) fake::violation("memory is freed while another device is current");
@@ -187,7 +190,7 @@ cudaError_t cudaMallocHost(void** pointer, std::size_t bytes) {
       posix_memalign(pointer, fake::margin, bytes) != 0) {
     return fake::refuse(cudaErrorMemoryAllocation);
   }
-  std::memset(*pointer, fake::poison, bytes);
+  std::memset(*pointer, fake::poison, std::min<std::size_t>(bytes, 1 << 20));
   fake::memory().pinned[static_cast<char*>(*pointer)] = {.bytes = bytes};
   return cudaSuccess;
 }
@@ -211,7 +214,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     const std::size_t apart = std::abs(static_cast<const char*>(from) - static_cast<char*>(to));
     if (apart < bytes) fake::violation("the two sides of a copy overlap");
     ++fake::launches;
-    return fake::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+    return fake::enqueue(stream, [=] { std::memcpy(to, from, fake::counts_only ? 0 : bytes); });
   }
   fake::require_not_captured(stream);
   const bool up = kind == cudaMemcpyHostToDevice;
@@ -238,5 +241,5 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
 
 cudaError_t cudaMemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
   fake::require_device_memory(to, bytes);
-  return fake::enqueue(stream, [=] { std::memset(to, value, bytes); });
+  return fake::enqueue(stream, [=] { std::memset(to, value, fake::counts_only ? 0 : bytes); });
 }

@@ -250,6 +250,7 @@ ncclComm_t group_comm = nullptr;
 Group open_group;
 
 ncclResult_t add(const Message& message, ncclComm_t comm, cudaStream_t stream) {
+  const auto held = fake::lock();
   comm->require_alive();
   if (comm->error != ncclSuccess) return comm->error;
   if (comm->stage != ncclComm::Stage::ready || comm->busy()) {
@@ -267,13 +268,17 @@ ncclResult_t add(const Message& message, ncclComm_t comm, cudaStream_t stream) {
   ncclGroupStart();
   group_comm = comm;
   open_group.stream = stream;
-  open_group.messages.push_back(message);
+  fake::messages.push_back({message.sending, message.data, message.bytes});
+  open_group.messages.push_back(
+      {message.sending, message.data, fake::counts_only ? 1 : message.bytes, message.peer});
   return ncclGroupEnd();
 }
 
 }  // namespace
 
 bool fake::fails_while_joining = false;
+int fake::groups = 0;
+std::vector<fake::Posted> fake::messages;
 
 void fake::fail_group(Fault fault, int skipped) {
   next_fault = fault;
@@ -293,7 +298,13 @@ const char* ncclGetErrorString(ncclResult_t result) {
   return result == ncclInvalidUsage ? "invalid usage" : "error";
 }
 
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return last_error.c_str(); }
+// NCCL's text is in a buffer that stays. Ours is replaced by each poll of a failing group, on the
+// thread that waits, so another thread that asks gets a copy.
+const char* ncclGetLastError(ncclComm_t /*comm*/) {
+  const auto held = fake::lock();
+  thread_local std::string copy;
+  return (copy = last_error).c_str();
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   static int made = 0;
@@ -335,6 +346,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  const auto held = fake::lock();
   comm->require_alive();
   if (comm->busy()) return refuse(ncclInvalidArgument, "the communicator is in progress");
   comm->stage = ncclComm::Stage::finalizing;
@@ -360,6 +372,7 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 }
 
 ncclResult_t ncclGroupStart() {
+  const auto held = fake::lock();
   if (group_depth++ == 0 && groups_before_fault-- <= 0) {
     groups_before_fault = 0;
     open_group.fault = std::exchange(next_fault, fake::Fault::none);
@@ -368,12 +381,14 @@ ncclResult_t ncclGroupStart() {
 }
 
 ncclResult_t ncclGroupEnd() {
+  const auto held = fake::lock();
   if (group_depth == 0) return refuse(ncclInvalidUsage, "no group is open");
   if (--group_depth > 0) return ncclSuccess;
   ncclComm_t comm = std::exchange(group_comm, nullptr);
   Group group = std::exchange(open_group, {});
   if (comm == nullptr) return ncclSuccess;
   if (group.fault == fake::Fault::group_end) return comm->error = fail_as_asked();
+  ++fake::groups;
   comm->groups.push_back(std::move(group));
   return ncclInProgress;
 }

@@ -67,8 +67,8 @@ cudaError_t invalidate(cudaError_t error);
 [[nodiscard]] cudaError_t check_no_capture();
 /// For a query of, or a wait for, one stream or all: no mode allows that if it is being captured.
 [[nodiscard]] cudaError_t check_not_captured(const FakeStream& stream);
-/// Such a thread sees events and communicators as they are, and does not move them on: that would
-/// call MPI beside the thread that the test runs on.
+/// Such a thread sees streams, events and communicators as they are, and does not move them on:
+/// that would call MPI beside the thread that the test runs on.
 [[nodiscard]] bool is_relaxed();
 /// A violation if the stream is being captured. CUDA would put the call in the graph.
 void require_not_captured(cudaStream_t stream);

@@ -43,7 +43,11 @@ bool has_transfer(const FakeStream& stream) {
                      [](const FakeStream::Work& work) { return work.transfer; });
 }
 
-int device_count() { return static_cast<int>(setting("SHARDEX_FAKE_GPUS", 1)); }
+int device_count() { return gpus; }
+
+bool queued_since_wait = false;
+
+void count_wait() { waits += std::exchange(queued_since_wait, false) ? 1 : 0; }
 
 cudaError_t check_device(int device) {
   return device >= 0 && device < device_count() ? cudaSuccess : refuse(cudaErrorInvalidDevice);
@@ -68,11 +72,28 @@ int set_context(void* context) {
   return 0;
 }
 
+// By way of a stream that waits for all the others.
+int record_context(void* /*context*/, cudaEvent_t event) {
+  const auto held = lock();
+  static auto* collectors = new std::map<int, cudaStream_t>;
+  cudaStream_t& collector = (*collectors)[device_in_use];
+  if (collector == nullptr) cudaStreamCreateWithFlags(&collector, 0);
+  for (FakeStream& stream : streams()) {
+    if (stream.device != device_in_use || stream.destroyed || &stream == collector) continue;
+    if (const cudaError_t error = check_not_captured(stream)) return error;
+    if (stream.queue.empty()) continue;
+    cudaEventRecord(event, &stream);
+    cudaStreamWaitEvent(collector, event, 0);
+  }
+  return cudaEventRecord(event, collector);
+}
+
 /// Lets other threads make calls meanwhile, such as one that aborts a transfer.
 template <class Done>
 void run_until(FakeStream& stream, Done done, const bool* until = nullptr) {
   for (;; std::this_thread::sleep_for(std::chrono::microseconds(200))) {
     const auto held = lock();
+    if (!done()) count_wait();
     run(stream, until);
     if (done()) return;
   }
@@ -88,6 +109,8 @@ std::set<int> devices_visited() {
   return devices;
 }
 
+int waits = 0;
+std::atomic<int> gpus = static_cast<int>(setting("SHARDEX_FAKE_GPUS", 1));
 bool (*ignores_waits)(cudaStream_t) = nullptr;
 
 FakeStream& resolve(cudaStream_t stream) {
@@ -108,6 +131,7 @@ cudaError_t push(cudaStream_t handle, FakeStream::Work work) {
   if (stream.capture) return capture_work(stream, std::move(work));
   stream.queue.push_back(std::move(work));
   stream.asked = false;
+  queued_since_wait = true;
   return cudaSuccess;
 }
 
@@ -153,6 +177,7 @@ void block_on(cudaStream_t stream) {
   if (has_transfer(resolve(stream))) {
     violation("a blocking call waits for a transfer, which may never end");
   }
+  if (!resolve(stream).queue.empty()) count_wait();
   advance(stream);
 }
 
@@ -209,6 +234,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
   *function = nullptr;
   if (wanted == "cuCtxGetCurrent") *function = reinterpret_cast<void*>(fake::get_context);
   if (wanted == "cuCtxSetCurrent") *function = reinterpret_cast<void*>(fake::set_context);
+  if (wanted == "cuCtxRecordEvent") *function = reinterpret_cast<void*>(fake::record_context);
   return cudaSuccess;
 }
 
@@ -268,7 +294,10 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
   const auto held = fake::lock();
   FakeStream& stream = fake::resolve(handle);
   if (const cudaError_t error = fake::check_not_captured(stream)) return error;
-  if (std::exchange(stream.asked, true)) fake::run(stream);
+  if (!stream.queue.empty() && !fake::is_relaxed()) {
+    fake::count_wait();
+    if (std::exchange(stream.asked, true)) fake::run(stream);
+  }
   return stream.queue.empty() ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -320,7 +349,10 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
   const auto held = fake::lock();
   if (event->captured) return fake::invalidate(cudaErrorCapturedEvent);
   if (const cudaError_t error = fake::check_no_capture()) return error;
-  if (!*event->reached && !fake::is_relaxed()) fake::run(*event->stream, event->reached.get());
+  if (!*event->reached && !fake::is_relaxed()) {
+    fake::count_wait();
+    fake::run(*event->stream, event->reached.get());
+  }
   return *event->reached ? cudaSuccess : cudaErrorNotReady;
 }
 

@@ -2,6 +2,7 @@
 // Its functions have C++ linkage, so they never collide with a real runtime in the same program.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -37,6 +38,7 @@ enum cudaError_t {
   cudaErrorStreamCaptureInvalidated = 901,
   cudaErrorStreamCaptureUnjoined = 904,
   cudaErrorStreamCaptureIsolation = 905,
+  cudaErrorStreamCaptureImplicit = 906,
   cudaErrorCapturedEvent = 907,
 };
 enum cudaMemcpyKind {
@@ -150,11 +152,32 @@ void __syncthreads();
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
-inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned bits) {
+  return static_cast<unsigned>((std::uint64_t{high} << 32 | low) >> bits % 32);
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  unsigned result = 0;
+  for (int k = 0; k < 4; ++k) result |= (bytes >> 8 * (picks >> 4 * k & 7) & 0xff) << 8 * k;
+  return result;
+}
+template <class T>
+concept Atomic = std::is_same_v<T, unsigned> || std::is_same_v<T, unsigned long long>;
+template <Atomic T>
+T atomicAdd(T* at, std::type_identity_t<T> value) {
   return std::exchange(*at, *at + value);
 }
-inline unsigned long long atomicMin(unsigned long long* at, unsigned long long value) {
+template <Atomic T>
+T atomicMin(T* at, std::type_identity_t<T> value) {
   return std::exchange(*at, value < *at ? value : *at);
+}
+template <Atomic T>
+T atomicMax(T* at, std::type_identity_t<T> value) {
+  return std::exchange(*at, value > *at ? value : *at);
+}
+template <Atomic T>
+T atomicCAS(T* at, std::type_identity_t<T> expected, std::type_identity_t<T> value) {
+  return std::exchange(*at, *at == expected ? value : *at);
 }
 
 /// What the stand-ins share, and what tests steer them with.
@@ -177,8 +200,18 @@ extern bool descending;
 [[nodiscard]] std::set<int> devices_visited();
 /// How many kernels, and copies within a device, have been queued.
 extern int launches;
+/// How many of CUB's sorts have been queued.
+extern int sorts;
+/// How often the host has waited for queued work. Waits with nothing queued between count as one.
+extern int waits;
+/// While it is set, kernels, copies and messages are queued and counted, but touch no memory.
+extern bool counts_only;
+/// How many there are, from SHARDEX_FAKE_GPUS; -1 is a machine with no driver.
+extern std::atomic<int> gpus;
 /// A kernel is refused if that number would become this one.
 extern int failing_launch;
+/// If set, it is called just before that.
+extern void (*before_failing)();
 /// If set, says which streams ignore `cudaStreamWaitEvent`, to show what a wait is needed for.
 extern bool (*ignores_waits)(cudaStream_t stream);
 

@@ -3,6 +3,8 @@
 
 #include <cuda_runtime.h>
 
+#include <vector>
+
 // NOLINTBEGIN: the names are NCCL's.
 extern "C" {
 
@@ -56,6 +58,15 @@ void fail_group(Fault fault, int skipped = 0);
 [[nodiscard]] bool fault_is_pending();
 /// Makes the next start fail on this rank only after it has been in progress.
 extern bool fails_while_joining;
+/// How many groups have been ended.
+extern int groups;
+/// The sends and receives of this process, until a test clears them.
+struct Posted {
+  bool sending;
+  const void* data;
+  std::size_t bytes;
+};
+extern std::vector<Posted> messages;
 /// Those that are neither destroyed nor aborted.
 [[nodiscard]] int live_communicators();
 

@@ -21,6 +21,7 @@ struct DeviceRadixSort {
     constexpr int bits = sizeof(Key) * 8;
     if (begin_bit < 0 || end_bit <= begin_bit || end_bit > bits) return cudaErrorInvalidValue;
     if (temporary != nullptr) {
+      ++fake::sorts;
       if (keys_in == keys_out || values_in == values_out) fake::violation("a sort in place");
       fake::require_device_memory(keys_in, count * sizeof(Key));
       fake::require_device_memory(keys_out, count * sizeof(Key));
