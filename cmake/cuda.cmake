@@ -23,8 +23,12 @@ if(cuda_choice STREQUAL "AUTO" OR SHARDEX_CUDA)
       set(SHARDEX_NVCC_DEFAULT "${CMAKE_CUDA_ARCHITECTURES}" CACHE INTERNAL "")
     endif()
     if("${CMAKE_CUDA_ARCHITECTURES}" STREQUAL "${SHARDEX_NVCC_DEFAULT}")
-      # Code for Hopper, and PTX that the driver can compile for any GPU from Turing on.
-      set(CMAKE_CUDA_ARCHITECTURES 90-real 75-virtual)
+      # Code for Ampere, Hopper and Blackwell. PTX serves the others from Turing on, but only with
+      # a driver as new as the toolkit.
+      set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+      if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+        list(APPEND CMAKE_CUDA_ARCHITECTURES 100-real 120-real)
+      endif()
     endif()
     set(SHARDEX_HAS_CUDA ON)
     find_path(SHARDEX_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
