@@ -39,6 +39,8 @@ class Names final : public detail::Operations {
   std::map<std::string, Array> arrays_{
       {"x", Array::arange({2, 3})},
       {"v", Array::arange({6})},
+      {"v.0.max", Array::arange({3, 2})},
+      {"0.e", Array::arange({4})},
       {"two", Array::full({}, 2, DType::uint8)},
       {"m", Array::from(std::vector{true, false, true})},
   };
@@ -125,6 +127,27 @@ TEST(Expression, EvaluatesWithPythonsPrecedence) {
   for (const auto& [text, expected] : cases) EXPECT_EQ(names.integers(text), expected) << text;
   EXPECT_EQ(names.value("x.astype(np.float16)").dtype(), DType::float16);
   EXPECT_EQ(names.value("x[()]").shape(), (Shape{2, 3}));
+}
+
+TEST(Expression, NamesMayHoldDots) {
+  const Names names;
+  const std::initializer_list<std::pair<std::string_view, Integers>> cases{
+      {"v.0.max[1]", {2, 3}},
+      {"v.0.max.T.T.shape", {3, 2}},
+      {"v.0.max.T.transpose (1, 0)[2]", {4, 5}},
+      {"v[0.e[2]:0.e.shape[0]]", {2, 3}},
+      {"0.e[0.e > 0.e+0]", {1, 2, 3}},
+      {"v[1].max(0.e[3])", {3}},
+  };
+  for (const auto& [text, expected] : cases) EXPECT_EQ(names.integers(text), expected) << text;
+  names.write("v.0.max.T[0]", 9);
+  EXPECT_EQ(names.integers("v.0.max"), (Integers{9, 1, 9, 3, 9, 5}));
+  for (const char* name : {"a.b", "0.weight", "a.0", "T.a", "a.shape.b", "nan.a", "1.2.x"}) {
+    EXPECT_TRUE(detail::is_free_name(name)) << name;
+  }
+  for (const char* name : {"a.T", "a.shape", "np.a", "0.0", "1.j", "1x", "a.", ".a", "a..b", ""}) {
+    EXPECT_FALSE(detail::is_free_name(name)) << name;
+  }
 }
 
 TEST(Expression, ErrorsPointAtThePlace) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "mesh/src/fail.h"
+#include "ops/src/expression/literal.h"
 #include "ops/src/expression/tree.h"
 
 namespace shardex::detail {
@@ -33,6 +34,37 @@ std::size_t number_length(std::string_view rest) {
     if (!in_word(c) && c != '.' && !(in_exponent && (c == '+' || c == '-'))) break;
   }
   return length;
+}
+
+std::size_t word_length(std::string_view rest) {
+  return std::find_if_not(rest.begin(), rest.end(), in_word) - rest.begin();
+}
+
+// Words joined by dots, as in h.0.attn.weight, less a method and the attributes at their end.
+std::size_t name_length(std::string_view rest) {
+  const std::size_t first = word_length(rest);
+  if (is_module(rest.substr(0, first))) return first;
+  std::size_t end = first;
+  while (end + 1 < rest.size() && rest[end] == '.' && in_word(rest[end + 1])) {
+    end += 1 + word_length(rest.substr(end + 1));
+  }
+  std::string_view name = rest.substr(0, end);
+  if (end == first) return end;
+  while (space_length(rest.substr(end, 2)) > 0) end += space_length(rest.substr(end, 2));
+  const auto drop_last_word = [&] { name = name.substr(0, name.rfind('.')); };
+  if (rest.substr(end).starts_with('(')) drop_last_word();
+  while (name.ends_with(".T") || name.ends_with(".shape")) drop_last_word();
+  return name.size();
+}
+
+// For text that starts with a digit: 0.weight does, and 1.e5 and 1.5x do not.
+bool starts_with_name(std::string_view rest) {
+  const std::string_view number = rest.substr(0, number_length(rest));
+  const auto opens_word = [](char a, char b) { return a == '.' && in_word(b) && !is_digit(b); };
+  const auto has_word = [&](std::string_view text) {
+    return std::adjacent_find(text.begin(), text.end(), opens_word) != text.end();
+  };
+  return has_word(number) && !read_number(number) && has_word(rest.substr(0, name_length(rest)));
 }
 
 std::size_t symbol_length(std::string_view rest) {
@@ -73,6 +105,13 @@ void fail_at(ErrorKind kind, std::string_view text, std::size_t at, std::string_
       code);
 }
 
+bool is_module(std::string_view word) { return word == "np" || word == "numpy"; }
+
+bool is_one_word(std::string_view text) {
+  return !text.empty() && (is_digit(text[0]) ? starts_with_name(text) : in_word(text[0])) &&
+         name_length(text) == text.size();
+}
+
 Lexer::Lexer(std::string_view text) : text_(text) {
   if (text.size() > most_bytes) {
     fail(ErrorKind::value, "expression", "got {} bytes of text; expected at most {}", text.size(),
@@ -98,13 +137,14 @@ Token Lexer::scan(std::size_t at) const {
     return Token{kind, rest.substr(0, length), at};
   };
   if (rest.empty()) return token(Token::Kind::end, 0);
+  const bool follows_dot = at > 0 && text_[at - 1] == '.';
+  if (!follows_dot && (is_digit(rest[0]) ? starts_with_name(rest) : in_word(rest[0]))) {
+    return token(Token::Kind::word, name_length(rest));
+  }
   if (is_digit(rest[0]) || (rest[0] == '.' && rest.size() > 1 && is_digit(rest[1]))) {
     return token(Token::Kind::number, number_length(rest));
   }
-  if (in_word(rest[0])) {
-    return token(Token::Kind::word,
-                 std::find_if_not(rest.begin(), rest.end(), in_word) - rest.begin());
-  }
+  if (in_word(rest[0])) return token(Token::Kind::word, word_length(rest));
   if (rest[0] == '\'' || rest[0] == '"') {
     const std::size_t close = rest.find(rest[0], 1);
     if (close == std::string_view::npos) fail_at(ErrorKind::value, text_, at, "unclosed quote");

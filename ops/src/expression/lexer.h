@@ -9,9 +9,13 @@ struct Token {
   enum class Kind { end, number, word, string, symbol };
 
   Kind kind = Kind::end;
-  std::string_view text;  ///< A string keeps its quotes.
+  std::string_view text;  ///< A string keeps its quotes. A word may hold dots.
   std::size_t at = 0;
 };
+
+[[nodiscard]] bool is_module(std::string_view word);
+/// Whether all of `text` is read as one token, which is a word.
+[[nodiscard]] bool is_one_word(std::string_view text);
 
 /// Cuts an expression into tokens, one ahead of the parser.
 class Lexer {

@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "mesh/src/scanner.h"
 #include "ops/src/expression/lexer.h"
 #include "ops/src/expression/literal.h"
 #include "ops/src/expression/tree.h"
@@ -55,8 +54,6 @@ constexpr std::array<Function, 9> functions{{
     {"shape", Kind::shape, 1},
     {"transpose", Kind::transpose, 1},
 }};
-
-bool is_module(std::string_view word) { return word == "np" || word == "numpy"; }
 
 std::optional<Node> constant(std::string_view word) {
   std::string lower(word);
@@ -376,7 +373,7 @@ bool same_tree(const Node& a, const Node& b) {
 }
 
 bool is_free_name(std::string_view name) {
-  return is_identifier(name) && !is_module(name) && name != "not" && !constant(name);
+  return is_one_word(name) && !is_module(name) && name != "not" && !constant(name);
 }
 
 }  // namespace shardex::detail
