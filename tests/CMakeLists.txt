@@ -11,7 +11,8 @@ set(SHARDEX_TEST_ENVIRONMENT
   OMPI_MCA_oob_tcp_if_include=lo
   OMPI_MCA_pml=ob1
   PRTE_MCA_prte_if_include=lo
-  SHARDEX_TIMEOUT=60)
+  SHARDEX_TIMEOUT=60
+  XDG_STATE_HOME=${CMAKE_CURRENT_BINARY_DIR}/state)  # Keeps servers' tokens out of the home folder.
 
 # Test sources, compiled once as objects so that they can be linked against the real GPU libraries
 # and against the stand-ins. They are not optimised: they take longer to build than to run.

@@ -10,8 +10,8 @@
 #include "launch/src/ranks.h"
 #include "launch/src/request_json.h"
 #include "mesh/src/fail.h"
-#include "mesh/src/scanner.h"
 #include "ops/src/explain/report.h"
+#include "ops/src/expression/lexer.h"
 #include "ops/src/expression/tree.h"
 
 namespace shardex::detail {
@@ -41,15 +41,11 @@ void split_source(const std::string& source, v1::Request::Load& load) {
   }
 }
 
-std::string written_name(const std::string& target) {
-  const Expression expression = parse_expression(target);
-  const Node* node = &expression.root;
-  while (!node->children.empty()) node = &node->children.front();
-  return node->name;
-}
-
 std::string whereabouts(const Options& options) {
   const std::string& kept = options.service.keep_as;
+  if (kept.empty() && options.output.empty() && options.verb == Options::Verb::set) {
+    return "on the server";
+  }
   if (kept.empty()) {
     return options.output.empty() ? "nothing; -o FILE saves the result" : options.output;
   }
@@ -73,7 +69,7 @@ std::string summary(const v1::Reply& reply, const Options& options) {
 Binding split_binding(const std::string& text, std::string_view form) {
   const std::size_t sign = text.find('=');
   const std::string_view name = trimmed(std::string_view(text).substr(0, sign));
-  if (sign == std::string::npos || !is_identifier(name)) {
+  if (sign == std::string::npos || !is_one_word(name)) {
     fail(ErrorKind::value, "input", "got '{}'; expected {}", text, form);
   }
   return {std::string(name), text.substr(sign + 1)};
@@ -98,7 +94,7 @@ Command::Command(const Options& options) : options_(options), requests_(loads_of
       get.set_layout(to_string(parse_placements(options.to_layout)));
       if (options.to_mesh.empty()) get.set_mesh(options.mesh);
     }
-    // An input that is uploaded stays on the server, whole.
+    // An input is uploaded whole.
     if (!options.service.connect) push_index_down(requests_, get);
     *requests_.emplace_back().mutable_get() = get;
   } else {

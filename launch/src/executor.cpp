@@ -12,12 +12,14 @@
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/expression/literal.h"
+#include "ops/src/meter.h"
 #include "shardex/files.h"
 
 namespace shardex::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Entry = Workspace::Entry;
 
 std::string_view verb_of(const v1::Request& request) {
   const auto* field = v1::Request::descriptor()->FindFieldByNumber(request.verb_case());
@@ -31,12 +33,7 @@ std::string_view verb_of(const v1::Request& request) {
 
 std::string new_name(std::string_view verb, const std::string& text) {
   const std::string_view name = trimmed(required(verb, "name", text));
-  if (!is_free_name(name)) {
-    fail(ErrorKind::value, verb,
-         "got the name '{:.80}'; expected letters, digits and '_', starting with no digit, and "
-         "not a word of expressions such as None, True, inf, nan or np",
-         name);
-  }
+  check_name(verb, name);
   return std::string(name);
 }
 
@@ -79,38 +76,50 @@ v1::Reply Executor::run(const v1::Request& request) {
 
 v1::Reply Executor::attempt(const v1::Request& request) {
   if (request.has_explain()) return explain(request.explain());
-  const BytesSent before = world_.bytes_sent();
-  const Clock::time_point start = Clock::now();
   if (is_checkpoint_request(request)) {
+    const BytesSent before = world_.bytes_sent();
+    const Clock::time_point start = Clock::now();
     v1::Reply reply;
-    world_.together(verb_of(request),
-                    [&] { reply = run_checkpoint_request(world_, request, progress_); });
+    together(verb_of(request), [&] { reply = run_checkpoint_request(world_, request, progress_); });
     add_costs(reply, world_, before, start);
     return reply;
   }
-  std::optional<Subject> subject;
-  world_.together(verb_of(request), [&] {
-    subject = perform(request);
+  Outcome outcome = carry_out(request);
+  // Names change only now, when the request is known to have succeeded on every rank.
+  if (request.has_load() || request.has_get()) workspace_.assign(outcome.name, outcome.entry);
+  if (request.has_load() || request.has_save()) workspace_.note_saved(outcome.name);
+  if (request.has_drop()) workspace_.erase(outcome.name);
+  return std::move(outcome.reply);
+}
+
+Executor::Outcome Executor::carry_out(const v1::Request& request) {
+  const BytesSent before = world_.bytes_sent();
+  const Clock::time_point start = Clock::now();
+  std::optional<Outcome> outcome;
+  together(verb_of(request), [&] {
+    outcome = perform(request);
     world_.device().synchronize();
   });
-  v1::Reply reply;
-  add_costs(reply, world_, before, start);
-  add_facts(reply, subject->value.spec());
-  if (request.has_describe()) add_shards(reply, subject->value.spec(), world_);
-  // Names change only now, when the request is known to have succeeded on every rank.
-  if (request.has_load() || request.has_get()) workspace_.assign(subject->name, subject->value);
-  if (request.has_drop()) workspace_.erase(subject->name);
-  return reply;
+  if (request.has_set()) workspace_.note_written(outcome->entry);
+  const Spec& spec = outcome->entry.value.spec();
+  add_costs(outcome->reply, world_, before, start);
+  add_facts(outcome->reply, spec);
+  if (request.has_describe()) add_shards(outcome->reply, spec, world_);
+  return std::move(*outcome);
+}
+
+void Executor::together(std::string_view verb, const std::function<void()>& work) const {
+  world_.together(verb, [&] { Meter::count_heap_of(work); });
 }
 
 v1::Reply Executor::explain(const v1::Request::Explain& request) const {
   v1::Reply reply;
-  world_.together("explain",
-                  [&] { reply = explain_request(request, workspace_.specs(), all_ranks(world_)); });
+  together("explain",
+           [&] { reply = explain_request(request, workspace_.specs(), all_ranks(world_)); });
   return reply;
 }
 
-Executor::Subject Executor::perform(const v1::Request& request) const {
+Executor::Outcome Executor::perform(const v1::Request& request) const {
   if (request.has_load()) return load(request.load());
   if (request.has_get()) return get(request.get());
   if (request.has_set()) return set(request.set());
@@ -119,12 +128,12 @@ Executor::Subject Executor::perform(const v1::Request& request) const {
   return existing("describe", request.describe().name());
 }
 
-Executor::Subject Executor::existing(std::string_view verb, const std::string& name) const {
+Executor::Outcome Executor::existing(std::string_view verb, const std::string& name) const {
   const std::string plain(trimmed(required(verb, "name", name)));
   return {plain, workspace_.at(verb, plain)};
 }
 
-Executor::Subject Executor::load(const v1::Request::Load& request) const {
+Executor::Outcome Executor::load(const v1::Request::Load& request) const {
   const std::string name = new_name("load", request.name());
   const std::string& path = required("load", "path", request.path());
   const std::optional<Mesh> mesh = parse_if_given(request.mesh(), parse_mesh);
@@ -133,30 +142,31 @@ Executor::Subject Executor::load(const v1::Request::Load& request) const {
   if (const auto index = parse_if_given(request.index(), parse_subscript)) {
     options.index = index_of(*index, workspace_);
   }
-  if (!placements) return {name, shardex::load(world_, path, options)};
-  return {name,
-          shardex::load(world_, path, mesh ? *mesh : all_ranks(world_), *placements, options)};
+  if (!placements) return {name, Entry(shardex::load(world_, path, options))};
+  return {name, Entry(shardex::load(world_, path, mesh ? *mesh : all_ranks(world_), *placements,
+                                    options))};
 }
 
-Executor::Subject Executor::get(const v1::Request::Get& request) const {
+Executor::Outcome Executor::get(const v1::Request::Get& request) const {
   const std::string name = new_name("get", request.name());
   const Expression expression = parse_expression(required("get", "expr", request.expr()));
   std::optional<Mesh> mesh = parse_if_given(request.mesh(), parse_mesh);
   std::optional<Placements> placements = parse_if_given(request.layout(), parse_placements);
 
-  Operand x = value_of(expression, workspace_);
+  Entry entry = workspace_.evaluate(expression);
+  Operand& x = entry.value;
   if (!is_tensor(x)) x = local_array("get", x).to(world_.device());
-  if (!mesh && !placements) return {name, x};
+  if (!mesh && !placements) return {name, entry};
   if (!mesh) mesh = is_tensor(x) ? x.spec().layout()->mesh() : all_ranks(world_);
   if (!placements) {
     // Sizes belong to the old mesh.
     placements = is_tensor(x) ? kinds_of(*x.spec().layout()) : Placements(mesh->ndim());
   }
-  if (is_tensor(x)) return {name, tensor_of(x).reshard(*mesh, *placements)};
-  return {name, distribute(world_, local_array("get", x), *mesh, *placements)};
+  if (is_tensor(x)) return {name, Entry(tensor_of(x).reshard(*mesh, *placements))};
+  return {name, Entry(distribute(world_, local_array("get", x), *mesh, *placements))};
 }
 
-Executor::Subject Executor::set(const v1::Request::Set& request) const {
+Executor::Outcome Executor::set(const v1::Request::Set& request) const {
   const Expression left = parse_expression(required("set", "target", request.target()));
   const Expression right = parse_expression(required("set", "value", request.value()));
   const Operand value = value_of(right, workspace_);
@@ -178,14 +188,15 @@ Executor::Subject Executor::set(const v1::Request::Set& request) const {
   return existing("set", target.name);
 }
 
-Executor::Subject Executor::save(const v1::Request::Save& request) const {
-  Subject subject = existing("save", request.name());
+Executor::Outcome Executor::save(const v1::Request::Save& request) const {
+  Outcome subject = existing("save", request.name());
+  const Operand& value = subject.entry.value;
   const std::string& path = required("save", "path", request.path());
   const SaveOptions options{request.tensor().empty() ? subject.name : request.tensor()};
-  if (is_tensor(subject.value)) {
-    shardex::save(tensor_of(subject.value), path, options);
+  if (is_tensor(value)) {
+    shardex::save(tensor_of(value), path, options);
   } else {
-    shardex::save(world_, local_array("save", subject.value), path, options);
+    shardex::save(world_, local_array("save", value), path, options);
   }
   return subject;
 }

@@ -23,6 +23,13 @@ void add_facts(Message& message, const Spec& spec) {
 /// Runs requests on the tensors that it keeps. Every way into the program ends here.
 class Executor {
  public:
+  /// What a request came to, and the tensor that it is about.
+  struct Outcome {
+    std::string name;
+    Workspace::Entry entry;
+    v1::Reply reply = {};
+  };
+
   explicit Executor(World world) : world_(std::move(world)) {}
 
   /// Collective: every rank passes the same request and gets the same reply. A request that fails
@@ -30,6 +37,8 @@ class Executor {
   [[nodiscard]] v1::Reply run(const v1::Request& request);
   /// The same, but it throws every Error.
   [[nodiscard]] v1::Reply attempt(const v1::Request& request);
+  /// `attempt` for a request about one tensor, short of giving or dropping a name.
+  [[nodiscard]] Outcome carry_out(const v1::Request& request);
   /// For requests that make passes over a checkpoint.
   void set_progress(ProgressSink progress) { progress_ = std::move(progress); }
   /// Called on each rank before `view[index]` is written.
@@ -38,19 +47,15 @@ class Executor {
   [[nodiscard]] Workspace& workspace() { return workspace_; }
 
  private:
-  /// What the reply is about.
-  struct Subject {
-    std::string name;
-    Operand value;
-  };
-
+  /// `World::together`, with all the memory of `work` under the quota, if there is one.
+  void together(std::string_view verb, const std::function<void()>& work) const;
   [[nodiscard]] v1::Reply explain(const v1::Request::Explain& request) const;
-  [[nodiscard]] Subject perform(const v1::Request& request) const;
-  [[nodiscard]] Subject load(const v1::Request::Load& request) const;
-  [[nodiscard]] Subject get(const v1::Request::Get& request) const;
-  [[nodiscard]] Subject set(const v1::Request::Set& request) const;
-  [[nodiscard]] Subject save(const v1::Request::Save& request) const;
-  [[nodiscard]] Subject existing(std::string_view verb, const std::string& name) const;
+  [[nodiscard]] Outcome perform(const v1::Request& request) const;
+  [[nodiscard]] Outcome load(const v1::Request::Load& request) const;
+  [[nodiscard]] Outcome get(const v1::Request::Get& request) const;
+  [[nodiscard]] Outcome set(const v1::Request::Set& request) const;
+  [[nodiscard]] Outcome save(const v1::Request::Save& request) const;
+  [[nodiscard]] Outcome existing(std::string_view verb, const std::string& name) const;
 
   World world_;
   Workspace workspace_;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
+#include "shardex/checkpoint.h"
 #include "shardex/files.h"
 #include "shardex/proto.h"
 #include "shardex/v1/request.pb.h"
@@ -36,10 +38,23 @@ template <class Message>
   return {parse_dtype(message.dtype()), shape_in(message)};
 }
 
+/// Whether a load asks for a tensor by its own name, as wte.weight=model.safetensors does.
+[[nodiscard]] inline bool names_its_tensor(const v1::Request::Load& load) {
+  const std::string_view name = trimmed(load.name());
+  const std::string& path = load.path();
+  return name.find('.') != std::string_view::npos && !path.ends_with(".npy") &&
+         path.find("{rank}") == std::string::npos &&
+         std::ranges::count(checkpoint_info(path).tensors, name, &TensorInfo::name) > 0;
+}
+
 /// All but the index, which may hold names.
 [[nodiscard]] inline LoadOptions options_in(const v1::Request::Load& load) {
   LoadOptions options{.dtype = parse_if_given(load.dtype(), parse_dtype)};
-  if (!load.tensor().empty()) options.tensor = load.tensor();
+  if (!load.tensor().empty()) {
+    options.tensor = load.tensor();
+  } else if (names_its_tensor(load)) {
+    options.tensor = trimmed(load.name());
+  }
   return options;
 }
 

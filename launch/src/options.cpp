@@ -75,6 +75,7 @@ constexpr const char* serve_examples = R"(Example:
   shardex get 'x[1:, ::2]' --connect 127.0.0.1:7450 -o out.npy
 
 It prints its address once it is ready, and logs each call to standard error.
+Without --token-file it makes a token, which your own clients on this machine find by the address.
 An address other than loopback needs --tls-cert, --tls-key and --token-file.)";
 
 constexpr const char* doctor_examples = R"(Examples:
@@ -172,13 +173,23 @@ class CommandLine {
     const auto with = [&](CLI::Option* option, const char* type) {
       option->option_text(type)->needs(connect)->group("On a server");
     };
-    with(verb.add_option("--token-file", options.token_file, "The server's token"), "FILE");
-    with(verb.add_option("--tls-ca", options.tls_ca, "Use TLS, and trust these certificates"),
+    with(verb.add_option("--token-file", options.token_file,
+                         "The token of a server that was given one")
+             ->check(filled_),
+         "FILE");
+    with(verb.add_option("--tls-ca", options.tls_ca, "Use TLS, and trust these certificates")
+             ->check(filled_),
          "FILE");
     with(verb.add_option("--timeout", options.timeout, "For each call")->check(seconds_),
          "SECONDS");
     if (verb.get_name() == "get") {
-      with(verb.add_option("--as", options.keep_as, "Keep the result there"), "NAME");
+      with(verb.add_option("--as", options.keep_as, "Keep the result there")->check(filled_),
+           "NAME");
+    }
+    if (verb.get_name() == "get" || verb.get_name() == "set") {
+      with(verb.add_flag("--keep-inputs", options.keep_inputs,
+                         "Keep them there, under names that are free"),
+           " ");
     }
     return connect;
   }
@@ -317,13 +328,19 @@ class CommandLine {
     add_input_options(serve);
     const auto text = [&](const char* name, std::string& value, const char* type,
                           const char* help) {
-      serve.add_option(name, value, help)->type_name(type);
+      return serve.add_option(name, value, help)->type_name(type);
     };
     text("--listen", options.listen, "HOST:PORT", "By default a free port of 127.0.0.1");
     text("--root", options.root, "FOLDER", "Where clients may use files; by default nowhere");
-    text("--token-file", options.token_file, "FILE", "Demand this token of clients");
-    text("--tls-cert", options.tls_cert, "FILE", "Use TLS, with this PEM certificate chain");
-    text("--tls-key", options.tls_key, "FILE", "Its private key");
+    for (CLI::Option* path :
+         {text("--state", options.state, "FOLDER",
+               "Save the tensors here at a stop, and load them at the start"),
+          text("--token-file", options.token_file, "FILE",
+               "Demand this token; by default one is made"),
+          text("--tls-cert", options.tls_cert, "FILE", "Use TLS, with this PEM certificate chain"),
+          text("--tls-key", options.tls_key, "FILE", "Its private key")}) {
+      path->check(filled_);
+    }
     text("--memory", options.memory, "SIZE", "The quota of each rank, such as 8GiB; 0 for none");
     serve.add_flag("--read-only", options.read_only, "Let clients change nothing");
     const auto limit = [&](const char* name, int& value, const char* help) {
@@ -363,6 +380,12 @@ class CommandLine {
   Options options_;
   std::string device_;
   CLI::Validator seconds_ = CLI::Range(1e-3, 1e9).description("");
+  // An unset variable of the shell must not turn a guard off.
+  CLI::Validator filled_{
+      [](const std::string& text) -> std::string {
+        return text.empty() ? "got an empty value; give one, or leave the option out" : "";
+      },
+      ""};
 };
 
 }  // namespace

@@ -48,6 +48,7 @@ struct Options {
     std::optional<std::string> connect;
     std::string listen = "127.0.0.1:0";
     std::string root;
+    std::string state;
     std::string token_file;
     std::string tls_cert;
     std::string tls_key;
@@ -60,6 +61,7 @@ struct Options {
     double stall_timeout = 60;
     double timeout = 0;
     bool read_only = false;
+    bool keep_inputs = false;
   };
 
   Verb verb = Verb::get;

@@ -1,30 +1,76 @@
 #pragma once
 
 #include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "dist/src/tensor_operations.h"
+#include "ops/src/basic_view.h"
 #include "shardex/infer.h"
 
 namespace shardex::detail {
 
+struct Expression;
+
+/// Throws unless an expression can refer to a tensor by `name`.
+void check_name(std::string_view operation, std::string_view name);
+/// The name that a write to `target`, such as "x[1:]", goes to.
+[[nodiscard]] std::string written_name(const std::string& target);
+
 /// Named arrays and tensors, and expressions on them.
 class Workspace final : public TensorOperations {
  public:
+  /// A value, and how it is related to others and to files.
+  struct Entry {
+    /// With memory of its own.
+    explicit Entry(const Operand& x) : value(x), base(std::make_shared<Spec>(x.spec())) {}
+
+    Operand value;
+    /// What its memory was made for. Entries that share memory share this pointer.
+    std::shared_ptr<const Spec> base;
+    /// Which part of the base it is, unless it is all.
+    std::optional<BasicView> view;
+    /// Whether it is as it was when a file was loaded or saved.
+    bool is_saved = false;
+  };
+
   /// Throws if there is no such name.
-  [[nodiscard]] const Operand& at(std::string_view operation, const std::string& name) const;
-  void assign(const std::string& name, const Operand& x) { values_.insert_or_assign(name, x); }
-  void erase(const std::string& name) { values_.erase(name); }
+  [[nodiscard]] const Entry& at(std::string_view operation, const std::string& name) const;
+  void assign(const std::string& name, const Entry& entry) {
+    entries_.insert_or_assign(name, entry);
+  }
+  void erase(const std::string& name) { entries_.erase(name); }
+  void note_written(const Entry& written);
+  void note_saved(const std::string& name);
+
+  /// The value of an expression. It shares the base of a name if it is a view of that.
+  [[nodiscard]] Entry evaluate(const Expression& expression) const;
   /// What inference may know of each name.
   [[nodiscard]] SymbolicInputs specs() const;
-  [[nodiscard]] const std::map<std::string, Operand>& values() const { return values_; }
+  [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
 
   [[nodiscard]] std::optional<Operand> find(const std::string& name) const override;
   [[nodiscard]] std::string known_names() const override;
 
  private:
-  std::map<std::string, Operand> values_;
+  std::map<std::string, Entry> entries_;
+};
+
+/// Names that hold for one call. What they hide comes back at the end.
+class BorrowedNames {
+ public:
+  explicit BorrowedNames(Workspace& workspace) : workspace_(workspace) {}
+  BorrowedNames(const BorrowedNames&) = delete;
+  BorrowedNames& operator=(const BorrowedNames&) = delete;
+  ~BorrowedNames();
+
+  void bind(const std::string& name, const Workspace::Entry& entry);
+
+ private:
+  Workspace& workspace_;
+  std::map<std::string, std::optional<Workspace::Entry>> hidden_;
 };
 
 }  // namespace shardex::detail

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
+import socket
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,22 @@ def _is_loopback(address: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def _in_numbers(address: str) -> str:
+    """A loopback address in the one spelling that a server uses, so that no resolver has a say."""
+    host, _, port = address.rpartition(":")
+    host = "127.0.0.1" if host == "localhost" else "[::1]" if ":" in host else host
+    return f"{host}:{int(port)}"
+
+
+def _token_path(address: str) -> Path:
+    """Where a server on this loopback address leaves a token of its own making."""
+    state = os.environ.get("XDG_STATE_HOME", "")
+    folder = state if state.startswith("/") else os.path.expanduser("~/.local/state")
+    return Path(
+        folder, "shardex/tokens", f"{socket.gethostname()}-{_in_numbers(address)}"
+    ).absolute()
 
 
 def _plain(value: Any) -> Any:
@@ -70,20 +87,20 @@ class Channel:
             raise ImportError("connect needs gRPC: pip install grpcio grpcio-reflection") from error
         self.address = address.strip()
         self._rpc_error = grpc.RpcError
-        metadata = [] if token is None else [("authorization", f"Bearer {token.strip()}")]
-        self._call_options = {"metadata": metadata, "timeout": timeout}
+        self._token, self._timeout = token, timeout
         is_local = _is_loopback(self.address)
+        self._token_path = _token_path(self.address) if is_local and token is None else None
         options = [
             ("grpc.enable_http_proxy", int(not is_local)),
             ("grpc.max_receive_message_length", 256 << 20),
         ]
-        target = f"dns:///{self.address}"
         if is_local and tls_ca is None:
-            self._channel = grpc.insecure_channel(target, options)
+            # Another user may listen at the other address of localhost, and would get the token.
+            self._channel = grpc.insecure_channel(f"dns:///{_in_numbers(self.address)}", options)
         else:
             trusted = None if tls_ca is None else Path(tls_ca).read_bytes()
             credentials = grpc.ssl_channel_credentials(trusted)
-            self._channel = grpc.secure_channel(target, credentials, options)
+            self._channel = grpc.secure_channel(f"dns:///{self.address}", credentials, options)
         try:
             with self._translating():
                 self._methods = self._learn(reflection_pb2_grpc.ServerReflectionStub(self._channel))
@@ -124,6 +141,16 @@ class Channel:
                 call.result()
         finally:
             call.cancel()
+
+    @property
+    def _call_options(self) -> dict[str, Any]:
+        token = self._token
+        if self._token_path is not None:
+            # For each call, since a server that starts again makes a new one.
+            with contextlib.suppress(OSError):
+                token = self._token_path.read_text()
+        metadata = [] if token is None else [("authorization", f"Bearer {token.strip()}")]
+        return {"metadata": metadata, "timeout": self._timeout}
 
     def _learn(self, reflection: Any) -> dict[str, tuple[Any, Any]]:
         """For each method, what calls it and the class of its requests."""

@@ -37,8 +37,9 @@ def connect(
 ) -> Client:
     """Connects to the server at `address`, such as `"127.0.0.1:7450"`.
 
-    `token` is the content of the server's token file. TLS is used beyond loopback, and wherever
-    `tls_ca` names a PEM file of certificates to trust. `timeout` limits each call, in seconds.
+    `token` is the content of the server's --token-file. The token that a server makes for itself
+    is found by the address. TLS is used beyond loopback, and wherever `tls_ca` names a PEM file of
+    certificates to trust. `timeout` limits each call, in seconds.
     """
     return Client(Channel(address, token, tls_ca, timeout))
 
@@ -88,9 +89,9 @@ class Client:
         """The memory of each rank, and the counts, bytes and latencies of calls."""
         return self._channel.call("GetStatistics", {})
 
-    def stop(self) -> None:
-        """Stops the server, which needs its token."""
-        self._channel.call("Stop", {})
+    def stop(self) -> dict[str, Any]:
+        """Stops the server. Gives how many tensors were `saved` in `state`, or the `dropped`."""
+        return self._channel.call("Stop", {})
 
     def _fetch(self, expression: str, arrays: _Arrays) -> NDArray[Any]:
         responses = self._channel.stream("Fetch", {"expr": expression, "arrays": _inline(arrays)})

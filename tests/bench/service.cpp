@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 #include <numeric>
 #include <random>
 #include <set>
@@ -110,10 +111,18 @@ void serve_bare() {
 }
 
 // The log is written as usual, to a file that has no name.
-void serve_shardex() {
+void serve_shardex(const std::string& token_file) {
   ::dup2(::fileno(std::tmpfile()), STDERR_FILENO);
-  ::execl(SHARDEX_PROGRAM, SHARDEX_PROGRAM, "serve", "--mesh", "2x2", nullptr);
+  ::execl(SHARDEX_PROGRAM, SHARDEX_PROGRAM, "serve", "--mesh", "2x2", "--token-file",
+          token_file.c_str(), nullptr);
 }
+
+const std::string token =
+    fmt::format("{:08x}{:08x}", std::random_device()(), std::random_device()());
+
+struct Context : grpc::ClientContext {
+  Context() { AddMetadata("authorization", "Bearer " + token); }
+};
 
 class Client {
  public:
@@ -132,7 +141,7 @@ class Client {
   // It is cancelled once `take` returns false.
   grpc::StatusCode stream(const std::string& expr,
                           const std::function<bool(const std::string&)>& take) {
-    grpc::ClientContext context;
+    Context context;
     v1::FetchRequest request;
     request.set_expr(expr);
     const auto reader = stub_->Fetch(&context, request);
@@ -153,7 +162,7 @@ class Client {
   }
 
   grpc::StatusCode set(const std::string& target, const std::string& value) {
-    grpc::ClientContext context;
+    Context context;
     v1::Request request;
     request.mutable_set()->set_target(target);
     request.mutable_set()->set_value(value);
@@ -162,7 +171,7 @@ class Client {
   }
 
   grpc::StatusCode upload(const std::string& name, int rows, int columns, const Values& values) {
-    grpc::ClientContext context;
+    Context context;
     v1::Reply reply;
     const auto writer = stub_->Upload(&context, &reply);
     v1::UploadRequest request;
@@ -181,7 +190,7 @@ class Client {
   }
 
   v1::Statistics statistics() {
-    grpc::ClientContext context;
+    Context context;
     v1::Statistics statistics;
     expect(stub_->GetStatistics(&context, {}, &statistics).ok(), "statistics");
     return statistics;
@@ -337,7 +346,12 @@ int main(int argc, char** argv) {
   const auto wanted = [&](const char* part) { return parts.empty() || parts.contains(part); };
   // Before gRPC starts threads here.
   const Child bare(serve_bare);
-  const Child server(serve_shardex);
+  std::string token_file = std::filesystem::temp_directory_path() / "shardex-XXXXXX";
+  const int file = ::mkstemp(token_file.data());
+  if (::write(file, token.data(), token.size()) != std::ssize(token)) std::abort();
+  ::close(file);
+  const Child server([&] { serve_shardex(token_file); });
+  ::unlink(token_file.c_str());
   if (wanted("latency") || wanted("download")) {
     const Values x = ramp(std::size_t{side} * side);
     const double seconds = seconds_of(

@@ -24,3 +24,7 @@ shardex_test(release.surface
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_formats.py
                     ${CMAKE_CURRENT_SOURCE_DIR}/test_surface.py
   ENVIRONMENT SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
+
+shardex_test(release.0_2_service
+  COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/0.2/test_service.py
+  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)

@@ -2,11 +2,12 @@
 
 import importlib
 import os
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,23 @@ def shardex(*arguments: str, stdin: str = "") -> subprocess.CompletedProcess[str
     return subprocess.run(
         command, input=stdin, capture_output=True, text=True, timeout=TIMEOUT, check=False
     )
+
+
+def connected(server: "Server", *arguments: str, stdin: str = "", status: int = 0) -> str:
+    done = shardex(*arguments, "--connect", server.address, stdin=stdin)
+    assert done.returncode == status, done.stderr
+    return done.stdout or done.stderr
+
+
+def assert_fails(arguments: list[str], *words: str, status: int = 1) -> None:
+    done = shardex(*arguments)
+    assert (done.returncode, done.stdout) == (status, "")
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+def token_file(address: str) -> Path:
+    return Path(os.environ["XDG_STATE_HOME"], f"shardex/tokens/{socket.gethostname()}-{address}")
 
 
 def wait_until(condition: Callable[[], Any]) -> None:
@@ -93,9 +111,13 @@ def descendants(pid: int) -> list[int]:
 
 
 class Client:
-    """A stock client, on a connection of its own."""
+    """A stock client, on a connection of its own. By default with the server's token."""
 
-    def __init__(self, address: str, token: str = "", ca: Path | None = None, slow: bool = False):
+    def __init__(
+        self, address: str, token: str | None = None, ca: Path | None = None, slow: bool = False
+    ):
+        if token is None:
+            token = token_file(address).read_text().strip()
         options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
         if slow:  # Otherwise gRPC widens its window, and takes in what the test has not read.
             options.append(("grpc.http2.bdp_probe", 0))
@@ -136,12 +158,12 @@ class Client:
 
 
 class Server:
-    def __init__(self, folder: Path, *arguments: str, program: str = PROGRAM):
+    def __init__(self, folder: Path, *arguments: str, before: Sequence[str] = ()):
         self.folder, self.root, self.log = folder, folder / "root", folder / "log"
         self.root.mkdir(exist_ok=True)
         with self.log.open("w") as log:
             self.process = subprocess.Popen(
-                [program, "serve", *arguments],
+                [*before, PROGRAM, "serve", *arguments],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -150,6 +172,9 @@ class Server:
             )
         self.address = self.process.stdout.readline().strip()
         assert self.address, self.log.read_text()
+
+    def ranks(self) -> list[int]:
+        return descendants(self.process.pid)[1:] or [self.process.pid]
 
     def __enter__(self) -> "Server":
         return self

@@ -57,7 +57,7 @@ def test_every_request(server: Server, client: Client) -> None:
     expected = X[::-1].copy()
     expected[0] += 3
     assert_same(np.load(server.root / "y.npy"), expected)
-    (entry,) = client.stub.List(pb.ListRequest())
+    (entry,) = client.stub.List(pb.ListRequest(), **client.options)
     assert entry == pb.ListResponse(
         name="y", shape=X.shape, dtype="float32", layout="S0,S1", mesh="2x2"
     )
@@ -116,7 +116,7 @@ def test_errors_have_their_codes_and_change_nothing(server: Server, client: Clie
             client.send(*messages)
     with refused(Code.INVALID_ARGUMENT, "cannot be parsed"):
         unfinished = [header.SerializeToString(), data.SerializeToString(), b"\xff"]
-        client.channel.stream_unary("/shardex.v1.Slicer/Upload")(iter(unfinished))
+        client.channel.stream_unary("/shardex.v1.Slicer/Upload")(iter(unfinished), **client.options)
     with refused(Code.INVALID_ARGUMENT, "expected 420"):
         client.fetch("m", arrays=[inline("m", X) | {"data": b"1"}])
     assert client.names() == ["x"]

@@ -10,7 +10,7 @@ import grpc
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from server import MIB, Client, Code, Server, assert_same, header_of, pb, refused, wait_until
+from server import MIB, Client, Code, Server, assert_same, header_of, refused, wait_until
 
 X = np.arange(24, dtype=np.int32).reshape(6, 4)
 
@@ -153,8 +153,6 @@ def test_limits(server: Server, client: Client) -> None:
             client.run(explain={"expr": "x", **imagined})
     with refused(Code.RESOURCE_EXHAUSTED, "larger than max"):
         client.fetch("x" * (17 * MIB))
-    with refused(Code.PERMISSION_DENIED, "--token-file"):
-        client.stub.Stop(pb.StopRequest())
 
     for number in range(10):
         client.run(get={"name": f"view{number}", "expr": "x"})

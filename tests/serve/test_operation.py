@@ -1,7 +1,9 @@
 """Starting, securing and stopping. Nothing here listens beyond loopback."""
 
 import os
+import resource
 import socket
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from server import (
     Code,
     Server,
     array_of,
+    assert_fails,
     assert_same,
     descendants,
     pb,
@@ -27,13 +30,6 @@ from server import (
 X = np.arange(12.0).reshape(3, 4)
 BIG = np.arange(4 << 20)
 TLS = ["--tls-cert", "cert.pem", "--tls-key", "key.pem"]
-
-
-def assert_fails(arguments: list[str], *words: str) -> None:
-    done = shardex(*arguments)
-    assert (done.returncode, done.stdout) == (1, "")
-    assert len(done.stderr.splitlines()) == 1, done.stderr
-    assert all(word in done.stderr for word in words), done.stderr
 
 
 @pytest.mark.usefixtures("token")
@@ -51,6 +47,7 @@ def test_unsafe_settings_are_refused() -> None:
     assert_fails([*serve, "--listen", "127.0.0.1:70000"], "HOST:PORT")
     assert_fails(["serve", "--root", ".", "--token-file", "token"], "under --root")
     assert_fails(["serve", "--tls-cert", "cert.pem", "--tls-key", "token"], "PEM")
+    assert_fails(["serve", "--tls-cert", "key.pem", "--tls-key", "key.pem"], "PEM")
     assert_fails(["serve", "x=absent.npy"], "shardex: [load] cannot read 'absent.npy'")
 
 
@@ -79,6 +76,28 @@ def test_a_log_that_nobody_reads_holds_nothing_up(tmp_path: Path) -> None:
         fill_log(1400)
         wait_until(lambda: b"lines, since the log was not being read" in (log.read() or b""))
         fill_log(100)
+
+
+@pytest.mark.parametrize("limit", ["-Sn", "-n"], ids=["soft", "hard"])
+def test_more_clients_than_descriptors(tmp_path: Path, limit: str) -> None:
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 4096), most))
+    limited = ["bash", "-c", f'ulimit {limit} 1024 && exec "$@"', "bash"]
+    with Server(tmp_path, "--root", "root", before=limited) as server:
+        early, port = Client(server.address), int(server.address.split(":")[1])
+        early.upload("x", X)
+        with ExitStack() as stack:
+            connections = [
+                stack.enter_context(socket.create_connection(("127.0.0.1", port), TIMEOUT))
+                for _ in range(1100)
+            ]
+            # The server either opens with its settings, or hangs up.
+            greeted = sum(bool(connection.recv(1)) for connection in connections)
+            assert greeted == 1100 if limit == "-Sn" else 600 < greeted < 1024
+            early.run(save={"name": "x", "path": "x.npy"})
+        wait_until(lambda: len(os.listdir(f"/proc/{server.process.pid}/fd")) < 100)
+        assert_same(Client(server.address).fetch("x"), X)
+    assert ("raise ulimit -n" in server.log.read_text()) == (limit == "-n")
 
 
 def test_tls_and_token(tmp_path: Path, token: str) -> None:

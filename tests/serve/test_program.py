@@ -6,22 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from server import Client, Server, assert_same, shardex
+from server import Client, Server, assert_same, connected, shardex
 
 X = np.arange(900 * 500, dtype=np.float32).reshape(900, 500)
-
-
-def connected(server: Server, *arguments: str, stdin: str = "", status: int = 0) -> str:
-    done = shardex(*arguments, "--connect", server.address, stdin=stdin)
-    assert done.returncode == status, done.stderr
-    return done.stdout or done.stderr
 
 
 def test_get_and_set_use_the_clients_files(server: Server, client: Client) -> None:
     mask = X[:, 0] % 3 == 0
     np.save("x.npy", np.asfortranarray(X.astype(">f4")))
     np.save("m.npy", mask)
-    text = connected(server, "get", "x[:, 1:][m]", "x=x.npy:S0,S1", "m=m.npy", "-o", "out.npy")
+    inputs = ["x=x.npy:S0,S1", "m=m.npy", "--keep-inputs"]
+    text = connected(server, "get", "x[:, 1:][m]", *inputs, "-o", "out.npy")
     assert "float32[300, 499]" in text
     assert_same(np.load("out.npy"), X[:, 1:][mask])
     assert connected(server, "list") == "m: bool[900]\nx: float32[900, 500] S0,S1 on 2x2\n"

@@ -87,7 +87,6 @@ def test_errors_are_pythons(remote: sx.Client) -> None:
         (MemoryError, "quota", lambda: remote.upload("y", np.broadcast_to(0, (1 << 40,)))),
         (FileNotFoundError, "gone", lambda: remote.run({"info": {"path": "gone"}})),
         (PermissionError, "root", lambda: remote.run({"info": {"path": "../log"}})),
-        (PermissionError, "token", remote.stop),
         (ValueError, "HOST:PORT", lambda: sx.connect("no port")),
     ]:
         with pytest.raises(error, match=words):

@@ -87,7 +87,9 @@ def test_an_unfinished_upload_leaves_nothing(server: Server, client: Client) -> 
     for ending in ["cancel", "vanish", "close", "deadline"]:
         other, messages = Client(server.address), queue.Queue()
         timeout = 0.5 if ending == "deadline" else None
-        call = other.stub.Upload.future(iter(messages.get, None), timeout=timeout)
+        call = other.stub.Upload.future(
+            iter(messages.get, None), **other.options | {"timeout": timeout}
+        )
         messages.put(header_of("x", BIG, layout="S0,S1"))
         messages.put(pb.UploadRequest(data=bytes(3 * MIB)))
         if ending != "deadline":
@@ -112,7 +114,7 @@ def held_up(server: Server, client: Client) -> Iterator[None]:
     try:
         look = request_pb2.Request(describe={"name": "n"})
         with refused(Code.DEADLINE_EXCEEDED):
-            client.stub.Run(look, timeout=0.3)
+            client.stub.Run(look, **client.options | {"timeout": 0.3})
         yield
     finally:
         os.kill(rank, signal.SIGCONT)
@@ -121,10 +123,25 @@ def held_up(server: Server, client: Client) -> Iterator[None]:
 ADD_ONE = request_pb2.Request(set={"target": "n[...]", "value": "1", "accumulate": True})
 
 
+def test_large_messages_that_wait_count_against_the_quota(server: Server, client: Client) -> None:
+    client.upload("n", np.zeros(4, np.int64), layout="S0")
+    before = client.used()
+    array = {"name": "a", "dtype": "int8", "shape": [7 * MIB], "data": bytes(7 * MIB)}
+    room = (32 * MIB - before[0]) // (7 * MIB)
+    with held_up(server, client):
+        calls = [client.download("n", arrays=[array]) for _ in range(room + 2)]
+        wait_until(lambda: sum(call.done() for call in calls) == 2)
+        for call in calls:
+            if call.done():
+                assert (call.code(), "quota" in call.details()) == (Code.RESOURCE_EXHAUSTED, True)
+            call.cancel()
+    wait_until(lambda: client.used() == before)
+
+
 def test_the_queue_is_bounded(server: Server, client: Client) -> None:
     client.upload("n", np.zeros(4, np.int64), layout="S0")
     with held_up(server, client):
-        calls = [client.stub.Run.future(ADD_ONE) for _ in range(11)]
+        calls = [client.stub.Run.future(ADD_ONE, **client.options) for _ in range(11)]
         wait_until(lambda: sum(call.done() for call in calls) >= 3)
     codes = [call.code() for call in calls]
     assert (codes.count(Code.OK), codes.count(Code.RESOURCE_EXHAUSTED)) == (8, 3)
@@ -135,9 +152,9 @@ def test_calls_that_end_before_their_turn_never_run(server: Server, client: Clie
     client.upload("n", np.zeros(4, np.int64), layout="S0")
     earlier = server.log.read_text().count("had its turn")
     with held_up(server, client):
-        cancelled = client.stub.Run.future(ADD_ONE)
+        cancelled = client.stub.Run.future(ADD_ONE, **client.options)
         with refused(Code.DEADLINE_EXCEEDED):
-            client.stub.Run(ADD_ONE, timeout=0.3)
+            client.stub.Run(ADD_ONE, **client.options | {"timeout": 0.3})
         cancelled.cancel()
         wait_until(lambda: server.log.read_text().count("had its turn") == earlier + 2)
     assert client.fetch("n").tolist() == [0] * 4

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <memory>
+#include <utility>
 
 #include "mesh/src/fail.h"
 
@@ -12,6 +14,7 @@ namespace fs = std::filesystem;
 
 // Free of links. Absent while files are not confined, and empty while none may be used.
 std::optional<fs::path> confining_root;
+std::vector<fs::path> secret_folders;  // Free of links too.
 
 bool is_within(const fs::path& path, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), path.begin(), path.end()).first ==
@@ -34,6 +37,8 @@ bool walk_within_root(fs::path& at, const fs::path& path, int& links_left) {
       return false;
     }
     if (!is_within(at, *confining_root) && !is_within(*confining_root, at)) return false;
+    const auto hides = [&](const fs::path& folder) { return is_within(at, folder); };
+    if (std::ranges::any_of(secret_folders, hides)) return false;
   }
   return true;
 }
@@ -46,13 +51,25 @@ bool stays_within_root(const fs::path& path) {
 
 }  // namespace
 
-void confine_files(const std::string& root) {
+void confine_files(const std::string& root, const std::vector<std::string>& secret) {
   confining_root.emplace();
   if (root.empty()) return;
   std::error_code error;
+  for (const std::string& folder : secret) {
+    // What we cannot look into, we cannot open for a client either.
+    const fs::path real = fs::weakly_canonical(fs::absolute(folder), error);
+    if (!error) secret_folders.push_back(real);
+  }
   fs::current_path(root, error);
   if (error) fail(ErrorKind::file, "--root", "cannot enter '{}': {}", root, error.message());
   confining_root = fs::current_path();
+}
+
+void without_confinement(const std::function<void()>& work) {
+  std::optional<fs::path> root = std::exchange(confining_root, std::nullopt);
+  const auto restore = [](std::optional<fs::path>* kept) { confining_root = std::move(*kept); };
+  const std::unique_ptr<std::optional<fs::path>, decltype(restore)> lifted(&root, restore);
+  work();
 }
 
 std::optional<std::string_view> confinement_of(const std::string& path) {

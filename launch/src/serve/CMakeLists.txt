@@ -36,6 +36,14 @@ add_custom_command(
           --grpc_out=${generated_dir} --plugin=protoc-gen-grpc=${SHARDEX_GRPC_PLUGIN} ${schema}
   DEPENDS ${schema}
   VERBATIM)
+set(state_schema ${PROJECT_SOURCE_DIR}/proto/shardex/v1/state.proto)
+set(state_stem ${generated_dir}/shardex/v1/state)
+add_custom_command(
+  OUTPUT ${state_stem}.pb.cc ${state_stem}.pb.h
+  COMMAND protobuf::protoc --proto_path=${PROJECT_SOURCE_DIR}/proto --cpp_out=${generated_dir}
+          ${state_schema}
+  DEPENDS ${state_schema}
+  VERBATIM)
 add_custom_command(
   OUTPUT ${generated_dir}/health.pb.cc ${generated_dir}/health.pb.h
   COMMAND protobuf::protoc --cpp_out=${generated_dir} health.proto
@@ -54,23 +62,32 @@ target_link_libraries(shardex_rpc
   PUBLIC shardex_dist shardex_proto gRPC::grpc++ gRPC::grpc++_reflection OpenSSL::Crypto)
 
 add_library(shardex_service OBJECT
+  acceptor.cpp
   doorbell.cpp
   failure.cpp
   front.cpp
   guards.cpp
+  heap.cpp
+  incoming.cpp
   journal.cpp
   queue.cpp
   remote.cpp
   server.cpp
   settings.cpp
+  state.cpp
   store.cpp
+  stored.cpp
+  token.cpp
   transfers.cpp
+  ${state_stem}.pb.cc
   ${generated_dir}/health.pb.cc)
 shardex_configure(shardex_service)
 target_compile_options(shardex_service PRIVATE -O1)
 target_compile_definitions(shardex_service PRIVATE SHARDEX_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardex_service PUBLIC shardex_rpc)
 add_dependencies(shardex_service shardex_rpc)
+# Where it is inlined, the compiler sees malloc and free paired with delete and new.
+set_source_files_properties(heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(shardex-grpc)
 target_link_libraries(shardex-grpc PRIVATE shardex_program shardex_service shardex_rpc)

@@ -19,14 +19,13 @@ class Connection {
   ~Connection();
 
   [[nodiscard]] v1::Reply run(const v1::Request& request) const;
-  void fetch(const v1::FetchRequest& request,
-             const std::function<void(const v1::FetchResponse&)>& take) const;
-  /// `next` puts more bytes in its argument, or returns false.
-  v1::Reply upload(const v1::UploadRequest::Header& header,
-                   const std::function<bool(std::string&)>& next) const;
+  /// `next` puts more bytes of the inputs in its argument, or returns false.
+  void evaluate(const v1::EvaluateRequest::Header& header,
+                const std::function<bool(std::string&)>& next,
+                const std::function<void(const v1::FetchResponse&)>& take) const;
   [[nodiscard]] std::vector<v1::ListResponse> list() const;
   [[nodiscard]] v1::Statistics statistics() const;
-  void stop() const;
+  [[nodiscard]] v1::StopResponse stop() const;
 
  private:
   struct State;

@@ -27,6 +27,7 @@ Code code_of(const Error& error) {
     case ErrorKind::index:
       return Code::out_of_range;
     case ErrorKind::value:
+      return error.code() == std::errc::file_exists ? Code::already_exists : Code::invalid_argument;
     case ErrorKind::type:
     case ErrorKind::overflow:
       return Code::invalid_argument;

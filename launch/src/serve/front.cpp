@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <optional>
+#include <thread>
 
+#include "launch/src/messages.h"
+#include "launch/src/serve/call.h"
 #include "launch/src/serve/guards.h"
-#include "launch/src/serve/store.h"
+#include "launch/src/serve/state.h"
 
 namespace shardex::detail {
 namespace {
 
-constexpr Journal::Clock::time_point not_waiting = Journal::Clock::time_point::max();
+constexpr std::chrono::seconds grace_period{5};
+constexpr std::chrono::milliseconds drain_interval{10};
 
 // Gives the log the verb, and its texts, such as a name and a path.
 void note_verb(const v1::Request& request, Journal::Entry& entry) {
@@ -35,170 +39,21 @@ std::string* buffer_of(Chunk& chunk) {
   return chunk.data.get();
 }
 
-// Cuts the bytes of an upload as the ranks want them, however the client cut them.
-class Incoming {
- public:
-  using Receiver = std::function<bool(v1::UploadRequest&)>;
-
-  Incoming(std::string first, std::int64_t expected, Receiver receive)
-      : receive_(std::move(receive)), expected_(expected) {
-    *message_.mutable_data() = std::move(first);
-  }
-
-  void take(std::size_t bytes, std::string& chunk) {
-    for (chunk.clear(); chunk.size() < bytes;) {
-      if (!has_more()) {
-        refuse_call(Code::invalid_argument, "the upload ended after {} bytes; expected {}", taken_,
-                    expected_);
-      }
-      const std::size_t count = std::min(bytes - chunk.size(), message_.data().size() - used_);
-      chunk.append(message_.data(), used_, count);
-      used_ += count;
-      taken_ += count;
-    }
-  }
-
-  void expect_end() {
-    if (!has_more()) return;
-    refuse_call(Code::invalid_argument, "the upload goes on past the {} bytes of its shape",
-                expected_);
-  }
-
- private:
-  bool has_more() {
-    for (; used_ == message_.data().size(); used_ = 0) {
-      if (!receive_(message_)) return false;
-      if (message_.has_header()) {
-        refuse_call(Code::invalid_argument, "got a second header; expected only data");
-      }
-    }
-    return true;
-  }
-
-  Receiver receive_;
-  v1::UploadRequest message_;
-  std::int64_t expected_;
-  std::size_t used_ = 0;
-  std::size_t taken_ = 0;
-};
-
 }  // namespace
-
-class Front::Call {
- public:
-  Call(Front& front, Caller& caller, Journal::Entry first)
-      : entry(std::move(first)), front_(front), caller_(caller) {
-    const std::lock_guard lock(front.mutex_);
-    front.calls_.insert(this);
-  }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-  ~Call() {
-    front_.journal_.record(entry);
-    const std::lock_guard lock(front_.mutex_);
-    front_.calls_.erase(this);
-  }
-
-  [[nodiscard]] Queue::Turn queued(std::function<void()> work, bool of_transfer = false) {
-    return {front_.queue_, std::move(work), caller_.deadline(), of_transfer};
-  }
-  void wait_for(Queue::Turn&& turn) const {
-    turn.wait([&] { return caller_.cancelled(); });
-  }
-
-  template <class Message>
-  void send(const Message& message, bool is_last = true) {
-    if (!with_client([&] { return caller_.send(message, is_last); })) fail_as_gone();
-  }
-
-  bool receive(google::protobuf::Message& message) {
-    if (with_client([&] { return caller_.receive(message); })) return true;
-    if (caller_.cancelled()) fail_as_gone();
-    return false;
-  }
-
-  template <class Request>
-  [[nodiscard]] Request request() {
-    Request message;
-    if (!receive(message)) refuse_call(Code::invalid_argument, "got no message; expected one");
-    return message;
-  }
-
-  void cancel_if_stalled() {
-    Journal::Clock::time_point since = waiting_since_;
-    if (Journal::Clock::now() - since < front_.settings_.stall_timeout) return;
-    if (waiting_since_.compare_exchange_strong(since, not_waiting)) caller_.cancel();
-  }
-
-  Journal::Entry entry;
-
- private:
-  bool with_client(const std::function<bool()>& exchange) {
-    waiting_since_ = Journal::Clock::now();
-    const bool succeeded = exchange();
-    // Even if the message got through at the last moment: a call that was cancelled must fail.
-    if (waiting_since_.exchange(not_waiting) == not_waiting) {
-      refuse_call(Code::cancelled, "the client stalled for {} s",
-                  front_.settings_.stall_timeout.count());
-    }
-    return succeeded;
-  }
-
-  [[noreturn]] void fail_as_gone() const {
-    if (Queue::Deadline::clock::now() >= caller_.deadline()) {
-      refuse_call(Code::deadline_exceeded, "the deadline passed");
-    }
-    refuse_call(Code::cancelled, "the call was cancelled, or the client has gone");
-  }
-
-  Front& front_;
-  Caller& caller_;
-  std::atomic<Journal::Clock::time_point> waiting_since_ = not_waiting;
-};
-
-// However a call ends, the ranks let go of its transfer.
-class Front::Transfer {
- public:
-  explicit Transfer(Front& front) : front_(front), number_(++front.transfers_) {}
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() {
-    if (!is_open_) return;
-    try {
-      Queue::Turn(
-          front_.queue_, [&] { lead(Step::close); }, Queue::Deadline::max(), true)
-          .wait([] { return false; });
-    } catch (const Failure&) {
-      // The queue is closed, so the ranks are about to let go of everything.
-    }
-  }
-
-  /// In a turn. Returns whether the step succeeded.
-  bool lead(Step step, const std::string& message = {}, std::string* data = nullptr) {
-    result = front_.store_.lead(step, number_, message, data);
-    is_open_ = front_.store_.is_open(number_);
-    return !result.error;
-  }
-  [[nodiscard]] bool is_open() const { return is_open_; }
-
-  StepResult result;  ///< Of the latest step.
-
- private:
-  Front& front_;
-  std::int64_t number_;
-  bool is_open_ = false;
-};
 
 void Front::handle(Caller& caller, std::string kind, const std::function<void(Call&)>& body) {
   Call call(*this, caller, {std::move(kind), caller.peer()});
   try {
     try {
       if (const std::string given = caller.authorization(); !is_authorised(settings_, given)) {
-        refuse_call(Code::unauthenticated,
-                    "got {} token; expected that of the server's --token-file",
-                    given.empty() ? "no" : "a wrong");
+        refuse_call(Code::unauthenticated, "got {} token; expected {}",
+                    given.empty() ? "no" : "a wrong",
+                    settings_.makes_token
+                        ? "the one that the server made, in a file of its user that its log names"
+                        : "that of the server's --token-file");
       }
-      if (stopping_) refuse_call(Code::unavailable, "the server is stopping");
+      if (stopping_ || stops_under_way_ > 0)
+        refuse_call(Code::unavailable, "the server is stopping");
       body(call);
     } catch (const Error& error) {
       throw Failure(error);
@@ -225,75 +80,96 @@ void Front::run(Caller& caller) {
   });
 }
 
-void Front::fetch(Caller& caller) {
-  handle(caller, "fetch", [&](Call& call) {
-    const auto request = call.request<v1::FetchRequest>();
-    call.entry.subject = request.expr();
-    check_call(settings_, request);
-    const std::string message = request.SerializeAsString();
-    Chunk ready;
-    Chunk next;
-    Transfer transfer(*this);
-    call.wait_for(
-        call.queued([&] { transfer.lead(Step::open_download, message, buffer_of(ready)); }));
-    transfer.result.check();
-    ready.header = transfer.result.reply;
-    const auto send_ready = [&](bool is_last) {
-      call.send(ready, is_last);
-      call.entry.fetched += std::ssize(*ready.data);
-    };
-    for (; transfer.is_open(); std::swap(ready, next)) {
-      Queue::Turn turn = call.queued([&] { transfer.lead(Step::read, {}, buffer_of(next)); }, true);
-      send_ready(false);
-      call.wait_for(std::move(turn));
-      if (const auto& error = transfer.result.error; error && error->kind() == ErrorKind::memory) {
-        throw Failure(Code::aborted, error->what());
-      }
+void Front::receive_arrays(Call& call, Transfer& transfer, Incoming incoming,
+                           const std::function<bool()>& open, const std::function<void()>& last) {
+  std::string chunk;
+  const auto write = [&] {
+    return (transfer.is_open() || open()) &&
+           (chunk.empty() || transfer.lead(Step::write, {}, &chunk));
+  };
+  // A large upload learns at once whether there is room. A small one is a single turn.
+  for (std::int64_t number = 0; number < incoming.chunks(); ++number) {
+    if (incoming.chunks() > 1) {
+      call.wait_for(call.queued(write, transfer.is_open()));
       transfer.result.check();
     }
-    send_ready(true);
+    incoming.take_chunk(chunk);
+  }
+  incoming.expect_end();
+  const auto finish = [&] {
+    if (write()) last();
+  };
+  call.wait_for(call.queued(finish, transfer.is_open()));
+  transfer.result.check();
+}
+
+void Front::send_chunks(Call& call, Transfer& transfer, Chunk ready) {
+  Chunk next;
+  ready.header = transfer.result.reply;
+  const auto send_ready = [&](bool is_last) {
+    call.send(ready, is_last);
+    call.entry.fetched += std::ssize(*ready.data);
+  };
+  for (; transfer.is_open(); std::swap(ready, next)) {
+    Queue::Turn turn = call.queued([&] { transfer.lead(Step::read, {}, buffer_of(next)); }, true);
+    send_ready(false);
+    call.wait_for(std::move(turn));
+    if (const auto& error = transfer.result.error; error && error->kind() == ErrorKind::memory) {
+      throw Failure(Code::aborted, error->what());
+    }
+    transfer.result.check();
+  }
+  send_ready(true);
+}
+
+void Front::fetch(Caller& caller) {
+  handle(caller, "fetch", [&](Call& call) {
+    auto request = call.request<v1::FetchRequest>();
+    call.entry.subject = request.expr();
+    check_call(settings_, request);
+    const std::string order = call.order_of(request);
+    Chunk first;
+    Transfer transfer(*this);
+    call.wait_for(
+        call.queued([&] { transfer.lead(Step::open_download, order, buffer_of(first)); }));
+    transfer.result.check();
+    send_chunks(call, transfer, std::move(first));
   });
 }
 
 void Front::upload(Caller& caller) {
   handle(caller, "upload", [&](Call& call) {
-    const auto receive = [&](v1::UploadRequest& message) {
-      if (!call.receive(message)) return false;
-      call.entry.uploaded += std::ssize(message.data());
-      return true;
-    };
-    v1::UploadRequest first;
-    if (!receive(first) || !first.has_header()) {
-      refuse_call(Code::invalid_argument, "got no header; expected one in the first message");
-    }
-    const v1::UploadRequest::Header& header = first.header();
+    auto first = call.opening<v1::UploadRequest>();
+    v1::UploadRequest::Header& header = *first.mutable_header();
     call.entry.subject = header.has_set() ? header.set().target() : header.name();
     check_call(settings_, header);
-    const std::string message = header.SerializeAsString();
-    const Shape shape(header.shape().begin(), header.shape().end());
-    const DType dtype = parse_dtype(header.dtype());
-    const Chunks chunks = chunks_for_transfer(shape, dtype);
-    Incoming incoming(std::move(*first.mutable_data()), product(shape) * item_size(dtype), receive);
-
-    std::string chunk;
+    const Spec spec = spec_in(header);
+    const std::string order = call.order_of(header);
     Transfer transfer(*this);
-    const auto open = [&] {
-      return transfer.is_open() || transfer.lead(Step::open_upload, message);
-    };
-    const auto write = [&] { return chunk.empty() || transfer.lead(Step::write, {}, &chunk); };
-    // A large upload learns at once whether there is room. A small one is a single turn.
-    for (std::int64_t number = 0; number < chunks.count(); ++number) {
-      if (chunks.count() > 1) {
-        call.wait_for(call.queued([&] { open() && write(); }, transfer.is_open()));
-        transfer.result.check();
-      }
-      incoming.take(product(chunks[number].shape) * item_size(dtype), chunk);
-    }
-    incoming.expect_end();
-    call.wait_for(call.queued([&] { open() && write() && transfer.lead(Step::commit, message); },
-                              transfer.is_open()));
-    transfer.result.check();
+    receive_arrays(
+        call, transfer, call.incoming({spec}, first),
+        [&] { return transfer.lead(Step::open_upload, order); },
+        [&] { transfer.lead(Step::commit, order); });
     call.send(transfer.result.reply);
+  });
+}
+
+void Front::evaluate(Caller& caller) {
+  handle(caller, "evaluate", [&](Call& call) {
+    auto first = call.opening<v1::EvaluateRequest>();
+    v1::EvaluateRequest::Header& header = *first.mutable_header();
+    call.entry.subject = header.has_set() ? header.set().target() : header.get().expr();
+    check_call(settings_, header);
+    std::vector<Spec> inputs;
+    for (const auto& input : header.inputs()) inputs.push_back(spec_in(input));
+    const std::string order = call.order_of(header);
+    Chunk chunk;
+    Transfer transfer(*this);
+    receive_arrays(
+        call, transfer, call.incoming(std::move(inputs), first),
+        [&] { return transfer.lead(Step::open_inputs, order); },
+        [&] { transfer.lead(Step::evaluate, order, buffer_of(chunk)); });
+    send_chunks(call, transfer, std::move(chunk));
   });
 }
 
@@ -322,14 +198,41 @@ void Front::statistics(Caller& caller) {
 void Front::stop(Caller& caller) {
   handle(caller, "stop", [&](Call& call) {
     check_call(settings_, call.request<v1::StopRequest>());
-    begin_stopping();
-    call.send(v1::StopResponse());
+    ++stops_under_way_;
+    const auto resume = [](Front* front) { --front->stops_under_way_; };
+    const std::unique_ptr<Front, decltype(resume)> paused(this, resume);
+    drain(1, [] { std::this_thread::sleep_for(drain_interval); });
+    StepResult result;
+    call.wait_for(call.queued([&] { result = take_leave(); }, true));
+    result.check();
+    call.send(*farewell_);
   });
 }
 
-bool Front::has_calls() {
-  const std::lock_guard lock(mutex_);
-  return !calls_.empty();
+StepResult Front::take_leave() {
+  if (farewell_) return {};
+  StepResult result = store_.lead(Step::save_state);
+  if (result.error) return result;
+  // Nothing may change from here on.
+  queue_.close();
+  farewell_ = store_.farewell();
+  if (const std::string words = to_words(*farewell_); !words.empty()) note(words);
+  begin_stopping();
+  return result;
+}
+
+void Front::drain(std::size_t own_calls, const std::function<void()>& pause) {
+  const auto has_calls = [&] {
+    const std::lock_guard lock(mutex_);
+    return calls_.size() > own_calls;
+  };
+  const auto deadline = std::chrono::steady_clock::now() + grace_period;
+  while (has_calls() && std::chrono::steady_clock::now() < deadline) pause();
+}
+
+void Front::note_turned_away(const std::string& why) {
+  journal_.record(
+      {.kind = "connect", .peer = "-", .code = Code::resource_exhausted, .problem = why});
 }
 
 void Front::attend(std::chrono::milliseconds patience) {

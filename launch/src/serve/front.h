@@ -15,7 +15,9 @@
 
 namespace shardex::detail {
 
+class Incoming;
 class Store;
+struct StepResult;
 
 /// A FetchResponse whose elements the network may hold on to, and so need not copy.
 struct Chunk {
@@ -54,6 +56,7 @@ class Front {
   void run(Caller& caller);
   void fetch(Caller& caller);
   void upload(Caller& caller);
+  void evaluate(Caller& caller);
   void list(Caller& caller);
   void statistics(Caller& caller);
   void stop(Caller& caller);
@@ -61,7 +64,15 @@ class Front {
   /// From now on, new calls are refused.
   void begin_stopping() { stopping_ = true; }
   [[nodiscard]] bool stopping() const { return stopping_; }
-  [[nodiscard]] bool has_calls();
+  /// Gives the calls under way a few seconds to end, but for `own_calls` of them.
+  void drain(std::size_t own_calls, const std::function<void()>& pause);
+  /// Saves the state, or logs what is dropped, unless that has been done. If it succeeds, no call
+  /// has another turn. On the thread of the queue.
+  [[nodiscard]] StepResult take_leave();
+
+  /// Adds a line to the log.
+  void note(std::string_view text) { journal_.note(text); }
+  void note_turned_away(const std::string& why);
   /// To be called now and then. Cancels the calls whose client has stalled, and writes the log for
   /// at most `patience`.
   void attend(std::chrono::milliseconds patience);
@@ -71,12 +82,20 @@ class Front {
   class Transfer;
 
   void handle(Caller& caller, std::string kind, const std::function<void(Call&)>& body);
+  /// `open` leads the step that takes the memory, and `last` the one that follows the last chunk,
+  /// in the same turn.
+  static void receive_arrays(Call& call, Transfer& transfer, Incoming incoming,
+                             const std::function<bool()>& open, const std::function<void()>& last);
+  /// From the chunk that the step which opened the download has read.
+  static void send_chunks(Call& call, Transfer& transfer, Chunk ready);
 
   const ServerSettings& settings_;
   Queue& queue_;
   Store& store_;
   Journal journal_;
   std::atomic<bool> stopping_ = false;
+  std::atomic<int> stops_under_way_ = 0;  // Calls of `stop`, which may yet fail.
+  std::optional<v1::StopResponse> farewell_;
   std::atomic<std::int64_t> transfers_ = 0;
   std::mutex mutex_;
   std::set<Call*> calls_;

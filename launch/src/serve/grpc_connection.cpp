@@ -64,25 +64,17 @@ v1::Reply Connection::run(const v1::Request& request) const {
   return reply;
 }
 
-void Connection::fetch(const v1::FetchRequest& request,
-                       const std::function<void(const v1::FetchResponse&)>& take) const {
+void Connection::evaluate(const v1::EvaluateRequest::Header& header,
+                          const std::function<bool(std::string&)>& next,
+                          const std::function<void(const v1::FetchResponse&)>& take) const {
   Context context(state_->settings);
-  const auto reader = state_->stub->Fetch(&context, request);
-  for (v1::FetchResponse response; reader->Read(&response);) take(response);
-  context.check(reader->Finish());
-}
-
-v1::Reply Connection::upload(const v1::UploadRequest::Header& header,
-                             const std::function<bool(std::string&)>& next) const {
-  Context context(state_->settings);
-  v1::Reply reply;
-  const auto writer = state_->stub->Upload(&context, &reply);
-  v1::UploadRequest request;
+  const auto stream = state_->stub->Evaluate(&context);
+  v1::EvaluateRequest request;
   *request.mutable_header() = header;
-  while (writer->Write(request) && next(*request.mutable_data())) request.clear_header();
-  writer->WritesDone();
-  context.check(writer->Finish());
-  return reply;
+  while (stream->Write(request) && next(*request.mutable_data())) request.clear_header();
+  stream->WritesDone();
+  for (v1::FetchResponse response; stream->Read(&response);) take(response);
+  context.check(stream->Finish());
 }
 
 std::vector<v1::ListResponse> Connection::list() const {
@@ -101,10 +93,11 @@ v1::Statistics Connection::statistics() const {
   return statistics;
 }
 
-void Connection::stop() const {
+v1::StopResponse Connection::stop() const {
   Context context(state_->settings);
   v1::StopResponse response;
   context.check(state_->stub->Stop(&context, {}, &response));
+  return response;
 }
 
 }  // namespace shardex::detail

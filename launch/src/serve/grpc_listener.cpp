@@ -5,14 +5,14 @@
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
-#include <netdb.h>
-#include <unistd.h>
+#include <openssl/pem.h>
 
 #include <array>
 
-#include "dist/src/files/paths.h"
+#include "launch/src/serve/acceptor.h"
 #include "launch/src/serve/guards.h"
 #include "launch/src/serve/listener.h"
+#include "launch/src/serve/token.h"
 #include "mesh/src/fail.h"
 #include "shardex/v1/service.grpc.pb.h"
 
@@ -98,6 +98,7 @@ class SlicerService final : public grpc::Service {
     add("/shardex.v1.Slicer/Run", &Front::run);
     add("/shardex.v1.Slicer/Fetch", &Front::fetch);
     add("/shardex.v1.Slicer/Upload", &Front::upload);
+    add("/shardex.v1.Slicer/Evaluate", &Front::evaluate);
     add("/shardex.v1.Slicer/List", &Front::list);
     add("/shardex.v1.Slicer/GetStatistics", &Front::statistics);
     add("/shardex.v1.Slicer/Stop", &Front::stop);
@@ -152,27 +153,21 @@ std::shared_ptr<grpc::ServerCredentials> credentials_of(const ServerSettings& se
   return credentials;
 }
 
-// gRPC does not say why it could not listen, so this binds the address once more to see.
-std::string why_not(const ServerSettings& settings) {
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  const int problem = ::getaddrinfo(settings.address.host.c_str(),
-                                    std::to_string(settings.address.port).c_str(), &hints, &found);
-  if (problem != 0) return ::gai_strerror(problem);
-  const int probe = ::socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  const int on = 1;
-  ::setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  std::string reason = settings.certificate.empty()
-                           ? "gRPC refused; GRPC_VERBOSITY=info shows why"
-                           : "expected a PEM certificate in --tls-cert, and its key, without a "
-                             "passphrase, in --tls-key";
-  if (probe < 0 || ::bind(probe, found->ai_addr, found->ai_addrlen) != 0) {
-    reason = errno == EADDRINUSE ? "the port is taken; choose another, or 0 for any that is free"
-                                 : system_reason();
-  }
-  ::close(probe);
-  ::freeaddrinfo(found);
-  return reason;
+// gRPC would go on without a word, and fail every handshake.
+void check_key_pair(const ServerSettings& settings) {
+  const auto read = [](const std::string& pem, auto parse, auto release) {
+    const std::unique_ptr<BIO, decltype(&BIO_free)> text(
+        BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
+    std::array<char, 1> no_passphrase{};
+    auto* const parsed = parse(text.get(), nullptr, nullptr, no_passphrase.data());
+    return std::unique_ptr<std::remove_pointer_t<decltype(parsed)>, decltype(release)>(parsed,
+                                                                                       release);
+  };
+  const auto certificate = read(settings.certificate, PEM_read_bio_X509_AUX, X509_free);
+  const auto key = read(settings.key, PEM_read_bio_PrivateKey, EVP_PKEY_free);
+  if (certificate && key && X509_check_private_key(certificate.get(), key.get()) == 1) return;
+  fail(ErrorKind::value, "serve",
+       "expected a PEM certificate in --tls-cert, and its key, without a passphrase, in --tls-key");
 }
 
 }  // namespace
@@ -180,10 +175,16 @@ std::string why_not(const ServerSettings& settings) {
 struct Listener::State {
   std::unique_ptr<grpc::Service> service;
   std::unique_ptr<grpc::Server> server;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance;
+  std::optional<Acceptor> acceptor;
+  std::optional<TokenFile> token_file;
 };
 
 Listener::Listener(const ServerSettings& settings, Front& front)
-    : address_(settings.address), state_(std::make_unique<State>()) {
+    : state_(std::make_unique<State>()) {
+  if (!settings.certificate.empty()) check_key_pair(settings);
+  address_ = state_->acceptor.emplace(settings.address).address();
+  if (settings.makes_token) state_->token_file.emplace(address_, settings.token);
   state_->service = std::make_unique<SlicerService>(front);
   // Never undone: after a large download, gRPC's own clean-up would delay the exit by up to 10 s.
   grpc_init();
@@ -191,9 +192,9 @@ Listener::Listener(const ServerSettings& settings, Front& front)
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   builder.RegisterService(state_->service.get());
-  builder.AddListeningPort(address_.text(), credentials_of(settings), &address_.port);
-  // By default, a second server would share the port without a word.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  state_->entrance = builder.experimental().AddExternalConnectionAcceptor(
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      credentials_of(settings));
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 120'000);
   builder.SetMaxReceiveMessageSize(max_message_bytes);
   // So that no message grows after it has passed that limit.
@@ -205,10 +206,15 @@ Listener::Listener(const ServerSettings& settings, Front& front)
   builder.SetSyncServerOption(grpc::ServerBuilder::MAX_POLLERS, 64);
   state_->server = builder.BuildAndStart();
   if (!state_->server) {
-    fail(ErrorKind::other, "serve", "cannot listen on {}: {}", settings.address.text(),
-         why_not(settings));
+    fail(ErrorKind::other, "serve", "gRPC cannot start; GRPC_VERBOSITY=info shows why");
   }
   set_serving(false);
+  const auto take = [this](int descriptor) {
+    grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+    connection.fd = descriptor;
+    state_->entrance->HandleNewConnection(&connection);
+  };
+  state_->acceptor->start(take, [&front](const std::string& why) { front.note_turned_away(why); });
 }
 
 Listener::~Listener() { shut_down(); }
@@ -220,6 +226,8 @@ void Listener::set_serving(bool serving) {
 }
 
 void Listener::shut_down() {
+  state_->token_file.reset();
+  state_->acceptor.reset();
   // Long enough for the last answers to leave. An idle client would hold up a longer wait.
   state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
 }

@@ -6,10 +6,11 @@
 
 #include <array>
 #include <mutex>
+#include <set>
 
 #include "launch/src/lines.h"
 #include "launch/src/serve/failure.h"
-#include "ops/src/expression/tree.h"
+#include "launch/src/workspace.h"
 #include "shardex/dtype.h"
 #include "shardex/mesh.h"
 
@@ -19,7 +20,7 @@ namespace {
 using Inline = google::protobuf::RepeatedPtrField<v1::InlineArray>;
 
 constexpr int max_inline_arrays = 64;
-// Every rank would spend time and memory on it, in proportion and outside the quota.
+// Every rank would spend time and memory on it, in proportion.
 constexpr int max_imagined_ranks = 4096;
 
 auto digest_of(std::string_view text) {
@@ -63,16 +64,11 @@ void check_mesh_size(const std::string& text) {
   check_imagined(parse_mesh(text).size());
 }
 
-// For an InlineArray or the header of an upload. Returns the bytes of its elements.
+// For an InlineArray, an Input or the header of an upload. Returns the bytes of its elements.
 template <class Message>
 std::int64_t check_array(const Message& array) {
   check_name_length(array.name());
-  if (!is_free_name(array.name())) {
-    refuse_call(Code::invalid_argument,
-                "got the name '{}'; expected letters, digits and '_', starting with no digit, and "
-                "not a word of expressions such as None, True, inf, nan or np",
-                array.name());
-  }
+  check_name("serve", array.name());
   return element_count(Shape(array.shape().begin(), array.shape().end())) *
          item_size(parse_dtype(array.dtype()));
 }
@@ -97,7 +93,6 @@ std::size_t check_inline(const Inline& arrays) {
 }  // namespace
 
 bool is_authorised(const ServerSettings& settings, std::string_view authorization) {
-  if (settings.token.empty()) return true;
   constexpr std::string_view scheme = "Bearer ";
   if (authorization.size() < scheme.size() ||
       ::strncasecmp(authorization.data(), scheme.data(), scheme.size()) != 0) {
@@ -139,12 +134,27 @@ void check_call(const ServerSettings& settings, const v1::UploadRequest::Header&
   check_mesh_size(header.mesh());
 }
 
+void check_call(const ServerSettings& settings, const v1::EvaluateRequest::Header& header) {
+  if (!header.has_get() && !header.has_set()) {
+    refuse_call(Code::invalid_argument, "got no verb; expected get or set");
+  }
+  const std::string& result = header.get().name();
+  if (header.has_set() || header.keep_inputs() || !result.empty()) check_writable(settings);
+  check_text_length(header.ByteSizeLong());
+  check_name_length(result);
+  check_mesh_size(header.get().mesh());
+  std::set<std::string> names;
+  if (header.keep_inputs()) names.emplace(trimmed(result));
+  for (const v1::EvaluateRequest::Input& input : header.inputs()) {
+    check_array(input);
+    check_mesh_size(input.mesh());
+    if (names.insert(input.name()).second) continue;
+    refuse_call(Code::invalid_argument, "got '{}' twice; expected distinct names", input.name());
+  }
+}
+
 void check_call(const ServerSettings& settings, const v1::StopRequest& /*request*/) {
   check_writable(settings);
-  if (!settings.token.empty()) return;
-  refuse_call(Code::permission_denied,
-              "only a client with the token may stop a server, and this one was started without "
-              "--token-file; send it SIGTERM");
 }
 
 }  // namespace shardex::detail

@@ -15,6 +15,7 @@ namespace shardex::detail {
 void check_call(const ServerSettings& settings, const v1::Request& request);
 void check_call(const ServerSettings& settings, const v1::FetchRequest& request);
 void check_call(const ServerSettings& settings, const v1::UploadRequest::Header& header);
+void check_call(const ServerSettings& settings, const v1::EvaluateRequest::Header& header);
 void check_call(const ServerSettings& settings, const v1::StopRequest& request);
 
 }  // namespace shardex::detail

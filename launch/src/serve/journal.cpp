@@ -99,6 +99,11 @@ void Journal::record(const Entry& entry) {
   }
 }
 
+void Journal::note(std::string_view text) {
+  const std::lock_guard lock(mutex_);
+  lines_ += fmt::format("{} {}\n", timestamp(), text);
+}
+
 void Journal::flush(std::chrono::milliseconds patience) {
   const Clock::time_point deadline = Clock::now() + patience;
   if (!write_until(deadline, leaving_)) return;

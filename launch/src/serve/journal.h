@@ -30,6 +30,8 @@ class Journal {
 
   /// Counts a call that has ended, and adds its line to the log unless too many are unwritten.
   void record(const Entry& entry);
+  /// Adds a line of the server's own to the log.
+  void note(std::string_view text);
   /// Writes the new lines to standard error. Doing that for each call would wake mpirun each time.
   /// What is not taken within `patience` stays for the next time. From one thread only.
   void flush(std::chrono::milliseconds patience);

@@ -1,5 +1,8 @@
 #include "launch/src/serve/remote.h"
 
+#include <algorithm>
+#include <list>
+
 #include "dist/src/checkpoint/loading.h"
 #include "dist/src/files/formats.h"
 #include "launch/src/checkpoint_command.h"
@@ -11,6 +14,7 @@
 #include "launch/src/script.h"
 #include "launch/src/serve/connection.h"
 #include "launch/src/serve/failure.h"
+#include "launch/src/serve/state.h"
 #include "launch/src/serve/transfers.h"
 #include "mesh/src/fail.h"
 #include "ops/src/explain/report.h"
@@ -33,37 +37,51 @@ void require_one_file(const std::string& path) {
        path);
 }
 
-void upload_file(const Connection& server, const v1::Request::Load& load) {
-  require_one_file(load.path());
-  const LoadOptions options = options_in(load);
-  CatalogReader reader(open_catalog(load.path(), options.dtype));
-  const Selection whole("load", loadable(reader.catalog(), options), std::nullopt);
-  v1::UploadRequest::Header header;
-  header.set_name(load.name());
-  header.set_dtype(to_string(whole.dtype()));
-  header.mutable_shape()->Add(whole.shape().begin(), whole.shape().end());
-  header.set_mesh(load.mesh());
-  header.set_layout(load.layout());
-  const Chunks chunks = chunks_for_transfer(whole.shape(), whole.dtype());
-  std::int64_t number = 0;
-  server.upload(header, [&](std::string& data) {
-    if (number == chunks.count()) return false;
-    const Box box = chunks[number++];
-    data.resize(product(box.shape) * item_size(whole.dtype()));
-    whole.read(reader, box, Array::wrap(data.data(), box.shape, whole.dtype()));
-    return true;
-  });
-}
+// A file of the client, on its way to the server.
+class InputFile {
+ public:
+  explicit InputFile(const v1::Request::Load& load) : InputFile(load, options_in(load)) {}
 
-// Without a path, only the header is asked for. The file appears once it is whole.
-v1::Reply fetch_to_file(const Connection& server, const std::string& expression,
-                        const v1::Request::Save& save) {
+  [[nodiscard]] const v1::EvaluateRequest::Input& header() const { return header_; }
+
+  // Returns false after the last chunk.
+  bool read(std::string& data) {
+    if (next_ == chunks_.count()) return false;
+    const Box box = chunks_[next_++];
+    data.resize(product(box.shape) * item_size(whole_.dtype()));
+    whole_.read(reader_, box, Array::wrap(data.data(), box.shape, whole_.dtype()));
+    return true;
+  }
+
+ private:
+  InputFile(const v1::Request::Load& load, const LoadOptions& options)
+      : reader_(open_catalog(load.path(), options.dtype)),
+        whole_("load", loadable(reader_.catalog(), options), std::nullopt),
+        chunks_(chunks_for_transfer(whole_.shape(), whole_.dtype())) {
+    header_.set_name(load.name());
+    header_.set_dtype(to_string(whole_.dtype()));
+    header_.mutable_shape()->Add(whole_.shape().begin(), whole_.shape().end());
+    header_.set_mesh(load.mesh());
+    header_.set_layout(load.layout());
+  }
+
+  CatalogReader reader_;
+  Selection whole_;
+  Chunks chunks_;
+  std::int64_t next_ = 0;
+  v1::EvaluateRequest::Input header_;
+};
+
+// Without a path, only the reply is asked for. The file appears once it is whole.
+v1::Reply evaluate_to_file(const Connection& server, v1::EvaluateRequest::Header call,
+                           std::list<InputFile>& inputs, const v1::Request::Save& save) {
   const std::string& path = save.path();
-  const std::string tensor = save.tensor().empty() ? SaveOptions().tensor : save.tensor();
-  v1::FetchRequest request;
-  request.set_expr(expression);
-  request.set_with_costs(true);
-  request.set_no_data(path.empty());
+  // Only a name with dots is sure to be that of a checkpoint's tensor.
+  const bool has_dots = save.name().find('.') != std::string::npos;
+  const std::string tensor = !save.tensor().empty() ? save.tensor()
+                             : has_dots             ? save.name()
+                                                    : SaveOptions().tensor;
+  call.set_no_data(path.empty());
   std::optional<Output> output;
   if (!path.empty()) output.emplace(path, Output::new_token(), Role::owner);
   v1::Reply header;
@@ -72,7 +90,11 @@ v1::Reply fetch_to_file(const Connection& server, const std::string& expression,
     output->file().write(written, bytes.data(), std::ssize(bytes));
     written += std::ssize(bytes);
   };
-  server.fetch(request, [&](const v1::FetchResponse& response) {
+  const auto next = [&](std::string& data) {
+    while (!inputs.empty() && !inputs.front().read(data)) inputs.pop_front();
+    return !inputs.empty();
+  };
+  server.evaluate(call, next, [&](const v1::FetchResponse& response) {
     if (response.has_header()) header = response.header();
     if (!output) return;
     if (written == 0) {
@@ -88,7 +110,8 @@ v1::Reply fetch_to_file(const Connection& server, const std::string& expression,
   return header;
 }
 
-// The verbs get and set. Their files are on this machine, and other names are the server's.
+// The verbs get and set, as one call. Their files are on this machine, and other names are the
+// server's.
 void run_command(const Connection& server, const Options& options) {
   const std::string& kept = options.service.keep_as;
   if (kept.empty() && !(options.to_layout.empty() && options.to_mesh.empty())) {
@@ -99,23 +122,32 @@ void run_command(const Connection& server, const Options& options) {
   if (!options.output.empty()) Output::check(options.output);
   const Command command(options);
   const v1::Request::Save& save = command.requests().back().save();
-  v1::Reply outcome;
-  for (v1::Request request : command.requests()) {
+  v1::EvaluateRequest::Header call;
+  call.set_keep_inputs(options.service.keep_inputs);
+  std::list<InputFile> inputs;
+  for (const v1::Request& request : command.requests()) {
     if (request.has_load()) {
-      upload_file(server, request.load());
+      require_one_file(request.load().path());
+      *call.add_inputs() = inputs.emplace_back(request.load()).header();
     } else if (request.has_set()) {
-      outcome = server.run(request);
-    } else if (request.has_get() && kept.empty()) {
-      outcome = fetch_to_file(server, request.get().expr(), save);
-      break;
+      *call.mutable_set() = request.set();
     } else if (request.has_get()) {
-      request.mutable_get()->set_name(kept);
-      outcome = server.run(request);
-    } else if (!options.output.empty()) {
-      fetch_to_file(server, kept.empty() ? request.save().name() : kept, save);
+      *call.mutable_get() = request.get();
+      call.mutable_get()->set_name(kept);
     }
   }
-  command.print(outcome);
+  if (call.has_set() && options.output.empty() && !call.keep_inputs() &&
+      std::ranges::count(call.inputs(), save.name(), &v1::EvaluateRequest::Input::name) > 0) {
+    fail(ErrorKind::value, "set",
+         "the write would be lost, since the input '{}' lasts only for this call; add -o FILE or "
+         "--keep-inputs, or leave the input out to write to the server's tensor",
+         save.name());
+  }
+  command.print(evaluate_to_file(server, call, inputs, save));
+}
+
+void print_farewell(const v1::StopResponse& farewell) {
+  if (const std::string words = to_words(farewell); !words.empty()) print_line(words);
 }
 
 void print_statistics(const v1::Statistics& statistics) {
@@ -172,7 +204,7 @@ bool run_verb(const Connection& server, const Options& options) {
                    : print_statistics(server.statistics());
       return true;
     case Options::Verb::stop:
-      server.stop();
+      options.json ? print_line(to_json(server.stop())) : print_farewell(server.stop());
       return true;
     default:
       return run_checkpoint_command(runner, options);

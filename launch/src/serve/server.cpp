@@ -10,28 +10,28 @@
 #include <thread>
 
 #include "dist/src/files/root.h"
-#include "launch/src/command.h"
 #include "launch/src/lines.h"
 #include "launch/src/ranks.h"
 #include "launch/src/serve/listener.h"
 #include "launch/src/serve/remote.h"
 #include "launch/src/serve/service.h"
 #include "launch/src/serve/store.h"
+#include "launch/src/serve/token.h"
+#include "mesh/src/fail.h"
 
 namespace shardex::detail {
 namespace {
 
 constexpr std::chrono::milliseconds watch_interval{50};
-constexpr std::chrono::seconds grace_period{5};
 constexpr std::chrono::seconds last_log_patience{1};
 
 std::atomic<bool> stop_signalled = false;
 
 // Only rank 0 acts on it. The others outlive the signal, to be stopped by rank 0 in good order.
 void catch_stop_signals() {
-  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) {
-    std::signal(signal, [](int /*signal*/) { stop_signalled = true; });
-  }
+  const auto handler = [](int /*signal*/) { stop_signalled = true; };
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) std::signal(signal, handler);
+  if (std::signal(SIGHUP, handler) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // Under nohup.
   std::signal(SIGPIPE, SIG_IGN);
 }
 
@@ -54,7 +54,8 @@ void ask_for_short_time_slices() {
 }
 
 // Runs beside the queue, which has to go on until the last call has ended.
-void watch(const std::stop_token& failed, Front& front, Listener& listener, Queue& queue) {
+void watch(const std::stop_token& failed, Front& front, Listener& listener, Queue& queue,
+           bool saves_state) {
   const auto pause = [&] {
     std::this_thread::sleep_for(watch_interval);
     front.attend(watch_interval);
@@ -62,19 +63,36 @@ void watch(const std::stop_token& failed, Front& front, Listener& listener, Queu
   while (!failed.stop_requested() && !front.stopping() && !stop_signalled && !is_asked_to_stop()) {
     pause();
   }
+  if (saves_state && !front.stopping()) front.note("stopping; wait while the state is saved");
   front.begin_stopping();
   listener.set_serving(false);
-  const auto deadline = std::chrono::steady_clock::now() + grace_period;
-  while (front.has_calls() && std::chrono::steady_clock::now() < deadline) pause();
+  front.drain(0, pause);
   listener.shut_down();
   queue.close();
-  front.attend(last_log_patience);
+  front.attend(watch_interval);
 }
 
-// The inputs are the operator's own choice, so they may lie anywhere. Collective.
-void load_inputs(const World& world, const Options& options, Store& store) {
-  for (const v1::Request& request : loads_of(options)) (void)store.run(request);
-  world.together("serve", [&] { confine_files(options.service.root); });
+// From here on, paths are those of clients. The operator's own inputs may lie anywhere.
+void confine_clients(const Options& options) {
+  std::vector<std::string> secret{token_folder()};
+  if (!options.service.state.empty()) secret.push_back(state_folder(options));
+  confine_files(options.service.root, secret);
+}
+
+// Rank 0, from the first call to the last order. Throws if the state cannot be saved.
+void lead(Store& store, Queue& queue, Front& front, Listener& listener) {
+  const auto write_log = [](Front* ending) { ending->attend(last_log_patience); };
+  const std::unique_ptr<Front, decltype(write_log)> logged(&front, write_log);
+  {
+    const std::jthread watcher(watch, std::ref(front), std::ref(listener), std::ref(queue),
+                               store.saves_state());
+    queue.serve();
+  }
+  const StepResult left = front.take_leave();
+  (void)store.lead(Step::stop);
+  if (!left.error) return;
+  fail(left.error->kind(), "serve", "{}; the state is as it was at the start",
+       left.error->message());
 }
 
 void serve(const World& world, const Options& options) {
@@ -92,17 +110,26 @@ void serve(const World& world, const Options& options) {
     front.emplace(*settings, *queue, *store);
     listener.emplace(*settings, *front);
   });
-  load_inputs(world, options, *store);
+  const std::vector<std::string> notes = store->load(options);
+  world.together("serve", [&] { confine_clients(options); });
   world.together("serve", [&] {
     if (world.rank() != 0) return;
+    for (const std::string& note : notes) front->note(note);
+    if (settings->makes_token) {
+      front->note(fmt::format("the token is in '{}'", token_path(listener->address())));
+    }
     listener->set_serving(true);
     print_line(listener->address().text());
   });
   ask_for_short_time_slices();
   if (world.rank() != 0) return store->follow();
-  const std::jthread watcher(watch, std::ref(*front), std::ref(*listener), std::ref(*queue));
-  queue->serve();
-  (void)store->lead(Step::stop);
+  lead(*store, *queue, *front, *listener);
+}
+
+int ranks_to_serve(const Options& options) {
+  if (options.processes) return *options.processes;
+  if (!options.mesh.empty()) return ranks_for(parse_mesh(options.mesh));
+  return State::ranks_of(options).value_or(1);
 }
 
 }  // namespace
@@ -114,8 +141,7 @@ int run_service(const Options& options, const std::vector<std::string>& argument
   }
   if (!launcher_rank()) {
     (void)ServerSettings(options);
-    const int ranks =
-        options.processes.value_or(options.mesh.empty() ? 1 : ranks_for(parse_mesh(options.mesh)));
+    const int ranks = ranks_to_serve(options);
     if (ranks != 1) return start_server_ranks(ranks, arguments);
     prepare_single_rank();
   }

@@ -12,6 +12,7 @@
 #include "dist/src/files/paths.h"
 #include "launch/src/checkpoints.h"
 #include "launch/src/lines.h"
+#include "launch/src/serve/token.h"
 #include "mesh/src/fail.h"
 
 namespace shardex::detail {
@@ -92,29 +93,33 @@ bool Address::is_loopback() const {
   return host == "localhost";
 }
 
+Address Address::in_numbers() const {
+  if (host == "localhost") return {"127.0.0.1", port};
+  return is_loopback() && host.find(':') != std::string::npos ? Address{"::1", port} : *this;
+}
+
 std::string Address::text() const {
   return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port)
                                              : fmt::format("[{}]:{}", host, port);
 }
 
 ServerSettings::ServerSettings(const Options& options)
-    : address(Address::parse("--listen", options.service.listen)),
-      token(token_in(options.service.token_file)),
+    : address(Address::parse("--listen", options.service.listen).in_numbers()),
+      makes_token(options.service.token_file.empty()),
+      token(makes_token ? new_token() : token_in(options.service.token_file)),
       certificate(secret_in("--tls-cert", options.service.tls_cert)),
       key(secret_in("--tls-key", options.service.tls_key)),
       read_only(options.service.read_only),
       max_queue(options.service.max_queue),
       max_transfers(options.service.max_transfers),
       stall_timeout(options.service.stall_timeout) {
-  // What is bound must not depend on a resolver.
-  if (address.host == "localhost") address.host = "127.0.0.1";
   if (certificate.empty() != key.empty()) {
     fail(ErrorKind::value, "serve", "got one of --tls-cert and --tls-key; expected both");
   }
-  if (!address.is_loopback() && (certificate.empty() || token.empty())) {
+  if (!address.is_loopback() && (certificate.empty() || makes_token)) {
     fail(ErrorKind::value, "serve",
-         "{} is not a loopback address, so it needs TLS and a token; give --tls-cert, --tls-key "
-         "and --token-file, or listen on 127.0.0.1",
+         "{} is not a loopback address, so it needs TLS and a token that you hand to its clients; "
+         "give --tls-cert, --tls-key and --token-file, or listen on 127.0.0.1",
          address.text());
   }
   std::error_code error;
@@ -139,6 +144,9 @@ ClientSettings::ClientSettings(const Options& options)
       tls(!options.service.tls_ca.empty() || !address.is_loopback()),
       authority(secret_in("--tls-ca", options.service.tls_ca)) {
   if (options.service.timeout > 0) timeout.emplace(options.service.timeout);
+  // Another user may listen at the other address of localhost, and would be sent the token.
+  if (!tls) address = address.in_numbers();
+  if (token.empty() && address.is_loopback()) std::ifstream(token_path(address)) >> token;
 }
 
 std::int64_t quota_of(const Options& options, int ranks_on_this_node) {

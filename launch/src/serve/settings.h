@@ -21,6 +21,8 @@ struct Address {
   [[nodiscard]] static Address parse(std::string_view option, std::string_view text);
   /// By its spelling alone: no name but localhost is trusted to be.
   [[nodiscard]] bool is_loopback() const;
+  /// With 127.0.0.1 for localhost, and one spelling for ::1, so that no resolver has a say.
+  [[nodiscard]] Address in_numbers() const;
   [[nodiscard]] std::string text() const;
 
   std::string host;
@@ -32,7 +34,8 @@ struct ServerSettings {
   explicit ServerSettings(const Options& options);
 
   Address address;
-  std::string token;        ///< Empty if none is needed.
+  bool makes_token;  ///< Since it was given none.
+  std::string token;
   std::string certificate;  ///< PEM; empty without TLS.
   std::string key;
   bool read_only;
@@ -45,13 +48,13 @@ struct ClientSettings {
   explicit ClientSettings(const Options& options);
 
   Address address;
-  std::string token;
+  std::string token;  ///< Empty if none was given or found.
   bool tls;
   std::string authority;  ///< PEM; empty for those that the system trusts.
   std::optional<std::chrono::duration<double>> timeout;
 };
 
-/// The bytes of arrays that this rank may hold; 0 for any number.
+/// The bytes that this rank may hold; 0 for any number.
 [[nodiscard]] std::int64_t quota_of(const Options& options, int ranks_on_this_node);
 
 }  // namespace shardex::detail

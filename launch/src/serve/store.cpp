@@ -9,6 +9,7 @@
 
 #include "dist/src/orders.h"
 #include "dist/src/runtime.h"
+#include "launch/src/command.h"
 #include "launch/src/lines.h"
 #include "launch/src/messages.h"
 #include "launch/src/serve/settings.h"
@@ -30,45 +31,26 @@ Message parsed(std::string_view bytes) {
   return message;
 }
 
-// Names that hold for one call. What they hide comes back at the end.
-class BorrowedNames {
- public:
-  explicit BorrowedNames(Workspace& workspace) : workspace_(workspace) {}
-  BorrowedNames(const BorrowedNames&) = delete;
-  BorrowedNames& operator=(const BorrowedNames&) = delete;
-  ~BorrowedNames() {
-    for (const auto& [name, value] : hidden_) {
-      if (value) {
-        workspace_.assign(name, *value);
-      } else {
-        workspace_.erase(name);
-      }
+// Collective.
+void bind_arrays(BorrowedNames& names, const World& world,
+                 const google::protobuf::RepeatedPtrField<v1::InlineArray>& arrays) {
+  if (arrays.empty()) return;
+  world.together("arrays", [&] {
+    for (const v1::InlineArray& given : arrays) {
+      const Array array = Array::empty(shape_in(given), parse_dtype(given.dtype()));
+      given.data().copy(static_cast<char*>(array.data()), array.nbytes());
+      names.bind(given.name(), Workspace::Entry(array.to(world.device())));
     }
-  }
+  });
+}
 
-  void borrow(const std::string& name) { hidden_.emplace(name, workspace_.find(name)); }
-
-  void bind(const std::string& name, const Operand& value) {
-    borrow(name);
-    workspace_.assign(name, value);
-  }
-
-  // Collective.
-  void bind(const World& world, const google::protobuf::RepeatedPtrField<v1::InlineArray>& arrays) {
-    if (arrays.empty()) return;
-    world.together("arrays", [&] {
-      for (const v1::InlineArray& given : arrays) {
-        const Array array = Array::empty(shape_in(given), parse_dtype(given.dtype()));
-        given.data().copy(static_cast<char*>(array.data()), array.nbytes());
-        bind(given.name(), array.to(world.device()));
-      }
-    });
-  }
-
- private:
-  Workspace& workspace_;
-  std::map<std::string, std::optional<Operand>> hidden_;
-};
+// For Executor::carry_out, which gives no name, though it wants a valid one.
+v1::Request request_to_get(const v1::Request::Get& get) {
+  v1::Request request;
+  *request.mutable_get() = get;
+  if (get.name().empty()) request.mutable_get()->set_name("result");
+  return request;
+}
 
 // `World::together` without its closing agreement, for which every rank would wait on rank 0 to
 // unpack. So `work` must have an agreement of its own, and nothing that can fail after the last.
@@ -78,7 +60,7 @@ void fetch_together(const World& world, const std::function<void()>& work) {
   runtime.agreement().open();
   try {
     runtime.agreement().note("fetch", "");
-    work();
+    Meter::count_heap_of(work);
   } catch (...) {
     runtime.agreement().share_current_exception();
   }
@@ -106,6 +88,7 @@ Store::Store(const World& world, const Options& options)
       metered_(meter_),
       executor_(world) {
   if (!options.mesh.empty()) mesh_ = parse_mesh(options.mesh);
+  if (!options.service.state.empty()) state_.emplace(world, options);
   executor_.set_before_write([this](const Operand& view, const Index& index) {
     if (downloads_.empty()) return;
     Operand written = view;
@@ -120,6 +103,25 @@ Store::Store(const World& world, const Options& options)
   });
 }
 
+std::vector<std::string> Store::load(const Options& options) {
+  Workspace& workspace = executor_.workspace();
+  std::vector<std::string> notes;
+  if (state_) {
+    world_.together("serve", [&] { state_->load(workspace, mesh_); });
+    notes.push_back(fmt::format("loaded {} from '{}'", counted_tensors(workspace.entries().size()),
+                                state_->folder()));
+  }
+  for (const v1::Request& request : loads_of(options)) {
+    if (const v1::Request::Load& input = request.load(); workspace.find(input.name())) {
+      notes.push_back(fmt::format("{} is that of the state, so '{}' was not loaded", input.name(),
+                                  input.path()));
+    } else {
+      (void)run(request);
+    }
+  }
+  return notes;
+}
+
 void Store::follow() {
   for (Step step = Step::run; step != Step::stop;) {
     doorbell_.wait();
@@ -128,6 +130,7 @@ void Store::follow() {
     std::int64_t transfer = 0;
     std::memcpy(&transfer, &order[1], sizeof transfer);
     perform(step, transfer, std::string_view(order).substr(order_prefix_bytes), nullptr);
+    meter_->release_surplus(world_.device());
   }
 }
 
@@ -137,7 +140,9 @@ StepResult Store::lead(Step step, std::int64_t transfer, const std::string& mess
   std::memcpy(&order[1], &transfer, sizeof transfer);
   doorbell_.ring();
   (void)hand_out(world_, order + message);
-  return perform(step, transfer, message, data);
+  StepResult result = perform(step, transfer, message, data);
+  meter_->release_surplus(world_.device());
+  return result;
 }
 
 StepResult Store::perform(Step step, std::int64_t transfer, std::string_view message,
@@ -155,15 +160,23 @@ StepResult Store::perform(Step step, std::int64_t transfer, std::string_view mes
         open_upload(transfer, parsed<Header>(message));
         break;
       case Step::write:
-        world_.together("upload", [&] { uploads_.at(transfer).write(data); });
+        write(transfer, data);
         break;
       case Step::commit:
         return {commit(transfer, parsed<Header>(message))};
+      case Step::open_inputs:
+        open_inputs(transfer, parsed<Evaluation>(message));
+        break;
+      case Step::evaluate:
+        return {evaluate(transfer, parsed<Evaluation>(message), data)};
       case Step::close:
         close(transfer);
         break;
       case Step::measure:
         measure();
+        break;
+      case Step::save_state:
+        if (saves_state()) state_->save(executor_.workspace(), mesh_);
         break;
       case Step::stop:
         break;
@@ -177,9 +190,9 @@ StepResult Store::perform(Step step, std::int64_t transfer, std::string_view mes
 }
 
 v1::Reply Store::run(const v1::Request& request) {
-  if (request.has_get()) check_room_for_name("get", request.get().name());
+  if (request.has_get()) check_room_for_names("get", {request.get().name()});
   if (!request.has_load()) return executor_.attempt(request);
-  check_room_for_name("load", request.load().name());
+  check_room_for_names("load", {request.load().name()});
   v1::Request placed = request;
   if (trimmed(request.load().mesh()).empty() && !trimmed(request.load().layout()).empty()) {
     placed.mutable_load()->set_mesh(to_string(default_mesh(request.load().layout())));
@@ -190,25 +203,30 @@ v1::Reply Store::run(const v1::Request& request) {
 v1::Reply Store::open_download(std::int64_t transfer, const v1::FetchRequest& request,
                                std::string* data) {
   BorrowedNames names(executor_.workspace());
-  names.bind(world_, request.arrays());
-  v1::Reply reply;
-  std::string expression = request.expr();
+  bind_arrays(names, world_, request.arrays());
   if (request.with_costs()) {
-    v1::Request get;
-    get.mutable_get()->set_expr(std::exchange(expression, "fetched"));
-    get.mutable_get()->set_name(expression);
-    names.borrow(expression);
-    reply = executor_.attempt(get);
+    v1::Request::Get get;
+    get.set_expr(request.expr());
+    const Executor::Outcome got = executor_.carry_out(request_to_get(get));
+    fetch_together(world_,
+                   [&] { begin_download(transfer, got.entry.value, request.no_data(), data); });
+    return got.reply;
   }
+  v1::Reply reply;
   fetch_together(world_, [&] {
-    const Operand value = value_of(parse_expression(expression), executor_.workspace());
-    if (!request.with_costs()) add_facts(reply, value.spec());
-    if (request.no_data() || element_count(value.shape()) == 0) return Runtime::of(world_).agree();
-    check_room_for_transfer("fetch", value.spec());
-    downloads_.try_emplace(transfer, world_, value);
-    read(transfer, data);
+    const Operand value = value_of(parse_expression(request.expr()), executor_.workspace());
+    add_facts(reply, value.spec());
+    begin_download(transfer, value, request.no_data(), data);
   });
   return reply;
+}
+
+void Store::begin_download(std::int64_t transfer, const Operand& value, bool no_data,
+                           std::string* data) {
+  if (no_data || element_count(value.shape()) == 0) return Runtime::of(world_).agree();
+  check_room_for_transfer("fetch", value.spec());
+  downloads_.try_emplace(transfer, world_, value);
+  read(transfer, data);
 }
 
 void Store::read(std::int64_t transfer, std::string* data) {
@@ -217,36 +235,87 @@ void Store::read(std::int64_t transfer, std::string* data) {
   if (download.finished()) close(transfer);
 }
 
+template <class Message>
+Spec Store::placed_spec(const Message& array) const {
+  Spec spec = spec_in(array);
+  if (trimmed(array.layout()).empty()) return spec;
+  const Mesh mesh =
+      trimmed(array.mesh()).empty() ? default_mesh(array.layout()) : parse_mesh(array.mesh());
+  return {spec.dtype(), Layout(mesh, spec.shape(), parse_placements(array.layout()))};
+}
+
 void Store::open_upload(std::int64_t transfer, const Header& header) {
-  if (!header.has_set()) check_room_for_name("upload", header.name());
+  if (!header.has_set()) check_room_for_names("upload", {header.name()});
   world_.together("upload", [&] {
-    Spec spec = spec_in(header);
-    if (!trimmed(header.layout()).empty()) {
-      const Mesh mesh = trimmed(header.mesh()).empty() ? default_mesh(header.layout())
-                                                       : parse_mesh(header.mesh());
-      spec = Spec(spec.dtype(), Layout(mesh, spec.shape(), parse_placements(header.layout())));
-    }
+    const Spec spec = placed_spec(header);
     check_room_for_transfer("upload", spec);
-    uploads_.try_emplace(transfer, world_, spec);
+    uploads_[transfer].emplace_back(world_, spec);
+  });
+}
+
+void Store::write(std::int64_t transfer, std::string* data) {
+  world_.together("upload", [&] {
+    std::ranges::find_if_not(uploads_.at(transfer), &Upload::is_full)->write(data);
   });
 }
 
 v1::Reply Store::commit(std::int64_t transfer, const Header& header) {
-  const Operand value = uploads_.at(transfer).value();
+  const Workspace::Entry entry(uploads_.at(transfer)[0].value());
   close(transfer);
   if (header.has_set()) {
     BorrowedNames names(executor_.workspace());
-    names.bind(world_, header.arrays());
-    names.bind(header.name(), value);
+    bind_arrays(names, world_, header.arrays());
+    names.bind(header.name(), entry);
     v1::Request request;
     *request.mutable_set() = header.set();
     return executor_.attempt(request);
   }
-  check_room_for_name("upload", header.name());
-  executor_.workspace().assign(header.name(), value);
+  check_room_for_names("upload", {header.name()});
+  executor_.workspace().assign(header.name(), entry);
   v1::Reply reply;
-  add_facts(reply, value.spec());
+  add_facts(reply, entry.value.spec());
   return reply;
+}
+
+void Store::open_inputs(std::int64_t transfer, const Evaluation& call) {
+  check_names_to_keep(call);
+  world_.together("upload", [&] {
+    std::vector<Upload> inputs;
+    for (const auto& input : call.inputs()) {
+      const Spec spec = placed_spec(input);
+      check_room_for_transfer("upload", spec);
+      inputs.emplace_back(world_, spec);
+    }
+    uploads_.emplace(transfer, std::move(inputs));
+  });
+}
+
+v1::Reply Store::evaluate(std::int64_t transfer, const Evaluation& call, std::string* data) {
+  Workspace& workspace = executor_.workspace();
+  std::map<std::string, Workspace::Entry> inputs;
+  for (int at = 0; const Upload& input : uploads_.at(transfer)) {
+    inputs.emplace(call.inputs(at++).name(), input.value());
+  }
+  close(transfer);
+  check_names_to_keep(call);  // Other calls have had turns since the inputs were opened.
+  const Executor::Outcome outcome = [&] {
+    BorrowedNames names(workspace);
+    for (const auto& [name, input] : inputs) names.bind(name, input);
+    if (call.has_get()) return executor_.carry_out(request_to_get(call.get()));
+    // After the write it would be too late to refuse.
+    const std::optional<Operand> target = workspace.find(written_name(call.set().target()));
+    if (target && !call.no_data()) check_room_for_transfer("set", target->spec());
+    v1::Request request;
+    *request.mutable_set() = call.set();
+    return executor_.carry_out(request);
+  }();
+  fetch_together(world_,
+                 [&] { begin_download(transfer, outcome.entry.value, call.no_data(), data); });
+  if (call.keep_inputs()) {
+    for (const auto& [name, input] : inputs) workspace.assign(name, input);
+  }
+  if (!call.get().name().empty()) workspace.assign(outcome.name, outcome.entry);
+  return outcome.reply;
 }
 
 void Store::close(std::int64_t transfer) {
@@ -271,25 +340,61 @@ v1::Statistics Store::statistics() {
     rank.set_cpu_seconds(static_cast<double>(measures_[at + 4]) / CLOCKS_PER_SEC);
     statistics.set_bytes_moved(statistics.bytes_moved() + measures_[at + 5]);
   }
-  statistics.set_tensors(std::ssize(executor_.workspace().values()));
+  statistics.set_tensors(std::ssize(executor_.workspace().entries()));
   statistics.set_open_transfers(std::ssize(downloads_) + std::ssize(uploads_));
   return statistics;
 }
 
 std::vector<v1::ListResponse> Store::listing() {
   std::vector<v1::ListResponse> entries;
-  for (const auto& [name, value] : executor_.workspace().values()) {
+  for (const auto& [name, entry] : executor_.workspace().entries()) {
     entries.emplace_back().set_name(name);
-    add_facts(entries.back(), value.spec());
+    add_facts(entries.back(), entry.value.spec());
   }
   return entries;
 }
 
-void Store::check_room_for_name(std::string_view verb, const std::string& name) {
-  const auto& values = executor_.workspace().values();
-  if (values.size() < max_tensors_ || values.contains(std::string(trimmed(name)))) return;
-  fail(ErrorKind::memory, verb, "the server has {} names, which is its limit; drop one",
-       values.size());
+v1::StopResponse Store::farewell() {
+  v1::StopResponse response;
+  const auto& entries = executor_.workspace().entries();
+  if (saves_state()) {
+    response.set_state(state_->folder());
+    response.set_saved(std::ssize(entries));
+    return response;
+  }
+  for (const auto& [name, entry] : entries) {
+    if (!entry.is_saved) response.add_dropped(name);
+  }
+  return response;
+}
+
+void Store::check_room_for_names(std::string_view verb, const std::vector<std::string>& names) {
+  const auto& entries = executor_.workspace().entries();
+  const auto is_new = [&](const std::string& name) {
+    return !entries.contains(std::string(trimmed(name)));
+  };
+  const std::size_t added = std::ranges::count_if(names, is_new);
+  if (added == 0 || entries.size() + added <= max_tensors_) return;
+  fail(ErrorKind::memory, verb, "the server has {} names, and its limit is {}; drop one",
+       entries.size(), max_tensors_);
+}
+
+void Store::check_names_to_keep(const Evaluation& call) {
+  const char* verb = call.has_get() ? "get" : "set";
+  std::vector<std::string> names;
+  if (!call.get().name().empty()) names.push_back(call.get().name());
+  for (const auto& input : call.inputs()) {
+    if (!call.keep_inputs()) break;
+    if (executor_.workspace().find(input.name())) {
+      throw Error(ErrorKind::value, verb,
+                  fmt::format("cannot keep the input '{}', since the server has a tensor of that "
+                              "name; choose another, or replace it with get --as",
+                              input.name()),
+                  std::errc::file_exists);
+    }
+    names.push_back(input.name());
+  }
+  check_room_for_names(verb, names);
 }
 
 // One that fits a chunk is over before any client can hold it up, so it needs no room.

@@ -39,6 +39,7 @@ class Upload {
   /// Without a layout, the result is a local array. Part of a collective call.
   Upload(const World& world, const Spec& spec);
 
+  [[nodiscard]] bool is_full() const { return next_ == chunks_.count(); }
   /// Stores the next chunk, which only rank 0 passes. Part of a collective call.
   void write(std::string* data);
   [[nodiscard]] Operand value() const;

@@ -1,0 +1,242 @@
+#include "launch/src/serve/state.h"
+
+#include <google/protobuf/util/json_util.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+
+#include "dist/src/files/paths.h"
+#include "dist/src/files/root.h"
+#include "dist/src/tensor_access.h"
+#include "launch/src/executor.h"
+#include "launch/src/messages.h"
+#include "launch/src/request_json.h"
+#include "launch/src/serve/stored.h"
+#include "launch/src/serve/token.h"
+#include "mesh/src/fail.h"
+#include "mesh/src/text.h"
+#include "ops/src/access.h"
+#include "ops/src/expression/tree.h"
+#include "ops/src/meter.h"
+#include "shardex/checkpoint.h"
+#include "shardex/v1/state.pb.h"
+
+namespace shardex::detail {
+namespace {
+
+constexpr const char* state_key = "shardex.state";
+constexpr const char* lock_name = ".lock";
+
+// Nothing before the first save has been committed.
+std::optional<v1::State> state_in(const std::string& folder) {
+  const auto is_leftover = [](const std::string& name) {
+    return name.starts_with('.') && name != ".shardex-committed";
+  };
+  if (!is_folder(folder) || std::ranges::all_of(names_in(folder), is_leftover)) return std::nullopt;
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = true;
+  v1::State state;
+  const std::string text = checkpoint_info(folder).metadata[state_key];
+  if (!google::protobuf::util::JsonStringToMessage(text, &state, options).ok() ||
+      state.ranks() < 1) {
+    cannot(Access::read, folder, "it is not the state of a server; give --state another folder");
+  }
+  return state;
+}
+
+// Sets `index` and `axes` so that they make `view` of a base with `ndim` axes.
+void spell_view(const BasicView& view, int ndim, v1::State::Name& name) {
+  std::vector<std::string> items(ndim);
+  for (const BasicView::Pick& pick : view.picks) items[pick.source] = std::to_string(pick.at);
+  int inserted = static_cast<int>(ndim - view.picks.size());
+  for (const BasicView::Axis& axis : view.axes) {
+    if (axis.source == BasicView::inserted) {
+      items.emplace_back("None");
+      name.add_axes(inserted++);
+      continue;
+    }
+    const std::int64_t stop = axis.start + (axis.length - 1) * axis.step + (axis.step > 0 ? 1 : -1);
+    items[axis.source] =
+        fmt::format("{}:{}:{}", axis.start, stop < 0 ? "" : std::to_string(stop), axis.step);
+    const auto is_before = [&](const BasicView::Pick& pick) { return pick.source < axis.source; };
+    name.add_axes(axis.source - static_cast<int>(std::ranges::count_if(view.picks, is_before)));
+  }
+  items.emplace_back("...");
+  name.set_index(join(items, ", ", std::identity()));
+}
+
+// The view that `name` spells, as an expression on the name "base".
+std::string view_expression(const v1::State::Name& name) {
+  if (name.index().empty()) return "base";
+  return fmt::format("base[{}].transpose([{}])", name.index(), join(name.axes(), ", "));
+}
+
+// The entries that share memory, with one that is all of it first.
+using Sharers = std::vector<const std::pair<const std::string, Workspace::Entry>*>;
+
+// In order of their first names, which is the same on every rank.
+std::vector<Sharers> sharers_in(const Workspace& workspace) {
+  std::vector<Sharers> groups;
+  std::map<const Spec*, std::size_t> places;
+  for (const auto& named : workspace.entries()) {
+    const auto [place, is_new] = places.try_emplace(named.second.base.get(), groups.size());
+    if (is_new) groups.emplace_back();
+    Sharers& group = groups[place->second];
+    group.insert(named.second.view ? group.end() : group.begin(), &named);
+  }
+  return groups;
+}
+
+void add_base(const World& world, const Sharers& group, v1::State::Base& base, TensorSet& set) {
+  const Workspace::Entry& first = group[0]->second;
+  const bool is_alone = group.size() == 1;
+  const bool is_whole = is_alone || !first.view;
+  add_facts(base, is_whole ? first.value.spec() : *first.base);
+  for (const auto* named : group) {
+    const auto& [name, entry] = *named;
+    base.add_names()->set_name(name);
+    if (entry.view && !is_alone) {
+      spell_view(*entry.view, entry.base->ndim(), *base.mutable_names()->rbegin());
+    }
+    if (named == group[0] || !is_whole) {
+      set.tensors.emplace(stored_name(name), stored_form(world, entry.value));
+    }
+  }
+}
+
+// On other ranks than it was saved from, a tensor keeps the axes along which it is sharded if
+// `mesh` has as many dimensions as its own had, and otherwise the first of them.
+Layout placed_anew(const World& world, const std::optional<Mesh>& mesh, const Shape& shape,
+                   Placements placements) {
+  for (Placement& placement : placements) {
+    const auto* shard = std::get_if<Shard>(&placement);
+    placement = shard != nullptr ? Placement(Shard(shard->axis)) : Replicate{};
+  }
+  if (mesh && mesh->ndim() == placements.size()) return {*mesh, shape, placements};
+  std::erase(placements, Placement(Replicate{}));
+  placements.resize(1);
+  return {Runtime::of(world).everyone(), shape, placements};
+}
+
+bool is_stored_whole(const v1::State::Base& base) {
+  return !base.names().empty() && base.names(0).index().empty();
+}
+
+}  // namespace
+
+std::string state_folder(const Options& options) {
+  return std::filesystem::absolute(path_in(options.service.state, "shardex-state"));
+}
+
+State::State(const World& world, const Options& options)
+    : world_(world), folder_(state_folder(options)), is_writable_(!options.service.read_only) {
+  if (world.rank() != 0 || !is_writable_) return;
+  if (!make_private_folder(folder_)) cannot(Access::write, folder_);
+  lock_.reset(std::fopen(path_in(folder_, lock_name).c_str(), "ae"));
+  if (!lock_ || ::access(folder_.c_str(), W_OK) != 0) cannot(Access::write, folder_);
+  // Some file systems have no locks, which is no reason to fail.
+  if (::flock(::fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    fail(ErrorKind::file, "--state",
+         "another server is using '{}'; wait until it has stopped, or give another folder",
+         options.service.state);
+  }
+}
+
+std::optional<int> State::ranks_of(const Options& options) {
+  if (options.service.state.empty()) return std::nullopt;
+  const std::optional<v1::State> state = state_in(state_folder(options));
+  return state ? std::optional(state->ranks()) : std::nullopt;
+}
+
+void State::load(Workspace& workspace, std::optional<Mesh>& mesh) const {
+  if (is_writable_ && !is_folder(folder_)) {
+    cannot(Access::write, folder_, "the ranks do not all see it; use a shared file system");
+  }
+  const std::optional<v1::State> state = state_in(folder_);
+  if (!state) return;
+  const std::optional<Mesh> saved_mesh = parse_if_given(state->mesh(), parse_mesh);
+  if (!mesh && state->ranks() == world_.size()) mesh = saved_mesh;
+  const bool is_as_before = state->ranks() == world_.size() && mesh == saved_mesh;
+
+  const auto name_views = [&](const v1::State::Base& base, const Operand& whole) {
+    Workspace own;
+    own.assign("base", Workspace::Entry(whole));
+    for (const v1::State::Name& name : base.names()) {
+      Workspace::Entry entry = own.evaluate(parse_expression(view_expression(name)));
+      entry.is_saved = true;
+      workspace.assign(name.name(), entry);
+    }
+  };
+  std::map<std::string, Spec> wanted;
+  for (const v1::State::Base& base : state->bases()) {
+    Spec spec = spec_in(base);
+    if (!base.layout().empty()) {
+      const Placements placements = parse_placements(base.layout());
+      spec = Spec(spec.dtype(), is_as_before
+                                    ? Layout(parse_mesh(base.mesh()), spec.shape(), placements)
+                                    : placed_anew(world_, mesh, spec.shape(), placements));
+    }
+    if (is_stored_whole(base)) {
+      wanted.emplace(base.names(0).name(), spec);
+      continue;
+    }
+    name_views(base, spec.layout() ? Operand(zeros(world_, *spec.layout(), spec.dtype()))
+                                   : Array::zeros(spec.shape(), spec.dtype(), world_.device()));
+    for (const v1::State::Name& name : base.names()) {
+      wanted.emplace(name.name(), workspace.at("load", name.name()).value.spec());
+    }
+  }
+  const std::map<std::string, Operand> values = load_stored(world_, folder_, wanted);
+  for (const v1::State::Base& base : state->bases()) {
+    if (is_stored_whole(base)) {
+      name_views(base, values.at(base.names(0).name()));
+      continue;
+    }
+    for (const v1::State::Name& name : base.names()) {
+      const Operand& view = workspace.at("load", name.name()).value;
+      is_tensor(view) ? tensor_of(view).set(ellipsis, values.at(name.name()))
+                      : local_array("load", view).set(ellipsis, values.at(name.name()));
+    }
+  }
+}
+
+void State::save(const Workspace& workspace, const std::optional<Mesh>& mesh) {
+  const Meter::Scope unmetered(nullptr);  // A full server must be able to stop.
+  const auto write = [&] {
+    v1::State state;
+    state.set_ranks(world_.size());
+    if (mesh) state.set_mesh(to_string(*mesh));
+    TensorSet set;
+    for (const Sharers& group : sharers_in(workspace)) {
+      add_base(world_, group, *state.add_bases(), set);
+    }
+    set.metadata[state_key] = to_json(state);
+    // Some of the tensors may have come from files that other users cannot read.
+    mode_t mask = ::umask(S_IRWXG | S_IRWXO);
+    const auto restore = [](const mode_t* before) { ::umask(*before); };
+    const std::unique_ptr<mode_t, decltype(restore)> private_files(&mask, restore);
+    save_checkpoint(world_, set, folder_);
+  };
+  world_.together("save", [&] { without_confinement(write); });
+  lock_.reset();
+}
+
+std::string counted_tensors(std::size_t count) {
+  return fmt::format("{} tensor{}", count, count == 1 ? "" : "s");
+}
+
+std::string to_words(const v1::StopResponse& farewell) {
+  if (!farewell.state().empty()) {
+    return fmt::format("saved {} in '{}'", counted_tensors(farewell.saved()), farewell.state());
+  }
+  if (farewell.dropped().empty()) return {};
+  return fmt::format(
+      "dropped {} with changes that no file has: {}; serve --state FOLDER keeps them",
+      counted_tensors(farewell.dropped_size()), join(farewell.dropped(), ", ", std::identity()));
+}
+
+}  // namespace shardex::detail

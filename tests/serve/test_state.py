@@ -1,0 +1,165 @@
+"""What a stop saves, or says that it drops."""
+
+import json
+import signal
+import stat
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+from server import TIMEOUT, Server, assert_fails, assert_same, connected
+
+import shardex as sx
+
+X = np.arange(7 * 5 * 3, dtype=np.float32).reshape(7, 5, 3)
+TENSORS = {
+    "h.0.weight": (X, "S0,S1", ""),
+    "uneven": (X.astype(ml_dtypes.bfloat16), "S2[1,0,2,0]", ""),
+    "chosen": (X > 9, "S1", "tp=2@3,1"),
+    "pending": (X.astype(np.int8), "P,S0", ""),
+    "wide": (X + 1j * X[::-1].astype(np.float64), "Pprod,S2", ""),
+    "plain": (np.complex128([1j, 2]), "", ""),
+    "__metadata__": (np.array(7), "Only1,R", ""),
+    "empty": (X[:0], "S1,S0", ""),
+}
+VIEWS = {
+    "same": "x",
+    "back": "x[::-2, None, 1:].T",
+    "of_view": "back[1:, ::-1, 0, 2]",
+    "element": "back[..., None][2, 1, 0, 3, 0, ...]",
+    "left": "gone[:5, 1]",
+    "right": "gone[3:].transpose(1, 2, 0)",
+    "alone": "lost[::-3]",
+}
+
+
+def facts(remote: sx.Client) -> dict:
+    replies = {name: remote.run({"describe": {"name": name}}) for name in remote}
+    return {name: (reply["layout"], reply["mesh"]) for name, reply in replies.items()}
+
+
+def assert_holds(remote: sx.Client, expected: dict) -> None:
+    assert list(remote) == sorted(expected)
+    for name, array in expected.items():
+        assert_same(remote[name].numpy(), array)
+
+
+def test_values_and_layouts_come_back_on_any_ranks(tmp_path: Path) -> None:
+    expected = {name: array for name, (array, _, _) in TENSORS.items()}
+    with Server(tmp_path, "--mesh", "2x2", "--state", "new/state") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        for name, (array, layout, mesh) in TENSORS.items():
+            remote.upload(name, array, layout=layout, mesh=mesh)
+        before = facts(remote)
+    assert "saved 8 tensors" in server.log.read_text()
+    assert not any(stat.S_IMODE(path.stat().st_mode) & 0o77 for path in Path("new").rglob("[!.]*"))
+
+    with Server(tmp_path, "--state", "new/state") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        assert_holds(remote, expected)
+        assert facts(remote) == before
+        remote.upload("h.0.weight", X, layout="S0,S1")
+        assert facts(remote) == before, "it has its mesh again"
+        assert remote.stop()["saved"] == 8
+
+    with Server(tmp_path, "--mesh", "3", "--state", "new/state") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        assert_holds(remote, expected)
+        assert (facts(remote)["wide"], facts(remote)["plain"]) == (("S2", "3"), ("", ""))
+        for name in remote:
+            del remote[name]
+    with Server(tmp_path, "--mesh", "1", "--state", "new/state") as server:
+        assert connected(server, "list") == ""
+
+
+@pytest.mark.parametrize("layout", ["S0", ""])
+def test_views_share_memory_again(tmp_path: Path, layout: str) -> None:
+    model = {name: X.copy() for name in ["x", "gone", "lost"]}
+    with Server(tmp_path, "-n", "2" if layout else "1", "--state", ".") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        for name in model:
+            remote.upload(name, X, layout=layout)
+        for name, expression in (VIEWS | {"copy": "x[[1, 2]][1:]"}).items():
+            remote.run({"get": {"name": name, "expr": expression}})
+            model[name] = eval(expression, {}, model)
+        for name in ["gone", "lost"]:
+            del remote[name], model[name]
+    for _ in range(2):
+        with Server(tmp_path, "--state", ".") as server:
+            remote = sx.connect(server.address, timeout=TIMEOUT)
+            assert_holds(remote, model)
+            for number, name in enumerate(model):
+                remote[name].accumulate(..., 1 << number)
+                model[name] += 1 << number
+            assert_holds(remote, model)
+
+
+def test_the_state_outranks_the_inputs_and_is_the_servers_alone(tmp_path: Path) -> None:
+    np.save("x.npy", X)
+    arguments = ["x=x.npy", "--state", "root", "--root", "root"]
+    with Server(tmp_path, *arguments) as server:
+        connected(server, "set", "x[0] = -1")
+        assert_fails(["serve", *arguments], "another server is using 'root'")
+        assert "outside" in connected(server, "info", "shardex-state", status=1)
+        server.process.send_signal(signal.SIGHUP)
+        server.process.wait(TIMEOUT)
+    written = {path: path.stat().st_mtime_ns for path in Path("root").rglob("*")}
+    with Server(tmp_path, *arguments, "y=x.npy", "--read-only") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        assert (remote["x"][0, 0, 1], remote["y"][0, 0, 1]) == (-1, 1)
+    assert "'x.npy' was not loaded" in server.log.read_text()
+    assert_fails(["serve", *arguments, "--memory", "100"], "quota")
+    assert {path: path.stat().st_mtime_ns for path in written} == written
+
+    piece = Path("root/shardex-state/rank-0.safetensors")
+    piece.write_bytes(piece.read_bytes()[:-1] + b"?")
+    assert_fails(["serve", *arguments], "rank-0.safetensors")
+    assert_fails(["serve", "--state", "x.npy"], "cannot write")
+
+
+def test_a_save_that_fails_loses_nothing_that_it_can_keep(tmp_path: Path) -> None:
+    with Server(tmp_path, "-n", "2", "--state", ".") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        remote.upload("x", X, layout="S0")
+        obstacle = Path("shardex-state/.shardex-partial")
+        obstacle.touch()
+        assert "in the way" in connected(server, "stop", status=1)
+        remote["x"][0] = 0
+        obstacle.unlink()
+        assert "saved 1 tensor in" in connected(server, "stop")
+        assert server.process.wait(TIMEOUT) == 0
+
+    server = Server(tmp_path, "--state", ".")
+    connected(server, "set", "x[0] = 1")
+    obstacle.touch()
+    server.process.terminate()
+    server.process.communicate(timeout=TIMEOUT)
+    assert server.process.returncode == 1
+    assert "the state is as it was" in server.log.read_text()
+    obstacle.unlink()
+    with Server(tmp_path, "-n", "1", "--state", ".") as server:
+        assert sx.connect(server.address)["x"][:2, 0, 1].tolist() == [0, X[1, 0, 1]]
+
+
+@pytest.mark.parametrize("by_signal", [False, True])
+def test_without_a_state_the_stop_names_what_no_file_has(tmp_path: Path, by_signal: bool) -> None:
+    np.save("x.npy", X)
+    inputs = [f"{name}=x.npy" for name in ["loaded", "written", "through", "saved", "failed"]]
+    with Server(tmp_path, *inputs, "--root", "root") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        remote.upload("uploaded", X)
+        for name, expression in {
+            "view": "loaded.T",
+            "made": "loaded > 0",
+            "part": "through[0]",
+        }.items():
+            remote.run({"get": {"name": name, "expr": expression}})
+        remote["written"][[0]] = remote["part"][0] = remote["saved"][0] = 1
+        remote.run({"save": {"name": "saved", "path": "saved.npy"}})
+        with pytest.raises(IndexError):
+            remote["failed"][9] = 1
+        dropped = ["made", "part", "through", "uploaded", "written"]
+        if not by_signal:
+            assert json.loads(connected(server, "stop", "--json")) == {"dropped": dropped}
+    assert server.log.read_text().count(f": {', '.join(dropped)}; serve --state") == 1
