@@ -78,9 +78,10 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
   const bool on_gpu = options.device == DeviceKind::cuda;
   collective("world", on_gpu ? "GPUs" : "CPUs", [&] {
     check_timeout(options);
-    if (const std::int64_t bytes = std::min(options.staging_bytes, options.gpu_staging_bytes);
-        bytes < 1) {
-      fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", bytes);
+    for (const auto& [bytes, kind] :
+         {std::pair{options.staging_bytes, ""}, {options.gpu_staging_bytes, "GPU "}}) {
+      if (bytes < 1)
+        fail(ErrorKind::value, "world", "got {} {}staging bytes; expected 1 or more", bytes, kind);
     }
     everyone_ = Mesh{{"", size()}};
     const bool checks_data = check_level_of(options) == CheckLevel::data;

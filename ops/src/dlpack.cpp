@@ -58,25 +58,20 @@ struct Export {
   Array array;
   Shape shape;
   Shape strides;
-  bool other_stream;
 };
 
 template <class Managed>
 void delete_export(Managed* managed) {
-  std::unique_ptr<Export<Managed>> done(static_cast<Export<Managed>*>(managed->context));
-  if (!done->other_stream) return;
-  const Device ours = done->array.device();
-  cuda_take_back(ours, std::move(done));  // Our stream may reuse the memory next.
+  delete static_cast<Export<Managed>*>(managed->context);
 }
 
 template <class Managed>
 Managed* exported(const Array& array, std::optional<void*> consumer) {
   const Device& device = array.device();
   const bool on_gpu = device.kind() == DeviceKind::cuda;
-  const bool other_stream = on_gpu && consumer && *consumer != device.stream();
-  if (other_stream) cuda_order_before(device, *consumer);
+  if (on_gpu && consumer) cuda_share(array, *consumer);
 
-  auto* state = new Export<Managed>{{}, array, array.shape(), array.strides(), other_stream};
+  auto* state = new Export<Managed>{{}, array, array.shape(), array.strides()};
   // Some consumers refuse a negative stride even where it is never used.
   for (int axis = 0; axis < array.ndim(); ++axis) {
     std::int64_t& stride = state->strides[axis];
@@ -112,7 +107,7 @@ bool is_export_of(const Managed& managed, const Device& device) {
 }
 
 template <class Managed>
-Array imported(const std::shared_ptr<Managed>& managed, const Device& gpu) {
+Array imported(const std::shared_ptr<Managed>& managed, const Device& gpu, bool in_order) {
   const dlpack::Description& tensor = managed->tensor;
   std::shared_ptr<void> owner = managed;
   const DType dtype = described_dtype(tensor);
@@ -120,13 +115,13 @@ Array imported(const std::shared_ptr<Managed>& managed, const Device& gpu) {
   if (tensor.ndim < 0 || tensor.ndim > max_axes) {
     fail(ErrorKind::value, importing, "got {} axes; expected 0 to {}", tensor.ndim, max_axes);
   }
-  if (device.kind() == DeviceKind::cuda && !is_export_of(*managed, device)) {
-    // The producer may reuse the memory at once, on a stream that knows nothing of ours.
-    owner = {tensor.data, [device, producer = owner](void* /*data*/) mutable {
-               cuda_give_back(device, std::move(producer));
-             }};
-  }
   const Shape shape(tensor.shape, tensor.shape + tensor.ndim);
+  if (device.kind() == DeviceKind::cuda && !in_order && !is_export_of(*managed, device)) {
+    // The producer may reuse the memory at once, on a stream that knows nothing of ours.
+    owner = {tensor.data,
+             [device, producer = owner, bytes = element_count(shape) * item_size(dtype)](
+                 void* /*data*/) mutable { cuda_give_back(device, std::move(producer), bytes); }};
+  }
   Shape strides;
   if (tensor.strides != nullptr) strides.assign(tensor.strides, tensor.strides + tensor.ndim);
   return Array::wrap(static_cast<char*>(tensor.data) + tensor.byte_offset, shape, dtype, strides,
@@ -143,7 +138,8 @@ DLManagedTensor* to_legacy_dlpack(const Array& array, std::optional<void*> consu
   return reinterpret_cast<DLManagedTensor*>(exported<dlpack::Legacy>(array, consumer));
 }
 
-Array from_dlpack(DLManagedTensorVersioned* tensor, const Device& device, Intent intent) {
+Array detail::import_dlpack(DLManagedTensorVersioned* tensor, const Device& device, Intent intent,
+                            bool in_order) {
   const auto managed = adopted(reinterpret_cast<dlpack::Versioned*>(tensor));
   if (managed->major != 1) {
     fail(ErrorKind::value, importing, "got DLPack {}.{}; expected version 1", managed->major,
@@ -153,12 +149,20 @@ Array from_dlpack(DLManagedTensorVersioned* tensor, const Device& device, Intent
     fail(ErrorKind::value, importing,
          "got read-only memory; expected memory that may be written, such as a copy of it");
   }
-  return imported(managed, device);
+  return imported(managed, device, in_order);
+}
+
+Array detail::import_dlpack(DLManagedTensor* tensor, const Device& device, bool in_order) {
+  const auto managed = adopted(reinterpret_cast<dlpack::Legacy*>(tensor));
+  return imported(managed, device, in_order);
+}
+
+Array from_dlpack(DLManagedTensorVersioned* tensor, const Device& device, Intent intent) {
+  return import_dlpack(tensor, device, intent, false);
 }
 
 Array from_dlpack(DLManagedTensor* tensor, const Device& device) {
-  const auto managed = adopted(reinterpret_cast<dlpack::Legacy*>(tensor));
-  return imported(managed, device);
+  return import_dlpack(tensor, device, false);
 }
 
 }  // namespace shardex

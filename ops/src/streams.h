@@ -4,10 +4,10 @@
 #include <memory>
 #include <vector>
 
-#include "shardex/device.h"
+#include "shardex/dlpack.h"
 
-/// Ordering between a GPU device and streams that are not its own. Nothing here makes the host
-/// wait. The build links the CUDA backend or its stub.
+/// Ordering between a GPU device and streams that are not its own. The build links the CUDA backend
+/// or its stub.
 namespace shardex::detail {
 
 /// While one exists, the GPU work of this thread runs as if on the caller's streams: after what
@@ -36,15 +36,20 @@ class InCallersOrder {
   std::vector<std::function<void()>> joins_;
 };
 
-/// Work queued on `stream` from now on waits for what is queued on `device` so far.
-void cuda_order_before(const Device& device, void* stream);
+/// `from_dlpack`. With `in_order`, every use will be in the order of the producer's stream, which
+/// may therefore have the memory back at once.
+[[nodiscard]] Array import_dlpack(DLManagedTensorVersioned* tensor, const Device& device,
+                                  Intent intent, bool in_order);
+[[nodiscard]] Array import_dlpack(DLManagedTensor* tensor, const Device& device, bool in_order);
 
-// These two are for deleters, on any thread.
+/// Lets another stream use the array. Its work from now on waits for what is queued on the array's
+/// device so far, and once the memory is dropped, it is reused only after the work of all streams.
+void cuda_share(const Array& array, void* stream);
 
-/// Drops memory of the device that other streams have used. Its later work waits for all of theirs.
-void cuda_take_back(const Device& device, std::shared_ptr<void> memory) noexcept;
 /// Drops another library's memory once the work queued on the device so far has ended: at once if
-/// there is none, and otherwise in the first later call on the device that finds it so.
-void cuda_give_back(const Device& device, std::shared_ptr<void> memory) noexcept;
+/// there is none, and otherwise in the first later call on the device that finds it so. For
+/// deleters, on any thread.
+void cuda_give_back(const Device& device, std::shared_ptr<void> memory,
+                    std::int64_t bytes) noexcept;
 
 }  // namespace shardex::detail

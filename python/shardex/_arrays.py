@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core
+from shardex._streams import is_followed
 from shardex._world import World
 
 _HOST, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLPack's device types.
 _LEGACY_STREAM = 1  # What DLPack calls CUDA's stream 0.
+_NO_STREAM = -1  # The consumer sees to the order.
 _VERSION = (1, 0)
 
 _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}
@@ -106,7 +108,7 @@ class Array(_core.Array):
         else:
             raise BufferError(f"cannot give memory on {self.device} to DLPack device {dl_device}")
 
-        if stream == -1 or (stream is None and device[0] == _HOST):
+        if stream == _NO_STREAM or (stream is None and device[0] == _HOST):
             consumer = None
         elif device[0] == _HOST or (stream is not None and stream < 1):
             expected = "None" if device[0] == _HOST else "None, -1, 1, 2 or a stream's address"
@@ -140,7 +142,7 @@ def _from_numpy(array: NDArray[Any], shared: bool) -> Array:
         array = array.astype(numpy_dtype(name))
     if name == "bfloat16":
         return _from_numpy(array.view(np.uint16), shared)._reinterpret(name)
-    return _core.from_capsule(array.__dlpack__(max_version=_VERSION), None, shared)
+    return _core.from_capsule(array.__dlpack__(max_version=_VERSION), None, shared, False)
 
 
 def _settled(tensor: Any, shared: bool) -> Any:
@@ -161,9 +163,9 @@ def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
     if isinstance(source, getattr(torch, "Tensor", ())):
         source = _settled(source, shared)
         scope = torch.cuda.device_of(source)  # PyTorch exports only from its current GPU.
-    options = {}
+    options, in_order = {}, is_followed(source)
     if world is not None and source.__dlpack_device__()[0] in (_CUDA, _MANAGED):
-        options["stream"] = world.stream or _LEGACY_STREAM
+        options["stream"] = _NO_STREAM if in_order else world.stream or _LEGACY_STREAM
     with scope:
         try:
             # Unless it is told not to, a producer may hand over a copy, and writes would be lost.
@@ -171,7 +173,7 @@ def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
             capsule = source.__dlpack__(max_version=_VERSION, copy=copy, **options)
         except TypeError:  # A producer from before DLPack 1.0.
             capsule = source.__dlpack__(**options)
-    return _core.from_capsule(capsule, world, shared)
+    return _core.from_capsule(capsule, world, shared, in_order)
 
 
 def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: Any = None) -> Array:

@@ -22,3 +22,9 @@ def current_streams(gpu: int) -> list[int]:
     if cupy is not None:
         streams.add(cupy.cuda.get_current_stream(gpu).ptr)
     return list(streams or {_DEFAULT_STREAM})
+
+
+def is_followed(array: object) -> bool:
+    """Whether it belongs to one of those libraries, so that calls order its use as theirs would."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return isinstance(array, (tensor, getattr(sys.modules.get("cupy"), "ndarray", ())))

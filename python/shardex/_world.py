@@ -103,6 +103,8 @@ class World(_core.World):
     ) -> None:
         global _worlds_made
         on_gpu, gpu = _read_device(device, gpu)
+        if stream is not None and not 0 <= operator.index(stream) < 2**64:
+            raise ValueError(f"[world] got the stream {stream}; expected the address of one, or 0")
         for folder in sys.path if on_gpu else ():
             if os.path.isdir(os.path.join(folder, "nvidia", "nccl")):
                 _core.add_package_folder(os.path.abspath(folder))

@@ -29,16 +29,15 @@ nb::object capsule_of(void* managed, const char* name) {
 
 nb::object to_capsule(const Array& array, std::optional<std::uintptr_t> stream, bool versioned,
                       bool copied) {
-  std::optional<void*> consumer;
-  if (stream) consumer = reinterpret_cast<void*>(*stream);
+  if (stream) working([&] { detail::cuda_share(array, reinterpret_cast<void*>(*stream)); });
   using detail::dlpack::Legacy, detail::dlpack::Versioned;
-  if (!versioned) return capsule_of<Legacy>(to_legacy_dlpack(array, consumer), legacy_name);
-  auto* tensor = reinterpret_cast<Versioned*>(to_dlpack(array, consumer));
+  if (!versioned) return capsule_of<Legacy>(to_legacy_dlpack(array), legacy_name);
+  auto* tensor = reinterpret_cast<Versioned*>(to_dlpack(array));
   if (copied) tensor->flags |= Versioned::copied;
   return capsule_of<Versioned>(tensor, versioned_name);
 }
 
-Array from_capsule(nb::handle capsule, const World* world, bool writable) {
+Array from_capsule(nb::handle capsule, const World* world, bool writable, bool in_order) {
   const auto take = [&](const char* name, const char* used) -> void* {
     if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
     PyCapsule_SetName(capsule.ptr(), used);
@@ -46,11 +45,11 @@ Array from_capsule(nb::handle capsule, const World* world, bool writable) {
   };
   const Device device = world != nullptr ? world->device() : Device();
   if (void* tensor = take(versioned_name, "used_dltensor_versioned")) {
-    return from_dlpack(static_cast<DLManagedTensorVersioned*>(tensor), device,
-                       writable ? Intent::read_write : Intent::read);
+    return detail::import_dlpack(static_cast<DLManagedTensorVersioned*>(tensor), device,
+                                 writable ? Intent::read_write : Intent::read, in_order);
   }
   if (void* tensor = take(legacy_name, "used_dltensor")) {
-    return from_dlpack(static_cast<DLManagedTensor*>(tensor), device);
+    return detail::import_dlpack(static_cast<DLManagedTensor*>(tensor), device, in_order);
   }
   throw nb::type_error("__dlpack__ returned something else than an unused DLPack capsule");
 }
@@ -131,7 +130,7 @@ void bind_arrays(nb::module_& module) {
           "_to_host", [](const Array& array) { return array.to(Device()); }, Slow())
       .def("_reinterpret", reinterpreted)
       .def("_to_capsule", to_capsule, nb::arg().none(), nb::arg(), nb::arg());
-  module.def("from_capsule", from_capsule, nb::arg(), nb::arg().none(), nb::arg());
+  module.def("from_capsule", from_capsule, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace shardex::python

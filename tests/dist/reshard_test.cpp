@@ -84,8 +84,8 @@ TEST(Reshard, ThroughAPendingReductionChangesNoBit) {
 }
 
 TEST(Reshard, CarriesLargeMessagesWithTheDefaultStaging) {
-  if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "too large to emulate";
-  const World roomy;
+  if (on_slow_gpu()) GTEST_SKIP() << "too large to emulate";
+  const World roomy({.device = device_kind()});
   const Shape shape{1031, 1543};
   const Tensor x = arange(roomy, Layout(line_mesh(), shape, {Shard(0)}), DType::int32);
   const Index flip{Slice{.step = -1}, Slice{.start = 1, .step = 2}};

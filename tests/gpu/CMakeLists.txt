@@ -92,7 +92,7 @@ if(SHARDEX_SANITIZE STREQUAL "QUICK")
   target_link_libraries(watched_stand_in PRIVATE fake_cuda MPI::MPI_CXX)
 
   set(threaded ${cuda_sources})
-  list(FILTER threaded INCLUDE REGEX "/(memory|relay|runtime|sharing)\\.cpp$")
+  list(FILTER threaded INCLUDE REGEX "/(memory|relay|releases|runtime|sharing)\\.cpp$")
   add_executable(watched_nccl_test ${threaded} ${nccl_sources}
                  ${PROJECT_SOURCE_DIR}/dist/src/communicator.cpp)
   watch_threads(watched_nccl_test)

@@ -60,20 +60,41 @@ TEST(CudaBackend, OrdersStreamsAcrossDLPack) {
   EXPECT_EQ(copy.to_vector<int>(), (std::vector{0, 1, 2}));
 }
 
-TEST(CudaBackend, MemoryThatAConsumerUsedIsReusedOnlyAfterItsWork) {
+TEST(CudaBackend, MemoryThatAConsumerUsedIsReusedOnlyAfterTheWorkOfAllStreams) {
   const Device producer = Device::cuda();
   const Device consumer = Device::cuda();
   const Device third = Device::cuda();
-  auto* taken = reinterpret_cast<detail::dlpack::Versioned*>(
-      to_dlpack(Array::zeros({1}, DType::int8, producer), consumer.stream()));
+  std::optional<Array> x = Array::zeros({100}, DType::int8, producer);
+  const void* const address = x->data();
+  auto* taken =
+      reinterpret_cast<detail::dlpack::Versioned*>(to_dlpack((*x)[99], consumer.stream()));
   int done = 0;
   for (const Device& user : {consumer, third}) fake::enqueue(stream_of(user), [&] { ++done; });
+  // It is dropped in a capture that we have no part in, which it must not spoil.
   const int waits = fake::waits;
-  taken->deleter(taken);
+  const Graph graph(Device::cuda(), [&] {
+    taken->deleter(taken);
+    x.reset();
+  });
   EXPECT_EQ(fake::waits, waits);
-  EXPECT_EQ(done, 0);
   producer.synchronize();
+  EXPECT_EQ(done, 0);  // Nor does our stream wait for theirs.
+  EXPECT_FALSE(fake::is_freed(address));
+  producer.release_memory();
   EXPECT_EQ(done, 2);
+  EXPECT_TRUE(fake::is_freed(address));
+}
+
+TEST(CudaBackend, WhatIsHeldForQueuedWorkIsBounded) {
+  const Device device = Device::cuda();
+  int held = 0;
+  for (int k = 0; k < 20; ++k) {
+    fake::enqueue(stream_of(device), [] {});
+    detail::cuda_give_back(device, {&++held, [&](void*) { --held; }}, 300 << 20);
+    EXPECT_EQ(held, std::min(k + 1, 4));
+  }
+  device.synchronize();
+  EXPECT_EQ(held, 0);
 }
 
 /// A stream of the caller's, and an array that both it and a device use.

@@ -38,6 +38,12 @@ def hold_up():
         torch.cuda._sleep(100_000_000)
 
 
+def hold_up_shardex():
+    if ON_GPU:
+        with torch.cuda.stream(torch.cuda.ExternalStream(world.stream)):
+            hold_up()
+
+
 def sharded(whole, axis=0):
     return sx.from_local(whole.chunk(RANKS, axis)[RANK].clone(), RANKS, f"S{axis}")
 
@@ -78,12 +84,15 @@ def moves():
 
 
 def on_both_streams(check):
+    """A check returns whether it held, so that a rank where it did not stays in step."""
+
     def both():
-        check()
+        on_default = check()
         streams.synchronize()
         with streams.stream(streams.Stream()):
-            check()
+            on_another = check()
         streams.synchronize()
+        assert (on_default, on_another) == (True, True), (on_default, on_another)
 
     both.__name__ = check.__name__
     return both
@@ -96,7 +105,7 @@ def we_follow_pytorch():
     x[::-1].reshard("S0").numpy()  # Loads the kernels, which may wait for the GPU.
     hold_up()
     piece.fill_(1)
-    assert all_equal(x[::-1].reshard("S0").numpy(), 1)
+    return all_equal(x[::-1].reshard("S0").numpy(), 1)
 
 
 @on_both_streams
@@ -104,17 +113,15 @@ def pytorch_follows_us():
     piece = torch.zeros(SIZE)
     x = sx.from_local(piece, RANKS, "S0")
     x[::2] = 1
-    if ON_GPU:
-        with torch.cuda.stream(torch.cuda.ExternalStream(world.stream)):
-            hold_up()
+    hold_up_shardex()
     x[::2] = 2
-    assert all_equal(piece[::2], 2)
+    return all_equal(piece[::2], 2)
 
 
 @on_both_streams
 def dropped_memory_is_not_reused_early():
     x = sx.zeros(SIZE, RANKS, "R", dtype="float32")
-    hold_up()
+    hold_up_shardex()
     x[:] = torch.ones(SIZE)
     torch.full((SIZE,), 2.0)  # PyTorch would like to put this where the ones were.
     result = in_torch(x.copy())
@@ -125,7 +132,7 @@ def dropped_memory_is_not_reused_early():
     del result
     sx.full(SIZE, 3, RANKS, "R", dtype="float32")  # And we this, where the result was.
     streams.synchronize()
-    assert all_equal(seen, 1)
+    return all_equal(seen, 1)
 
 
 def no_waits():

@@ -313,12 +313,10 @@ Shape joined(Shape first, const Shape& second) {
 }
 
 void for_cases(int count, int size, const std::function<void(Random&, std::int64_t)>& check) {
-  // GPU kernels also run under a slow emulation.
-  const bool on_host = device_kind() == DeviceKind::cpu;
-  const int small = on_host ? count : (count + 2) / 3;
-  const int large = !on_host                    ? count / 30
-                    : detail::cpu_threads() > 1 ? (count + 5) / 15
-                                                : count / 60;
+  const bool quick = !on_slow_gpu();
+  const int small = quick ? count : (count + 2) / 3;
+  const bool one_thread = device_kind() == DeviceKind::cpu && detail::cpu_threads() == 1;
+  const int large = !quick ? count / 30 : one_thread ? count / 60 : (count + 5) / 15;
   // Successive calls of one test get different cases, whichever other tests run.
   static const ::testing::TestInfo* test = nullptr;
   static std::uint64_t calls = 0;
@@ -328,9 +326,9 @@ void for_cases(int count, int size, const std::function<void(Random&, std::int64
   for (int k = 0; k < small + large && !::testing::Test::HasFailure(); ++k) {
     Random random(seed << 40 | calls << 20 | k);
     std::int64_t elements =
-        random.between(0, random.pick({2, 40, 300, 3000, on_host ? 12000 : 3000}));
+        random.between(0, random.pick({2, 40, 300, 3000, quick ? 12000 : 3000}));
     if (k >= small)
-      elements = on_host ? random.between(800'000, 900'000) / size : random.between(9000, 20000);
+      elements = quick ? random.between(800'000, 900'000) / size : random.between(9000, 20000);
     check(random, elements);
   }
 }

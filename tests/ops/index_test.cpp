@@ -122,7 +122,7 @@ TEST(Index, RefusesBadIndicesAndLeavesTheTarget) {
 }
 
 TEST(Index, WorksAcrossBatchesOfPositions) {
-  if (device_kind() == DeviceKind::cuda) GTEST_SKIP() << "a GPU's batch is too large to emulate";
+  if (on_slow_gpu()) GTEST_SKIP() << "a GPU's batch is too large to emulate";
   const Array x = counting({300, 400});
   const Index reversed{counting({300, 1})[Slice{.step = -1}], counting({400})};
   EXPECT_TRUE(same(x[reversed], x[Slice{.step = -1}]));

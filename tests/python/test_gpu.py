@@ -110,6 +110,8 @@ def test_a_device_may_name_its_gpu():
         sx.World(device="cuda:1", gpu=0)
     with pytest.raises(RuntimeError, match="no GPU 2; expected 0 to 1"):
         sx.World(device="cuda:2")
+    with pytest.raises(ValueError, match="got the stream -1"):
+        sx.World(device="cuda", stream=-1)
     for device in ("cuda:", "cuda:-1", "mps", 1):
         with pytest.raises(ValueError, match="expected cpu or cuda"):
             sx.World(device=device)

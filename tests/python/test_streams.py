@@ -17,12 +17,14 @@ import shardex as sx
 cuda = ctypes.CDLL(os.environ["SHARDEX_FAKE_CUDA"])
 cuda.fake_make_stream.restype = ctypes.c_void_p
 SIZE = 8
+POINTER_OF = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def address(array):
     capsule = array.__dlpack__(stream=-1)
-    get = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    return ctypes.c_void_p(get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[0])
+    return ctypes.c_void_p(POINTER_OF(capsule, b"dltensor")[0])
 
 
 class Library:
@@ -87,6 +89,41 @@ def test_neither_side_overtakes_the_other(library, events):
     finally:
         cuda.fake_ignore_waits(False)
     assert (by_us[-1], by_them[-1]) == ((1, 2) if events else (0, 0))
+
+
+def test_a_consumer_on_a_third_stream_sees_their_writes(library):
+    world = sx.World(device="cuda")
+    x, seen, third = zeros(world), zeros(world), cuda.fake_make_stream()
+    library.fill(x.local, 1)
+    x.local.__dlpack__(stream=third)
+    cuda.fake_copy(ctypes.c_void_p(third), address(x.local), address(seen.local), SIZE)
+    cuda.fake_run(ctypes.c_void_p(third))
+    assert seen.numpy().tolist() == [1] * SIZE
+
+
+def test_cupys_memory_goes_back_at_once_and_is_reused_after_our_work(monkeypatch):
+    library, world = Library("cupy", monkeypatch), sx.World(device="cuda")
+    x, memory = zeros(world), zeros(sx.World(device="cuda")).local
+    asked, deleted = [], []
+
+    class ndarray:
+        __dlpack_device__ = staticmethod(memory.__dlpack_device__)
+
+        def __dlpack__(self, stream, **options):
+            asked.append(stream)
+            capsule = memory.__dlpack__(stream=-1, max_version=(1, 0))
+            pointer = POINTER_OF(capsule, b"dltensor_versioned")
+            pointer[2] = ctypes.cast(deleter, ctypes.c_void_p)
+            return capsule
+
+    deleter = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(deleted.append)
+    sys.modules["cupy"].ndarray = ndarray
+    library.fill(memory, 1)
+    x[:] = ndarray()
+    assert (asked, len(deleted)) == ([-1], 1)
+    library.fill(memory, 2)
+    cuda.fake_run(ctypes.c_void_p(library.stream))
+    assert x.numpy().tolist() == [1] * SIZE
 
 
 class Foreign:

@@ -3,8 +3,11 @@
 namespace shardex::testing {
 
 const World& world() {
+  // Ranks that share a real GPU take turns on it, which makes each round slow.
+  const bool few_rounds = device_kind() == DeviceKind::cuda && !on_slow_gpu();
+  const std::int64_t bytes = few_rounds ? 1 << 20 : 2048;
   static const World instance(
-      {.device = device_kind(), .staging_bytes = 2048, .gpu_staging_bytes = 2048});
+      {.device = device_kind(), .staging_bytes = bytes, .gpu_staging_bytes = bytes});
   return instance;
 }
 

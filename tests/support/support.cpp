@@ -9,6 +9,10 @@ DeviceKind device_kind() {
   return name != nullptr && std::string_view(name) == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
 }
 
+bool on_slow_gpu() {
+  return device_kind() == DeviceKind::cuda && std::getenv("SHARDEX_TEST_FULL_SCALE") == nullptr;
+}
+
 const Device& device() {
   static const Device chosen = device_kind() == DeviceKind::cuda ? Device::cuda() : Device();
   return chosen;

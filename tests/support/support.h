@@ -16,6 +16,8 @@ namespace shardex::testing {
 
 /// The device under test: a GPU if SHARDEX_TEST_DEVICE is `cuda`, and otherwise the host.
 [[nodiscard]] DeviceKind device_kind();
+/// Whether that is a GPU, and SHARDEX_TEST_FULL_SCALE does not say that it is real and quick.
+[[nodiscard]] bool on_slow_gpu();
 [[nodiscard]] const Device& device();
 
 /// Seeded choices, the same on every rank and machine.

@@ -138,7 +138,7 @@ class NcclTransport final : public Transport {
         record_.operation = communicator_.operation();
         record_.in_graphs = record_.in_graphs || capturing;
         lock.unlock();
-        cuda::check(link(world_stream(), stream_), "a fork of the stream");
+        cuda::check(cuda::link(world_stream(), stream_, link_), "a fork of the stream");
         check(nccl_.queue(sends, receives, stream_));
         settle();  // Until then the round is not on the stream, and later work could overtake it.
         cuda::check(cudaEventRecord(end, stream_), "cudaEventRecord");
@@ -151,19 +151,13 @@ class NcclTransport final : public Transport {
       });
     } catch (...) {
       // What is left of the round must end before its memory is freed.
-      if (link(stream_, world_stream()) != cudaSuccess) cudaGetLastError();
+      if (cuda::link(stream_, world_stream(), link_) != cudaSuccess) cudaGetLastError();
       throw;
     }
   }
 
   [[nodiscard]] cudaStream_t world_stream() const {
     return static_cast<cudaStream_t>(device_.stream());
-  }
-
-  /// Later work on `second` follows what is on `first` now.
-  cudaError_t link(cudaStream_t first, cudaStream_t second) {
-    const cudaError_t error = cudaEventRecord(link_.get(), first);
-    return error != cudaSuccess ? error : cudaStreamWaitEvent(second, link_.get(), 0);
   }
 
   /// Needs `mutex_`. The error may come to light in a later operation than the one that it hit.

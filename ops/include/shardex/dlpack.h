@@ -14,7 +14,7 @@ namespace shardex {
 /// A description of `array` that keeps its memory alive until the consumer calls its deleter.
 ///
 /// On a GPU, the `cudaStream_t` `consumer` is made to wait for the work queued on the array's
-/// device so far, and the deleter makes the device's later work wait for the consumer's. Without a
+/// device so far, and the memory is reused only after the consumer's work. Without a
 /// `consumer`, ordering is the caller's job.
 [[nodiscard]] DLManagedTensorVersioned* to_dlpack(const Array& array,
                                                   std::optional<void*> consumer = {});

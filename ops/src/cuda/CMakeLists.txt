@@ -1,7 +1,7 @@
 # tests/gpu compiles the same files against stand-ins, so they are listed in every build.
 set(kernels copies.cu elements.cu jobs.cu masks.cu positions.cu rows.cu scatters.cu sums.cu
             transposes.cu)
-set(sources device.cpp memory.cpp relay.cpp runtime.cpp sharing.cpp steps.cpp tiles.cpp words.cpp)
+set(sources device.cpp memory.cpp relay.cpp releases.cpp runtime.cpp sharing.cpp steps.cpp tiles.cpp words.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE kernel_paths)
 set_property(GLOBAL PROPERTY SHARDEX_CUDA_SOURCES ${kernel_paths} ${sources})

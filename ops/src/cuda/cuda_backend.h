@@ -1,12 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <deque>
+#include <map>
 #include <mutex>
 #include <vector>
 
 #include "ops/src/backend.h"
 #include "ops/src/cuda/relay.h"
+#include "ops/src/cuda/releases.h"
 #include "ops/src/cuda/rows.h"
 #include "ops/src/cuda/runtime.h"
 #include "ops/src/cuda/steps.h"
@@ -45,9 +46,9 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
                       const std::function<void(std::int64_t)>& arrived) override;
   void synchronize() override;
   [[nodiscard]] bool capturing() const override;
-  /// `cuda_take_back` and `cuda_give_back`.
-  void take_back(std::shared_ptr<void> memory) noexcept;
-  void give_back(std::shared_ptr<void> memory) noexcept;
+  /// `cuda_share` and `cuda_give_back`.
+  void share(const void* data, cudaStream_t stream);
+  void give_back(std::shared_ptr<void> memory, std::int64_t bytes) noexcept;
 
   void copy(const Array& from, const Array& to) override;
   void fill(const void* element, const Array& to) override;
@@ -81,14 +82,14 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
  private:
   class JobList;
 
-  /// Another library's memory, which may go back once the stream has passed the event.
-  struct Borrowed {
-    Event unused;
-    std::shared_ptr<void> memory;
+  struct Block {
+    std::size_t bytes;
+    bool shared = false;  ///< With another stream.
   };
 
   /// The stream, for work that a caller asked for: see `InCallersOrder`.
   [[nodiscard]] cudaStream_t queue() const;
+  void order(cudaStream_t first, cudaStream_t second) const;
 
   /// Queues a kernel. Tests check each pointer that is a parameter of its own, or that a
   /// parameter's `visit_pointers` gives.
@@ -114,8 +115,6 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   /// Throws during a capture, and otherwise frees what no work needs any more.
   void require_no_capture(const char* action);
   void drop(void* memory);
-  [[nodiscard]] bool keep_during_capture(std::shared_ptr<void>& memory);
-  void return_unused() noexcept;
   void queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
   /// Until the stream has passed `event`, or with none, all of its work.
   void wait(cudaEvent_t event);
@@ -153,13 +152,10 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   bool owns_stream_ = false;
   cudaMemPool_t pool_ = nullptr;
   std::optional<Relay> relay_;
-
-  /// A free cannot be part of a graph, so memory dropped during a capture waits here.
-  std::vector<void*> dropped_;
-  /// So does what was taken back or given back meanwhile.
-  std::vector<std::shared_ptr<void>> kept_;
-  std::deque<Borrowed> borrowed_;
-  std::mutex dropped_mutex_;
+  std::optional<Releases> releases_;
+  Event link_;
+  std::map<const char*, Block, std::greater<>> blocks_;  ///< What `allocate` has given out.
+  mutable std::mutex mutex_;                             ///< For those two.
 };
 
 }  // namespace shardex::detail::cuda

@@ -43,6 +43,8 @@ CudaBackend::CudaBackend(int ordinal, std::optional<void*> stream)
     check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep),
           "cudaMemPoolSetAttribute");
 
+    link_ = make_event();
+    releases_.emplace(stream_);
     relay_.emplace(ordinal_, stream_, [this](cudaEvent_t event) { wait(event); });
   } catch (...) {
     destroy();
@@ -55,11 +57,10 @@ CudaBackend::~CudaBackend() { destroy(); }
 void CudaBackend::destroy() noexcept {
   relay_.reset();
   quietly(ordinal_, [&] {
-    if (!borrowed_.empty()) cudaEventSynchronize(borrowed_.back().unused.get());
-    if (!dropped_.empty() || !kept_.empty()) cudaDeviceSynchronize();
-    for (void* memory : dropped_) cudaFreeAsync(memory, nullptr);
+    cudaStream_t stream = std::exchange(stream_, nullptr);  // The caller's may be gone by now.
+    releases_.reset();
     if (pool_ != nullptr) cudaMemPoolDestroy(pool_);
-    if (owns_stream_) cudaStreamDestroy(stream_);
+    if (owns_stream_) cudaStreamDestroy(stream);
   });
 }
 
@@ -74,28 +75,22 @@ void CudaBackend::require_no_capture(const char* action) {
          "cannot {} while the stream is being captured; expected only runs of a prepared Transfer",
          action);
   }
-  std::vector<std::shared_ptr<void>> kept;
-  {
-    const std::lock_guard lock(dropped_mutex_);
-    kept.swap(kept_);
-    while (!dropped_.empty()) {
-      const CurrentDevice current(ordinal_);
-      void* memory = dropped_.back();
-      dropped_.pop_back();
-      check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
-    }
-  }
-  for (const std::shared_ptr<void>& memory : kept) {
-    take_back(memory);
-    give_back(memory);
-  }
-  return_unused();
+  const CurrentDevice current(ordinal_);
+  releases_->advance(Releases::Users::all_streams);
 }
 
+// A free cannot be part of a graph, and knows nothing of other streams.
 void CudaBackend::drop(void* memory) {
-  if (!is_captured(stream_)) return check(cudaFreeAsync(memory, stream_), "cudaFreeAsync");
-  const std::lock_guard lock(dropped_mutex_);
-  dropped_.push_back(memory);
+  std::unique_lock lock(mutex_);
+  const auto entry = blocks_.extract(static_cast<const char*>(memory));
+  lock.unlock();
+  const Block block = entry ? entry.mapped() : Block{};
+  const auto free = [this](void* unused) {
+    quietly(ordinal_, [&] { check(cudaFreeAsync(unused, stream_), "cudaFreeAsync"); });
+  };
+  if (!block.shared && !is_captured(stream_)) return free(memory);
+  releases_->hold({memory, free}, static_cast<std::int64_t>(block.bytes),
+                  block.shared ? Releases::Users::all_streams : Releases::Users::own_stream);
 }
 
 std::shared_ptr<void> CudaBackend::allocate(std::size_t bytes) {
@@ -104,11 +99,18 @@ std::shared_ptr<void> CudaBackend::allocate(std::size_t bytes) {
   void* data = nullptr;
   const std::size_t whole_vectors =
       std::max<std::size_t>((bytes + 15) / 16 * 16, 16);  // See `Window`.
-  check_allocation(cudaMallocFromPoolAsync(&data, whole_vectors, pool_, stream_), bytes, "on",
-                   ordinal_);
-  return {data, [self = shared_from_this()](void* memory) {
-            quietly(self->ordinal_, [&] { self->drop(memory); });
-          }};
+  cudaError_t error = cudaMallocFromPoolAsync(&data, whole_vectors, pool_, stream_);
+  if (error == cudaErrorMemoryAllocation && releases_->flush()) {
+    cudaGetLastError();
+    error = cudaMallocFromPoolAsync(&data, whole_vectors, pool_, stream_);
+  }
+  check_allocation(error, bytes, "on", ordinal_);
+  std::shared_ptr<void> memory(data, [self = shared_from_this()](void* dropped) {
+    quietly(self->ordinal_, [&] { self->drop(dropped); });
+  });
+  const std::lock_guard lock(mutex_);
+  blocks_[static_cast<const char*>(data)] = {whole_vectors};
+  return memory;
 }
 
 std::shared_ptr<void> CudaBackend::allocate_host(std::size_t bytes) {
@@ -123,8 +125,10 @@ std::shared_ptr<void> CudaBackend::allocate_host(std::size_t bytes) {
 }
 
 void CudaBackend::release_memory() {
-  synchronize();  // The pool gives back only what it has seen the stream free.
+  synchronize();
   const CurrentDevice current(ordinal_);
+  releases_->flush();
+  // The pool gives back only what it has seen the stream free.
   check(cudaStreamSynchronize(stream_), "cudaStreamSynchronize");
   check(cudaMemPoolTrimTo(pool_, 0), "cudaMemPoolTrimTo");
 }
@@ -142,7 +146,8 @@ void CudaBackend::wait(cudaEvent_t event) {
 void CudaBackend::synchronize() {
   require_no_capture("wait for the GPU");
   relay_->synchronize();
-  return_unused();
+  const CurrentDevice current(ordinal_);
+  releases_->advance(Releases::Users::own_stream);
 }
 
 void CudaBackend::upload(const void* host, void* device, std::size_t bytes) {
@@ -161,7 +166,8 @@ void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
   if (bytes > Relay::part_bytes / 2)
     return copy_and_wait(device, host, bytes, cudaMemcpyDeviceToHost);
   relay_->download(device, host, bytes);
-  return_unused();
+  const CurrentDevice current(ordinal_);
+  releases_->advance(Releases::Users::own_stream);
 }
 
 void CudaBackend::download_later(const void* device,

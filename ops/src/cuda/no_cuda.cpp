@@ -26,12 +26,10 @@ std::string cuda_device_id(int /*ordinal*/) { refuse(); }
 
 std::string cuda_device_name(int /*ordinal*/) { refuse(); }
 
-void cuda_order_before(const Device& /*device*/, void* /*stream*/) { refuse(); }
+void cuda_share(const Array& /*array*/, void* /*stream*/) { refuse(); }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the backend keeps it.
-void cuda_take_back(const Device& /*device*/, std::shared_ptr<void> /*memory*/) noexcept {}
-
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
-void cuda_give_back(const Device& /*device*/, std::shared_ptr<void> /*memory*/) noexcept {}
+void cuda_give_back(const Device& /*device*/, std::shared_ptr<void> /*memory*/,
+                    std::int64_t /*bytes*/) noexcept {}
 
 }  // namespace shardex::detail

@@ -75,6 +75,11 @@ Event make_event() {
   return Event(event);
 }
 
+cudaError_t link(cudaStream_t first, cudaStream_t second, const Event& event) {
+  const cudaError_t error = cudaEventRecord(event.get(), first);
+  return error != cudaSuccess ? error : cudaStreamWaitEvent(second, event.get(), 0);
+}
+
 bool record_all_streams(cudaEvent_t event) {
   void* context = nullptr;
   return contexts().record != nullptr && contexts().get(&context) == 0 &&

@@ -26,6 +26,8 @@ struct DestroyEvent {
 using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, DestroyEvent>;
 /// On the current GPU.
 [[nodiscard]] Event make_event();
+/// Later work on `second` follows what is on `first` now. The event is free again on return.
+[[nodiscard]] cudaError_t link(cudaStream_t first, cudaStream_t second, const Event& event);
 /// Makes the event follow the work on every stream of the current GPU. False if that takes a newer
 /// CUDA, 12.5.
 [[nodiscard]] bool record_all_streams(cudaEvent_t event);

@@ -34,11 +34,12 @@ struct Claims {
   }
   [[nodiscard]] __device__ unsigned next(unsigned slot) const { return (slot + 1) & (slots - 1); }
 
-  __device__ void claim(unsigned* table, const std::int64_t* positions, unsigned row) const {
+  /// In global memory, a look first spares a popular position most of its atomics.
+  __device__ void claim(unsigned* table, const std::int64_t* positions, unsigned row,
+                        bool look) const {
     const std::int64_t position = positions[row];
     for (unsigned slot = home(position);; slot = next(slot)) {
-      // A look first spares a popular position most of its atomics.
-      unsigned held = static_cast<volatile unsigned*>(table)[slot];
+      unsigned held = look ? static_cast<volatile unsigned*>(table)[slot] : 0;
       if (held == 0) held = atomicCAS(table + slot, 0, row + 1);
       if (held == 0) return;
       if (positions[held - 1] != position) continue;
@@ -67,7 +68,7 @@ struct Claims {
 __global__ void __launch_bounds__(block_threads)
     claim_kernel(Claims claims, unsigned* table, const std::int64_t* positions, unsigned count) {
   for (Count i = grid_thread(); i < count; i += grid_threads()) {
-    claims.claim(table, positions, count - 1 - static_cast<unsigned>(i));
+    claims.claim(table, positions, count - 1 - static_cast<unsigned>(i), true);
   }
 }
 
@@ -85,7 +86,8 @@ __global__ void __launch_bounds__(block_threads)
   __shared__ unsigned table[2 * few_rows];
   for (unsigned i = threadIdx.x; i < claims.slots; i += block_threads) table[i] = 0;
   __syncthreads();
-  for (unsigned i = threadIdx.x; i < count; i += block_threads) claims.claim(table, positions, i);
+  for (unsigned i = threadIdx.x; i < count; i += block_threads)
+    claims.claim(table, positions, i, false);
   __syncthreads();
   for (unsigned i = threadIdx.x; i < count; i += block_threads) {
     kept[i] = claims.kept(table, positions, i);

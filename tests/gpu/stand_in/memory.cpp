@@ -105,6 +105,12 @@ void require_device_memory(const void* pointer, std::size_t bytes) {
   if (block->device != current_device()) violation("memory of another device is used");
 }
 
+bool is_freed(const void* pointer) {
+  const auto held = lock();
+  const Block* block = find(memory().device, pointer, 0);
+  return block == nullptr || block->freed;
+}
+
 void require_not_yet_freed(const void* pointer, std::size_t bytes) {
   if (find(memory().device, pointer, bytes) == nullptr) {
     violation("memory was freed under a transfer");

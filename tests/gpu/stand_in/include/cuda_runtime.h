@@ -187,6 +187,8 @@ namespace fake {
 [[noreturn]] void violation(const char* rule);
 /// A violation unless the bytes lie in one allocation of the current device, not yet freed.
 void require_device_memory(const void* pointer, std::size_t bytes);
+/// Whether no allocation that the host still has holds this address.
+[[nodiscard]] bool is_freed(const void* pointer);
 /// Queues `work`, which runs when the host next waits. Only such work can touch device memory.
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 /// Queues work that depends on another process, and holds up the stream until it returns true.
