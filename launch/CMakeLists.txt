@@ -12,6 +12,7 @@ add_library(shardex_program OBJECT
   src/lines.cpp
   src/main.cpp
   src/options.cpp
+  src/origins.cpp
   src/progress_bar.cpp
   src/pushdown.cpp
   src/ranks.cpp

@@ -115,6 +115,17 @@ void print_listing(const v1::Request::Info& request, const v1::Reply& reply) {
                  : "Headers and sizes are right. Only a split folder has checksums to verify.");
 }
 
+// A user's rules replicate what they do not match, which may be an oversight.
+void print_replicated(const v1::Request::Split& request, const Checkpoint& checkpoint) {
+  if (request.rules().empty() || shipped_rules().contains(request.rules()) ||
+      checkpoint.replicated().empty()) {
+    return;
+  }
+  print_line(fmt::format("The rules replicated {}, whole in every piece:",
+                         counted(checkpoint.replicated_size(), "tensor")));
+  for (const std::string& name : checkpoint.replicated()) print_line("  " + printable(name));
+}
+
 bool print_reply(const v1::Request& request, const v1::Reply& reply, const Options& options) {
   const Options::Checkpoint& checkpoint = options.checkpoint;
   if (reply.has_error()) {
@@ -129,6 +140,7 @@ bool print_reply(const v1::Request& request, const v1::Reply& reply, const Optio
   } else {
     print_line(fmt::format("Wrote {}, in {:.2f} s", headline(checkpoint.path, reply.checkpoint()),
                            reply.seconds()));
+    print_replicated(request.split(), reply.checkpoint());
   }
   return !reply.has_error();
 }

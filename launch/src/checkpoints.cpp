@@ -53,6 +53,7 @@ v1::Reply reply_of(const CheckpointInfo& info) {
   for (const auto& [key, value] : info.metadata) {
     (*checkpoint.mutable_metadata())[valid_utf8(key)] = valid_utf8(value);
   }
+  for (const std::string& name : info.replicated) checkpoint.add_replicated(valid_utf8(name));
   return reply;
 }
 

@@ -90,6 +90,12 @@ void report(const v1::Reply& failure, bool json) {
 Command::Command(const Options& options) : options_(options), requests_(loads_of(options)) {
   std::string result = "result";
   if (options.verb == Options::Verb::get) {
+    // A result that is saved over an input takes its place, and so its name in the file.
+    const std::string first = written_name(options.expression);
+    for (const v1::Request& request : requests_) {
+      const v1::Request::Load& load = request.load();
+      if (load.name() == first && overwrites(options.output, load.path())) result = first;
+    }
     v1::Request::Get get;
     get.set_name(result);
     get.set_expr(options.expression);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <optional>
 
+#include "dist/src/files/sourced.h"
 #include "launch/src/explain.h"
 #include "launch/src/lines.h"
 #include "launch/src/messages.h"
@@ -12,7 +13,6 @@
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/expression/literal.h"
-#include "shardex/files.h"
 
 namespace shardex::detail {
 namespace {
@@ -100,6 +100,7 @@ v1::Reply Executor::attempt(const v1::Request& request) {
   // Names change only now, when the request is known to have succeeded on every rank.
   if (request.has_load() || request.has_get()) workspace_.assign(subject->name, subject->value);
   if (request.has_drop()) workspace_.erase(subject->name);
+  origins_.note(request, subject->name, subject->readers);
   return reply;
 }
 
@@ -133,9 +134,11 @@ Executor::Subject Executor::load(const v1::Request::Load& request) const {
   if (const auto index = parse_if_given(request.index(), parse_subscript)) {
     options.index = index_of(*index, workspace_);
   }
-  if (!placements) return {name, shardex::load(world_, path, options)};
-  return {name,
-          shardex::load(world_, path, mesh ? *mesh : all_ranks(world_), *placements, options)};
+  Readers readers;
+  Operand value = placements ? Operand(load_tensor(world_, path, mesh ? *mesh : all_ranks(world_),
+                                                   *placements, options, &readers))
+                             : Operand(load_array(world_, path, options, &readers));
+  return {name, std::move(value), std::move(readers)};
 }
 
 Executor::Subject Executor::get(const v1::Request::Get& request) const {
@@ -181,11 +184,12 @@ Executor::Subject Executor::set(const v1::Request::Set& request) const {
 Executor::Subject Executor::save(const v1::Request::Save& request) const {
   Subject subject = existing("save", request.name());
   const std::string& path = required("save", "path", request.path());
-  const SaveOptions options{request.tensor().empty() ? subject.name : request.tensor()};
+  const SaveOptions options{origins_.tensor_name(request, subject.name)};
+  const Readers readers = origins_.readers(subject.name);
   if (is_tensor(subject.value)) {
-    shardex::save(tensor_of(subject.value), path, options);
+    save_tensor(tensor_of(subject.value), path, options, readers);
   } else {
-    shardex::save(world_, local_array("save", subject.value), path, options);
+    save_array(world_, local_array("save", subject.value), path, options, readers);
   }
   return subject;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "launch/src/checkpoints.h"
+#include "launch/src/origins.h"
 #include "launch/src/workspace.h"
 #include "shardex/v1/request.pb.h"
 #include "shardex/world.h"
@@ -42,6 +43,8 @@ class Executor {
   struct Subject {
     std::string name;
     Operand value;
+    /// Of the files that a load read.
+    Readers readers = {};
   };
 
   [[nodiscard]] v1::Reply explain(const v1::Request::Explain& request) const;
@@ -54,6 +57,7 @@ class Executor {
 
   World world_;
   Workspace workspace_;
+  Origins origins_;
   ProgressSink progress_;
   BeforeWrite before_write_;
 };

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "dist/src/files/file.h"
+#include "dist/src/files/output.h"
 #include "launch/src/command.h"
 #include "launch/src/explain.h"
 #include "launch/src/lines.h"

@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
@@ -168,11 +169,16 @@ class StatusFile {
 
 // Passes on the signals that ask us to stop, and returns the exit status as a shell would.
 // mpirun would give a server only a second, so that is first asked through `file`.
+// On a second signal, mpirun kills the ranks before they can remove their temporary files. So it
+// is kept out of our process group, unless it reads the terminal, and gets time for the first.
 int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFile& file) {
+  constexpr std::chrono::seconds time_to_stop{3};
+  const bool is_apart = job != Job::reads_input || ::isatty(STDIN_FILENO) == 0;
   sigset_t watched;
   sigset_t previous;
   sigemptyset(&watched);
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&watched, signal);
+  if (is_apart && job != Job::server) sigaddset(&watched, SIGTSTP);
   std::signal(SIGCHLD, SIG_DFL);
   ::sigprocmask(SIG_BLOCK, &watched, &previous);
   const pid_t child = ::fork();
@@ -180,7 +186,7 @@ int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFil
   if (child == 0) {
     ::sigprocmask(SIG_SETMASK, &previous, nullptr);
     ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-    if (job == Job::server) {
+    if (is_apart) {
       // Out of the terminal's reach, yet free to write to it.
       ::setpgid(0, 0);
       std::signal(SIGTTOU, SIG_IGN);
@@ -190,16 +196,26 @@ int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFil
   int status = 0;
   int stopped_by = 0;
   bool may_ask = job == Job::server;
+  std::chrono::steady_clock::time_point passed_on;
   while (::waitpid(child, &status, WNOHANG) == 0) {
     siginfo_t info{};
     const int signal = ::sigwaitinfo(&watched, &info);
     struct sigaction action {};
     if (signal < 0 || signal == SIGCHLD) continue;
     if (::sigaction(signal, nullptr, &action) == 0 && action.sa_handler == SIG_IGN) continue;
+    if (signal == SIGTSTP) {
+      ::kill(child, SIGTSTP);
+      ::raise(SIGSTOP);
+      ::kill(child, SIGCONT);
+      continue;
+    }
     if (std::exchange(may_ask, false) && file.ask_to_stop()) continue;
+    const auto now = std::chrono::steady_clock::now();
+    if (stopped_by != 0 && now < passed_on + time_to_stop) continue;
     stopped_by = signal;
-    // What a terminal sends reaches mpirun by itself.
-    if (info.si_code != SI_KERNEL || job == Job::server) ::kill(child, signal);
+    passed_on = now;
+    // What a terminal sends reaches all of our group.
+    if (is_apart || info.si_code != SI_KERNEL) ::kill(child, signal);
   }
   if (WIFSIGNALED(status)) return 128 + WTERMSIG(status);
   return stopped_by != 0 ? 128 + stopped_by : WEXITSTATUS(status);

@@ -6,12 +6,12 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
 from shardex import _core
 from shardex._files import Path, as_path, as_text
 from shardex._functions import as_tensor
+from shardex._globs import first_matches
 from shardex._layouts import LayoutLike, MeshLike, Replicate, as_integer, as_mesh, as_placements
 from shardex._tensor import Tensor
 from shardex._world import Arguments, World, refuse_without_world
@@ -42,10 +42,12 @@ class CheckpointInfo:
     files: dict[str, int]
     """The bytes of each file that holds tensors."""
     metadata: dict[str, str]
+    replicated: tuple[str, ...]
+    """In a split folder, the tensors that every piece holds whole."""
 
 
 def _info(fields: tuple[Any, ...]) -> CheckpointInfo:
-    kind, tensors, files, metadata = fields
+    kind, tensors, files, metadata, replicated = fields
     return CheckpointInfo(
         _KINDS[kind],
         {
@@ -54,6 +56,7 @@ def _info(fields: tuple[Any, ...]) -> CheckpointInfo:
         },
         {os.fsdecode(name): size for name, size in files},
         metadata,
+        tuple(replicated),
     )
 
 
@@ -120,7 +123,7 @@ def load_checkpoint(
         grid, name = as_mesh(mesh), as_path(path)
         tensors = checkpoint_info(name).tensors
         choose = layouts if callable(layouts) else _by_name(layouts, tensors, grid.ndim)
-        chosen = {}
+        chosen: dict[str, _core.Layout | None] = dict.fromkeys(tensors)
         for info in tensors.values():
             if (layout := choose(info)) is None:
                 continue
@@ -134,18 +137,13 @@ def load_checkpoint(
 def _by_name(
     layouts: Mapping[str, LayoutLike | None], names: Mapping[str, TensorInfo], mesh_dims: int
 ) -> Callable[[TensorInfo], LayoutLike | None]:
-    def matches(name: str, pattern: str) -> bool:
-        return name == pattern or fnmatchcase(name, pattern)
-
     if not isinstance(layouts, Mapping):
         raise TypeError(f"got {layouts!r:.40}; expected a function, or a mapping like {{'*': 'R'}}")
-    for pattern in layouts:
-        if names and not any(matches(name, pattern) for name in names):
-            raise ValueError(f"{pattern!r} matches no tensor; expected one like {min(names)!r}")
-    return lambda info: next(
-        (layout for pattern, layout in layouts.items() if matches(info.name, pattern)),
-        [Replicate()] * mesh_dims,
-    )
+    first, idle = first_matches(list(layouts), names)
+    if names and idle:
+        raise ValueError(f"{idle[0]!r} matches no tensor; expected one like {min(names)!r}")
+    replicated = [Replicate()] * mesh_dims
+    return lambda info: layouts[first[info.name]] if info.name in first else replicated
 
 
 def checkpoint_info(path: Path) -> CheckpointInfo:
@@ -210,7 +208,8 @@ def merge_checkpoint(
     """Write a checkpoint's tensors whole, as `shardex checkpoint merge` does.
 
     `path` is one file if it ends in .safetensors, and otherwise a Hugging Face folder whose files
-    have at most `file_size` of data, by default 5 GB. The rest is as in `split_checkpoint`.
+    have at most `file_size` of data, by default 5 GB. A folder that holds another model is
+    refused. The rest is as in `split_checkpoint`.
     """
     with Arguments("merge_checkpoint", world) as world:
         arguments = (

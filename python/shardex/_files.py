@@ -61,11 +61,15 @@ def load(
     return _core.load(world, *arguments)
 
 
-def save(path: Path, x: Tensor, *, tensor: str = "tensor") -> None:
-    """Write `x` without gathering it: as `tensor` if `path` ends in .safetensors, and else as .npy.
+def save(path: Path, x: Tensor, *, tensor: str | None = None) -> None:
+    """Write `x` without gathering it: as safetensors if `path` ends so, and else as .npy.
 
     With `{rank}` in the path, each rank writes its piece as it is. Files appear once complete.
+
+    Args:
+        tensor: Its name in a safetensors file, which keeps its other tensors and its metadata. By
+            default that of the one tensor which the file holds, and in a new file "tensor".
     """
     with Arguments("save", require_tensor("save", x).world):
-        arguments = as_path(path), as_text("the tensor's name", tensor)
+        arguments = as_path(path), "" if tensor is None else as_text("the tensor's name", tensor)
     _core.save(x, *arguments)

@@ -24,7 +24,8 @@ nb::tuple fields_of(const CheckpointInfo& info) {
   for (const CheckpointInfo::File& file : info.files) {
     files.append(nb::make_tuple(nb::bytes(file.name.data(), file.name.size()), file.bytes));
   }
-  return nb::make_tuple(static_cast<int>(info.kind), tensors, files, info.metadata);
+  return nb::make_tuple(static_cast<int>(info.kind), tensors, files, info.metadata,
+                        info.replicated);
 }
 
 Tensor load_file(const World& world, const nb::bytes& path, const Mesh& mesh,
@@ -77,15 +78,25 @@ void save_tensors(const World& world, nb::handle tensors, const Metadata& metada
   working([&, name = path_of(path)] { save_checkpoint(world, set, name, options); });
 }
 
-std::map<std::string, Tensor> load_tensors(const World& world, const nb::bytes& path,
-                                           const std::map<std::string, Layout>& layouts,
-                                           const CheckpointOptions& options) {
-  const auto layout_of = [&](const TensorInfo& tensor) {
-    const auto found = layouts.find(tensor.name);
-    return found == layouts.end() ? std::nullopt : std::optional(found->second);
-  };
+/// `layouts` has every tensor that the checkpoint had when they were chosen.
+std::map<std::string, Tensor> load_tensors(
+    const World& world, const nb::bytes& path,
+    const std::map<std::string, std::optional<Layout>>& layouts, const CheckpointOptions& options) {
   return working([&, name = path_of(path)] {
-    return load_checkpoint(world, name, layout_of, options).tensors;
+    const auto changed = [&] {
+      return Error(ErrorKind::file, "load",
+                   "cannot read '" + name + "': it changed while it was being read; try again");
+    };
+    std::size_t count = 0;
+    const auto layout_of = [&](const TensorInfo& tensor) {
+      const auto found = layouts.find(tensor.name);
+      if (found == layouts.end()) throw changed();
+      ++count;
+      return found->second;
+    };
+    TensorSet set = load_checkpoint(world, name, layout_of, options);
+    if (count != layouts.size()) throw changed();
+    return std::move(set.tensors);
   });
 }
 

@@ -42,4 +42,5 @@ def write_samples(folder: Path, programs: Path) -> None:
     (folder / "requests.jsonl").write_text(LOAD_X)
     write_model(folder / "gpt2", GPT2)
     write_model(folder / "distilgpt2", GPT2, "transformer.")
-    write_model(folder / "MODEL", GPT2 | FUSED, "transformer.")
+    write_model(folder / "MODEL", GPT2, "transformer.")
+    write_model(folder / "fused", GPT2 | FUSED, "transformer.")

@@ -100,7 +100,7 @@ class Shell:
         if '"match"' in block.code:
             rules = json.loads(block.code)
             text = json.dumps(rules if isinstance(rules, list) else [rules])
-            split = ["shardex", "checkpoint", "split", "MODEL", "out", "--ranks", "4", "--dry-run"]
+            split = ["shardex", "checkpoint", "split", "fused", "out", "--ranks", "4", "--dry-run"]
             return succeed(block, [*split, "--rules", text], self.folder)
         requests = LOAD_X + block.given + block.code
         replies = succeed(block, [*MPIRUN, "shardex", "run", "-"], self.folder, requests)

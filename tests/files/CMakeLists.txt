@@ -1,4 +1,5 @@
-shardex_test_objects(files_tests checkpoint_test.cpp file_traffic.cpp files_test.cpp)
+shardex_test_objects(files_tests
+  checkpoint_test.cpp file_traffic.cpp files_test.cpp pieces_test.cpp versions_test.cpp)
 target_link_libraries(files_tests PUBLIC shardex_dist test_reference)
 
 add_executable(files_test)

@@ -204,6 +204,63 @@ TEST_F(Checkpoints, ADrySaveChecksAndWritesNothing) {
   EXPECT_TRUE(same(load(world(), path("out")), whole));
 }
 
+TEST_F(Checkpoints, DamageShowsHoweverAPieceIsRead) {
+  const Array whole = Array::arange({std::int64_t{3} * world().size(), 2});
+  const Tensor x = distribute(world(), whole, line_mesh(), {Shard(0)});
+  save_checkpoint(world(), {{{"w", x}}}, path("out"), quick_);
+  const std::string last = "out/rank-" + std::to_string(world().size() - 1) + ".safetensors";
+  alone([&] {
+    std::fstream(path(last), std::ios::in | std::ios::out).seekp(-1, std::ios::end).put('!');
+  });
+  const auto shows = [&](const std::function<void()>& call) {
+    return all_refuse(call, ErrorKind::file, {last, "'w'", "checksum"});
+  };
+  for (const char* text : {"-1", "[0, -2]", "::-1, 1"}) {
+    const LoadOptions part{.index = parse_index(text)};
+    EXPECT_TRUE(shows([&] { (void)load(world(), path("out"), part); }));
+    EXPECT_TRUE(shows([&] { (void)load(world(), path("out"), line_mesh(), {Shard(0)}, part); }));
+  }
+  const std::string pieces = path("out/rank-{rank}.safetensors");
+  EXPECT_TRUE(shows([&] { (void)load(world(), pieces, line_mesh(), {Shard(0)}); }));
+  EXPECT_TRUE(shows([&] { (void)load(world(), path(last)); }));
+  EXPECT_TRUE(shows([&] { (void)load_checkpoint(world(), path(last), replicated); }));
+  EXPECT_TRUE(shows([&] { merge_checkpoint(world(), path(last), path("one.safetensors")); }));
+  if (world().size() == 1) return;
+  // Pieces that hold nothing of the selection are not read.
+  EXPECT_TRUE(same(load(world(), path("out"), {.index = 1}), whole[1]));
+}
+
+TEST_F(Checkpoints, SavingOneTensorKeepsTheRestOfItsFile) {
+  shrink_buffers();
+  Random random(63);
+  std::map<std::string, Array> wholes{{"a", random_array(random, {9, 5}, DType::int8)},
+                                      {"b", Array::arange({7, 3})},
+                                      {"none", Array::arange({0, 3})}};
+  TensorSet set{.metadata = {{"format", "pt"}}};
+  for (const auto& [name, whole] : wholes) {
+    set.tensors.emplace(name, spread(whole, any_layout(random, whole.shape())));
+  }
+  const std::string file = path("model.safetensors");
+  save_checkpoint(world(), set, file, quick_);
+  // Another type and shape, and then a new tensor.
+  for (const std::string name : {"b", "c"}) {
+    const Array whole = wholes[name] = random_array(random, {5, 11}, DType::int16);
+    save(spread(whole, any_layout(random, whole.shape())), file, {name});
+  }
+  save(world(), wholes["a"] = Array::arange({3}), file, {"a"});
+  EXPECT_TRUE(all_refuse([&] { save(set.tensors.at("a"), file); }, ErrorKind::file,
+                         {"4 tensors", "none was named"}));
+  const TensorSet back = load_checkpoint(world(), file, replicated);
+  EXPECT_EQ(back.metadata, set.metadata);
+  EXPECT_EQ(back.tensors.size(), wholes.size());
+  for (const auto& [name, x] : back.tensors) EXPECT_TRUE(same(x.local(), wholes[name])) << name;
+
+  store(wholes["a"], "one.safetensors");
+  save(set.tensors.at("b"), path("one.safetensors"));
+  EXPECT_TRUE(same(load(world(), path("one.safetensors"), {.tensor = "w"}), Array::arange({7, 3})));
+  EXPECT_EQ(checkpoint_info(path("one.safetensors")).tensors.size(), 1);
+}
+
 TEST_F(Checkpoints, BadCallsFailOnEveryRank) {
   store(Array::arange({4}), "out");
   const Tensor wide = zeros(world(), Layout(line_mesh(), {2}), DType::complex128);

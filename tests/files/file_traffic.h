@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 namespace shardex::testing {
 
@@ -14,5 +15,8 @@ struct FileTraffic {
 };
 
 [[nodiscard]] FileTraffic file_traffic();
+
+/// Calls `action` once, just before this thread's next read but `skipped`. An empty one cancels.
+void before_read(std::int64_t skipped, std::function<void()> action);
 
 }  // namespace shardex::testing

@@ -1,4 +1,5 @@
-foreach(suite verbs explain requests npy memory limits checkpoints checkpoint_faults)
+foreach(suite verbs explain requests npy memory limits checkpoints checkpoint_faults
+              overwriting permissions shipped_rules)
   shardex_test(launch.${suite}
     COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py

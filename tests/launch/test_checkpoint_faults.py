@@ -12,8 +12,9 @@ from pathlib import Path
 
 import models
 import numpy as np
+import pytest
 from models import contents, entry, info, merge, snapshot, split, write_raw
-from program import PROGRAM, Json, assert_names, mpirun, run, run_well, shardex
+from program import PROGRAM, Json, assert_names, bare_environment, mpirun, run, run_well, shardex
 from safetensors.numpy import save_file
 from test_memory import MEASURE, measures_memory
 
@@ -134,6 +135,10 @@ def test_bad_rules_and_options() -> None:
         ({"index": "99"}, [FUSED, "99"]),
         ({"index": "1:2:3:4"}, ["rule 1"]),
         ({"segments": 3}, ['"axis"']),
+        ({"refuse": "not yet"}, [FUSED, "not yet"]),
+        ({"refuse": True}, ["the reason"]),
+        ({"refuse": "no", "axis": 0}, ["expected one"]),
+        ({"same_size": "n_head"}, [FUSED, "1728 elements", "is 6 by the config"]),
         ({"axes": 1}, ["'axes'", "axis"]),
         ({"match": "*.wte"}, ["'*.wte'", "matches none"]),
     ]
@@ -142,7 +147,7 @@ def test_bad_rules_and_options() -> None:
     cases = [(split("gpt2", "out", 2, [{"match": FUSED} | rule]), parts) for rule, parts in fields]
     cases += [
         (split("gpt2", "out", 2, '[\n{"match": "*"\n"axis": 0}]'), ["line 3"]),
-        (split("gpt2", "out", 2, "llama"), ["o_proj", "matches none"]),
+        (split("gpt2", "out", 2, "llama"), ["llama", "refuses", "c_attn.bias"]),
         (split("bare", "out", 2, "llama"), ["num_attention_heads", "there is no"]),
         (split("gpt2", "out", 2, "bert"), ["'bert'", "gpt2, llama"]),
         (split("gpt2", "out", 2), ["needs rules"]),
@@ -172,7 +177,7 @@ def old_output() -> dict[str, bytes | None]:
 def test_a_full_disk_leaves_everything_as_it_was() -> None:
     write_zeros(20)
     old_output()
-    run_well([merge("out", "whole")])
+    run_well([merge("w.safetensors", "whole")])
     before = snapshot()
     requests = [split("w.safetensors", path, 2, []) for path in ("out", "new")]
     requests += [merge("w.safetensors", path) for path in ("old.safetensors", "whole")]
@@ -182,12 +187,13 @@ def test_a_full_disk_leaves_everything_as_it_was() -> None:
 
 
 def kill_a_rank(line: str, once_there_is: str) -> None:
+    """Rank 0, which would otherwise remove what was written."""
     note_id = ["sh", "-c", 'echo $$ > "pid.$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh"]
     command = [*mpirun(2), *note_id, PROGRAM, *line.split()]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as job:
         while job.poll() is None and not any(Path().glob(once_there_is)):
             time.sleep(0.001)
-        os.kill(int(Path("pid.1").read_text()), signal.SIGKILL)
+        os.kill(int(Path("pid.0").read_text()), signal.SIGKILL)
     assert job.returncode != 0
 
 
@@ -212,6 +218,51 @@ def test_a_killed_split_leaves_the_old_folder_and_the_next_job_cleans_up() -> No
     assert replies[0]["checkpoint"]["verified"]
     assert_names(replies[1], "incomplete")
     assert snapshot("out") == before
+
+
+@pytest.mark.parametrize(
+    ("line", "stop"),
+    [
+        ("checkpoint merge w.safetensors old.safetensors", signal.SIGINT),
+        ("checkpoint merge w.safetensors new/model", signal.SIGHUP),
+        ("checkpoint split w.safetensors out --ranks 2 --rules []", signal.SIGTERM),
+        ("set x[0]=1 x=small.npy -o w.safetensors", signal.SIGINT),
+    ],
+)
+def test_a_signal_leaves_no_temporary_file(line: str, stop: signal.Signals) -> None:
+    write_zeros(1024)
+    np.save("small.npy", np.arange(3))
+    kept = old_output()
+    before = sorted(Path().rglob("*"))
+    with subprocess.Popen(
+        ["env", "--default-signal", PROGRAM, *line.split()], env=bare_environment()
+    ) as job:
+        while job.poll() is None and not any(Path().rglob(".shardex-*")):
+            time.sleep(0.001)
+        job.send_signal(stop)
+    assert job.returncode in (-stop, 128 + stop)
+    assert sorted(Path().rglob("*")) == before
+    assert snapshot("out") == kept
+    os.remove("w.safetensors")
+
+
+def test_nor_does_ctrl_c_twice_on_several_ranks() -> None:
+    rows = 1 << 20
+    write_raw("w.safetensors", {"w": entry("U8", [rows, rows], 0, rows * rows)})
+    os.truncate("w.safetensors", os.path.getsize("w.safetensors") + rows * rows)
+    slow = json.dumps([{"match": "w", "index": ":, ::32768"}])  # A read for each byte.
+    line = ["checkpoint", "split", "w.safetensors", "a/b", "--ranks=1", "-n2", "--rules", slow]
+    with subprocess.Popen(
+        ["env", "--default-signal", PROGRAM, *line], env=bare_environment(), start_new_session=True
+    ) as job:
+        while job.poll() is None and not any(Path().rglob("rank-*")):
+            time.sleep(0.001)
+        for _ in range(2):
+            os.killpg(job.pid, signal.SIGINT)
+            time.sleep(0.1)
+    assert job.returncode == 128 + signal.SIGINT
+    os.remove("w.safetensors")
+    assert os.listdir() == []
 
 
 def test_a_commit_that_was_cut_short_is_read_and_then_finished() -> None:

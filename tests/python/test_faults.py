@@ -52,7 +52,28 @@ def test_a_rank_that_is_killed_in_a_save_spares_the_old_files(tmp_path: Path) ->
         )
         assert done.returncode == 128 + signal.SIGXFSZ, done.stderr
         assert visible() == before
-    assert len(list(tmp_path.rglob(".shardex-*"))) >= len(PATHS)  # Each had begun to write.
+    assert any(tmp_path.rglob(".shardex-*"))  # It had begun to write.
+
+
+def test_ranks_that_are_stopped_in_a_save_leave_no_temporary_file(tmp_path: Path) -> None:
+    for path in PATHS:
+        # Rank 1 is stopped in the midst of its writes, and rank 0 a moment later, as by mpirun.
+        done = run(
+            "import ctypes, os\n"
+            "from mpi4py.MPI import COMM_WORLD as ranks\n"
+            "first = ranks.bcast(os.getpid())\n"
+            "@ctypes.CFUNCTYPE(None, ctypes.c_int)\n"
+            "def stop(_):\n"
+            "    os.posix_spawnp('sh', ['sh', '-c', f'sleep 0.05; kill {first}'], os.environ)\n"
+            "    signal.raise_signal(signal.SIGTERM)\n"
+            "if sx.world().rank == 1:\n"
+            "    ctypes.CDLL(None).signal(signal.SIGXFSZ, stop)\n"
+            "    limit_files(1 << 16)\n"
+            f"save({path!r}, 1 << 16)",
+            tmp_path,
+        )
+        assert done.returncode == 128 + signal.SIGTERM, done.stderr
+        assert list(tmp_path.iterdir()) == []
 
 
 def test_a_full_disk_fails_on_all_ranks_and_spares_the_old_files(tmp_path: Path) -> None:

@@ -24,3 +24,12 @@ shardex_test(release.surface
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_formats.py
                     ${CMAKE_CURRENT_SOURCE_DIR}/test_surface.py
   ENVIRONMENT SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
+
+add_executable(release_0_2_files 0.2/cpp/files.cpp)
+target_compile_options(release_0_2_files PRIVATE -O0)
+target_link_libraries(release_0_2_files PRIVATE shardex::shardex)
+shardex_test(release.cpp_0_2_files RANKS 2 COMMAND release_0_2_files ${CMAKE_CURRENT_BINARY_DIR})
+shardex_test(release.python_0_2_files RANKS 2
+  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/files.py
+          ${CMAKE_CURRENT_BINARY_DIR}
+  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)

@@ -69,6 +69,25 @@ def test_run_replies_as_it_does_without_a_server(server: Server) -> None:
     assert_same(np.load(server.root / "y.npy"), np.load("y.npy"))
 
 
+def test_checksums_names_and_permissions_hold_through_a_server(server: Server) -> None:
+    save_file({"w": X, "b": X[0]}, "w.safetensors")
+    Path("w.safetensors").chmod(0o600)
+    connected(server, "set", "x[0] = 0", "x=w.safetensors", "--tensor=x=b", "-o", "w.safetensors")
+    assert_same(load_file("w.safetensors")["w"], X)
+    assert_same(load_file("w.safetensors")["b"][1:], X[0, 1:])
+    connected(server, "get", "x[0]", "x=w.safetensors", "--tensor=x=w", "-o", "row.npy")
+    assert Path("row.npy").stat().st_mode & 0o077 == 0
+
+    save_file({"w": X}, server.root / "good.safetensors")
+    connected(server, "checkpoint", "split", "good.safetensors", "bad", "--ranks=1", "--rules=[]")
+    with open(server.root / "bad/rank-0.safetensors", "r+b") as file:
+        file.seek(-1, 2)
+        file.write(b"!")
+    assert "checksum" in connected(server, "get", "x[0]", f"x={server.root}/bad", status=1)
+    Path("load.jsonl").write_text(json.dumps({"load": {"name": "y", "path": "bad", "index": "0"}}))
+    assert "checksum" in connected(server, "run", "load.jsonl", status=1)
+
+
 def test_info_checkpoint_and_stats(server: Server) -> None:
     save_file({"w": X}, server.root / "w.safetensors")
     (server.root / "w.json").write_text('[{"match": "w", "axis": 1}]')

@@ -47,6 +47,8 @@ struct CheckpointInfo {
   /// Those that hold tensors.
   std::vector<File> files;
   Metadata metadata;
+  /// In a split folder: the names of the tensors that every piece holds whole.
+  std::vector<std::string> replicated = {};
 };
 
 /// How far one pass over the data has come, on all ranks together.
@@ -106,7 +108,7 @@ CheckpointInfo split_checkpoint(const World& world, const std::string& source,
                                 const std::string& path, const SplitOptions& split,
                                 const CheckpointOptions& options = {});
 /// Writes whole tensors, without padding: to one file if `path` ends in `.safetensors`, and
-/// otherwise to a folder with a Hugging Face index.
+/// otherwise to a folder with a Hugging Face index. A folder that holds another model is refused.
 CheckpointInfo merge_checkpoint(const World& world, const std::string& source,
                                 const std::string& path, const MergeOptions& merge = {},
                                 const CheckpointOptions& options = {});

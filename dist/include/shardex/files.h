@@ -16,16 +16,19 @@ struct LoadOptions {
   std::optional<DType> dtype = {};
   /// Which tensor, where there are several.
   std::optional<std::string> tensor = {};
-  /// Loads `x[index]`, and reads only that. Its arrays are local, and the same on every rank.
+  /// Loads `x[index]`, and reads only that, or of a split folder the pieces that hold it. Its
+  /// arrays are local, and the same on every rank.
   std::optional<Index> index = {};
 };
 
 struct SaveOptions {
-  /// What the tensor is called in a safetensors file.
-  std::string tensor = "tensor";
+  /// What the tensor is called in a safetensors file. By default it takes the name of the one
+  /// tensor that the file holds, and in a new file it is "tensor".
+  std::string tensor = {};
 };
 
-/// With `{rank}`, the pieces' lengths, in coordinate order, make the global shape.
+/// With `{rank}`, the pieces' lengths, in coordinate order, make the global shape. Pieces that
+/// `save` wrote are refused if they are of several saves, or this layout gives another value.
 [[nodiscard]] Tensor load(const World& world, const std::string& path, const Mesh& mesh,
                           const Placements& placements, const LoadOptions& options = {});
 /// The whole tensor on every rank, on the World's device.
@@ -34,6 +37,7 @@ struct SaveOptions {
 
 /// Writes the whole value, pending reductions applied; with `{rank}`, each piece as it is.
 /// The format is safetensors if the path ends in `.safetensors`, and otherwise .npy.
+/// A safetensors file keeps its metadata and its other tensors.
 /// Files appear by rename, once every rank has written its part.
 void save(const Tensor& x, const std::string& path, const SaveOptions& options = {});
 /// The same for a local array that every rank holds.

@@ -11,7 +11,14 @@ file(CONFIGURE OUTPUT shipped_rules.inc CONTENT "@shipped@" @ONLY)
 
 # These look at headers only, so they gain nothing from a longer build. Being apart also keeps
 # protobuf's headers from the rest of the library.
-add_library(shardex_catalog OBJECT cuts.cpp manifest.cpp opening.cpp rules.cpp)
+add_library(shardex_catalog OBJECT
+  config.cpp
+  cuts.cpp
+  destinations.cpp
+  forms.cpp
+  manifest.cpp
+  opening.cpp
+  rules.cpp)
 shardex_configure(shardex_catalog)
 target_compile_options(shardex_catalog PRIVATE -Og)
 target_include_directories(shardex_catalog PRIVATE ../../include ${CMAKE_CURRENT_BINARY_DIR})

@@ -53,6 +53,22 @@ bool is_piece_name(const std::string& name) {
   return ::fnmatch("rank-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
 }
 
+bool is_model_name(const std::string& name) {
+  return name == model_name ||
+         ::fnmatch("model-+([0-9])-of-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
+}
+
+const StoredTensor* find_tensor(const Catalog& catalog, const std::string& name) {
+  const auto found = std::ranges::lower_bound(catalog.tensors, name, {}, &Head::name);
+  return found != catalog.tensors.end() && found->name == name ? &*found : nullptr;
+}
+
+Readers readers_of(const Catalog& catalog) {
+  Readers readers;
+  for (const Catalog::Member& member : catalog.files) readers.add_file(member.path);
+  return readers;
+}
+
 std::vector<std::string> lay_out(Catalog& catalog) {
   std::vector<std::vector<std::pair<StoredTensor*, int>>> by_file(catalog.files.size());
   for (StoredTensor& tensor : catalog.tensors) {
@@ -88,7 +104,12 @@ TensorInfo info_of(const Catalog& catalog, const StoredTensor& tensor) {
 CheckpointInfo info_of(const Catalog& catalog) {
   CheckpointInfo info{.kind = catalog.kind, .metadata = catalog.metadata};
   for (const StoredTensor& tensor : catalog.tensors) {
-    info.tensors.push_back(info_of(catalog, tensor));
+    const std::vector<Layout>& layouts =
+        info.tensors.emplace_back(info_of(catalog, tensor)).layouts;
+    if (!layouts.empty() && layouts[0].mesh().size() == std::ssize(catalog.files) &&
+        layouts[0] == Layout(layouts[0].mesh(), tensor.extent())) {
+      info.replicated.push_back(tensor.name);
+    }
   }
   for (const Catalog::Member& file : catalog.files) info.files.push_back({file.name, file.bytes});
   return info;

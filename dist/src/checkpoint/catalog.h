@@ -1,11 +1,13 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "dist/src/checkpoint/partition.h"
 #include "dist/src/files/boxes.h"
+#include "dist/src/files/permissions.h"
 #include "dist/src/files/safetensors.h"
 #include "shardex/checkpoint.h"
 
@@ -16,6 +18,9 @@ namespace shardex::detail {
 inline constexpr std::string_view manifest_name = "shardex-manifest.json";
 inline constexpr std::string_view index_name = "model.safetensors.index.json";
 inline constexpr std::string_view model_name = "model.safetensors";
+inline constexpr std::string_view config_name = "config.json";
+/// In the metadata of an index that a merge wrote.
+inline constexpr std::string_view merged_key = "merged_by";
 
 /// Integers of a model's configuration, by name.
 using Settings = std::map<std::string, std::int64_t>;
@@ -53,7 +58,7 @@ struct Catalog {
     std::int64_t bytes = 0;
     /// Of a file that is read: where it is, and its File::version when the header was read.
     std::string path = {};
-    std::string version = {};
+    FileVersion version = {};
     /// That of the index or the manifest which names it, if one does.
     std::string folder = {};
   };
@@ -66,6 +71,15 @@ struct Catalog {
   std::vector<StoredTensor> tensors = {};
   Metadata metadata = {};
   Settings settings = {};
+  /// The index or the manifest that was read.
+  std::optional<Member> list = {};
+  /// Whether a merge wrote that index.
+  bool is_merged = false;
+  /// For one file of a split folder, read alone: what the manifest says, and which piece it is.
+  std::shared_ptr<const Catalog> whole = {};
+  int piece = 0;
+
+  [[nodiscard]] bool has_checksums() const { return kind == Kind::split || whole; }
 };
 
 /// Reads and checks the headers of a file, a folder, an index or a manifest. `named` is
@@ -80,6 +94,12 @@ struct Catalog {
 /// A split folder without tensors.
 [[nodiscard]] Catalog split_catalog(const std::string& folder, int pieces);
 [[nodiscard]] bool is_piece_name(const std::string& name);
+/// Whether a file of that name holds tensors in a Hugging Face folder.
+[[nodiscard]] bool is_model_name(const std::string& name);
+/// Null if there is none.
+[[nodiscard]] const StoredTensor* find_tensor(const Catalog& catalog, const std::string& name);
+/// Those who may read the files of a catalog that was opened.
+[[nodiscard]] Readers readers_of(const Catalog& catalog);
 /// Sets the offsets and the sizes of files that are to be written, and returns their headers.
 [[nodiscard]] std::vector<std::string> lay_out(Catalog& catalog);
 

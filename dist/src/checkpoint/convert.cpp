@@ -1,9 +1,13 @@
 // Splitting and merging are one copy, from a catalog to another. A task is a stretch of one tensor:
 // it is read once, and each piece's share of it is one stretch of that piece's file.
+#include <cstring>
+
 #include "dist/src/checkpoint/checksums.h"
 #include "dist/src/checkpoint/cuts.h"
+#include "dist/src/checkpoint/destinations.h"
 #include "dist/src/checkpoint/rounds.h"
 #include "dist/src/checkpoint/writer.h"
+#include "dist/src/files/json.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/geometry.h"
 #include "ops/src/backend.h"
@@ -34,24 +38,26 @@ Budget budget_of(std::string_view operation, std::int64_t memory, std::int64_t s
 }
 
 // More than a buffer of the file layer would only fall out of the cache.
-std::int64_t task_bytes(std::string_view operation, const Catalog& source, const Catalog& target,
+std::int64_t task_bytes(std::string_view operation, std::size_t tensors, std::int64_t tables,
                         std::int64_t memory) {
-  const std::int64_t fixed = base_bytes + tables_of(source) + tables_of(target);
+  const std::int64_t fixed = base_bytes + tables;
   const std::int64_t least = fixed + buffers * least_task_bytes;
   if (memory < least) {
     fail(ErrorKind::value, operation,
          "got a memory cap of {} bytes; expected at least {} MiB, for the program and its tables "
          "of {} tensors",
-         memory, ceil_div(least, 1 << 20), source.tensors.size());
+         memory, ceil_div(least, 1 << 20), tensors);
   }
   return std::min((memory - fixed) / buffers, file_buffer_bytes);
 }
 
 class Copier {
  public:
-  Copier(CatalogReader& reader, CatalogWriter& writer, const Conversion& conversion,
-         std::int64_t bytes)
+  // `replaced` is a model that the output may replace only if it has the same data, or null.
+  Copier(CatalogReader& reader, CatalogReader* replaced, CatalogWriter& writer,
+         const Conversion& conversion, std::int64_t bytes)
       : reader_(reader),
+        replaced_(replaced),
         writer_(writer),
         conversion_(conversion),
         input_(Array::empty({bytes}, DType::uint8)),
@@ -65,12 +71,22 @@ class Copier {
     const std::optional<Box> held = overlap(box, {Shape(box.shape.size(), 0), selection.shape()});
     if (held != box) std::fill_n(static_cast<char*>(data.data()), data.nbytes(), 0);
     if (held) selection.read(reader_, *held, window(data, relative_to(*held, box)));
+    if (replaced_ != nullptr) compare(tensor.name, box, data);
     for (const Share& share : tensor.partition.targets(box)) {
       writer_.write(number, share.piece, share.hull, assembled(share, data, box));
     }
   }
 
  private:
+  void compare(const std::string& name, const Box& box, const Array& data) const {
+    const StoredTensor* tensor = find_tensor(replaced_->catalog(), name);
+    if (tensor == nullptr) return;
+    const Array old = carve(output_, 0, box.shape, data.dtype());
+    replaced_->read(*tensor, box, old);
+    if (std::memcmp(old.data(), data.data(), data.nbytes()) == 0) return;
+    refuse_to_replace(conversion_.target, "its tensor " + shown(name) + " has other values");
+  }
+
   [[nodiscard]] Array assembled(const Share& share, const Array& data, const Box& box) const {
     Array joined = carve(output_, 0, share.hull.shape, data.dtype());
     for (const Share::Block& block : share.blocks) {
@@ -82,6 +98,7 @@ class Copier {
   }
 
   CatalogReader& reader_;
+  CatalogReader* replaced_;
   CatalogWriter& writer_;
   const Conversion& conversion_;
   Array input_;
@@ -91,21 +108,30 @@ class Copier {
 CheckpointInfo convert(const World& world, std::string_view operation, CatalogReader& reader,
                        Conversion conversion, const CheckpointOptions& options) {
   Catalog& target = conversion.target;
-  const std::int64_t bytes = task_bytes(operation, reader.catalog(), target, options.memory);
+  const std::vector<const StoredTensor*> tensors = all_tensors(reader.catalog());
   agree_on(world, reader.catalog());
-  if (world.rank() == 0) CatalogWriter::check(target);
+  if (world.rank() == 0) check_destination(target);
+  Runtime::of(world).agree();
+  std::int64_t tables = tables_of(reader.catalog()) + tables_of(target);
+  std::optional<CatalogReader> replaced;
+  if (auto model = model_to_compare(target, budget_of(operation, options.memory, tables))) {
+    tables += tables_of(replaced.emplace(std::move(*model)).catalog());
+  }
+  const std::int64_t bytes = task_bytes(operation, tensors.size(), tables, options.memory);
   if (options.dry_run) {
     (void)lay_out(target);
     return info_of(target);
   }
-  CatalogWriter writer(world, target, options.sync);
-  if (options.verify) verify_all(world, reader, options);
+  check_one_version(world, reader, tensors);
+  CatalogWriter writer(world, target, options.sync,
+                       world.rank() == 0 ? readers_of(reader.catalog()) : Readers());
+  if (options.verify) verify_tensors(world, reader, tensors, options);
 
   std::int64_t total = 0;
   for (const StoredTensor& tensor : target.tensors) {
     total += product(tensor.partition.shape()) * item_size(tensor.dtype);
   }
-  Copier copier(reader, writer, conversion, bytes);
+  Copier copier(reader, replaced ? &*replaced : nullptr, writer, conversion, bytes);
   Rounds rounds(world, Progress::Pass::writing, total, options);
   for (std::size_t number = 0; number < target.tensors.size(); ++number) {
     const int item = item_size(target.tensors[number].dtype);
@@ -116,6 +142,7 @@ CheckpointInfo convert(const World& world, std::string_view operation, CatalogRe
     }
   }
   rounds.report();
+  reader.check_unchanged();
   CheckpointInfo written = info_of(target);
   writer.commit();
   return written;
@@ -141,7 +168,10 @@ CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
   return detail::Runtime::of(world).collective("verify", detail::describe("'", path, "'"), [&] {
     detail::CatalogReader reader(detail::open_catalog(path));
     detail::agree_on(world, reader.catalog());
-    detail::verify_all(world, reader, options);
+    const auto tensors = detail::all_tensors(reader.catalog());
+    if (reader.catalog().has_checksums()) detail::check_one_version(world, reader, tensors);
+    detail::verify_tensors(world, reader, tensors, options);
+    reader.check_unchanged();
     return detail::info_of(reader.catalog());
   });
 }

@@ -1,9 +1,11 @@
 #include "dist/src/checkpoint/cuts.h"
 
 #include <algorithm>
+#include <cctype>
+#include <map>
 #include <set>
 
-#include "dist/src/checkpoint/rules.h"
+#include "dist/src/checkpoint/config.h"
 #include "dist/src/files/formats.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/geometry.h"
@@ -11,55 +13,6 @@
 
 namespace shardex::detail {
 namespace {
-
-// The model's settings. Its config.json is read only if a rule names one.
-class Config {
- public:
-  Config(const Catalog& source, const std::string& path, const Budget& budget)
-      : used_(source.settings), path_(path), budget_(budget) {
-    if (path.empty()) {
-      path_ = path_in(is_folder(source.path) ? source.path : folder_of(source.path), "config.json");
-    } else {
-      json_ = read_json(path, budget);
-    }
-  }
-
-  [[nodiscard]] const Settings& used() const { return used_; }
-
-  [[nodiscard]] std::optional<std::int64_t> find(const Quantity& quantity) {
-    if (quantity.settings.empty()) return quantity.number;
-    if (!json_) json_ = is_present(path_) ? read_json(path_, budget_) : Json{};
-    for (const std::string& name : quantity.settings) {
-      // Models that take images too keep the settings of their text part apart.
-      const Json* text = json_->find("text_config");
-      const Json* value = json_->find(name);
-      if (value == nullptr && text != nullptr) value = text->find(name);
-      if (value != nullptr && !value->is(Json::Kind::null)) {
-        if (!value->is(Json::Kind::integer) || value->number < 1) {
-          fail(ErrorKind::value, "split", "{} is {} in '{}'; expected a whole number from 1 up",
-               shown(name), brief(*value), path_);
-        }
-        used_[name] = value->number;
-      }
-      if (used_.contains(name)) return used_[name];
-    }
-    return std::nullopt;
-  }
-
-  [[nodiscard]] std::int64_t at(const Quantity& quantity) {
-    if (const std::optional<std::int64_t> value = find(quantity)) return *value;
-    fail(ErrorKind::value, "split",
-         "it needs the setting {}, {} '{}'; name a config file that has it",
-         join(quantity.settings, " or ", shown),
-         json_->is(Json::Kind::null) ? "and there is no" : "which is not in", path_);
-  }
-
- private:
-  Settings used_;
-  std::string path_;
-  const Budget& budget_;
-  std::optional<Json> json_;
-};
 
 // All but the length, if that is not given, and the heads that follow from it.
 Cut::Segment segment_of(const SegmentRule& rule, Config& config) {
@@ -117,6 +70,45 @@ Cut cut_of(const SplitRule& rule, const Shape& shape, Config& config) {
   return cut;
 }
 
+// Holds the tensors of rules with one `same_size` to one size: that of each head, and for a tensor
+// without heads, that of all of it. So a wrong count of heads shows, even if it divides the axis.
+class SharedSizes {
+ public:
+  explicit SharedSizes(Config& config) : config_(config) {}
+
+  void check(const std::string& name, const StoredTensor& tensor) {
+    if (name.empty()) return;
+    if (!sizes_.contains(name)) {
+      if (const auto setting = config_.find({0, {name}})) sizes_[name] = {*setting, "the config"};
+    }
+    const std::vector<Cut::Segment>& segments = tensor.partition.cut().segments;
+    if (segments.empty()) compare(name, tensor, element_count(tensor.shape), "elements");
+    for (const Cut::Segment& segment : segments) {
+      compare(name, tensor, segment.length / segment.heads.value_or(1), "in each head");
+    }
+  }
+
+ private:
+  struct Size {
+    std::int64_t value = 0;
+    std::string origin;
+  };
+
+  void compare(const std::string& name, const Head& tensor, std::int64_t value,
+               std::string_view unit) {
+    const Size& size =
+        sizes_.try_emplace(name, Size{value, "tensor " + shown(tensor.name)}).first->second;
+    if (value == size.value) return;
+    fail(ErrorKind::value, "split",
+         "it has {} {}, but {} is {} by {}; expected a config that fits the model, and a model "
+         "that the rules are meant for",
+         value, unit, shown(name), size.value, size.origin);
+  }
+
+  Config& config_;
+  std::map<std::string, Size> sizes_;
+};
+
 void check_named(const Catalog& source, std::string_view operation) {
   if (source.kind != Catalog::Kind::npy) return;
   fail(ErrorKind::file, operation, "'{}' is a .npy file; expected safetensors or a folder of them",
@@ -130,12 +122,35 @@ const SplitRule* rule_for(const Head& tensor, const std::vector<SplitRule>& rule
   return found == rules.end() ? nullptr : &*found;
 }
 
+// Names a tensor of each kind, so that many layers do not crowd out the rest.
+void check_none_refused(const std::vector<SplitRule>& rules, const Catalog& source) {
+  constexpr std::size_t most_shown = 12;
+  const SplitRule* refusing = nullptr;
+  std::map<std::string, std::string> by_kind;
+  std::size_t count = 0;
+  for (const Head& tensor : source.tensors) {
+    const SplitRule* rule = rule_for(tensor, rules);
+    if (rule == nullptr || !rule->refusal || (refusing != nullptr && rule != refusing)) continue;
+    refusing = rule;
+    ++count;
+    std::string kind = tensor.name;
+    std::erase_if(kind, [](unsigned char c) { return std::isdigit(c) != 0; });
+    if (by_kind.size() < most_shown) by_kind.emplace(std::move(kind), tensor.name);
+  }
+  if (refusing == nullptr) return;
+  const std::string reason = shown(*refusing->refusal);
+  fail(ErrorKind::value, "split", "{} refuses tensor {}{} of '{}': {}", refusing->label,
+       join(by_kind, ", ", [](const auto& one) { return shown(one.second); }),
+       count > by_kind.size() ? fmt::format(" and {} more", count - by_kind.size()) : "",
+       source.path, reason.substr(1, reason.size() - 2));
+}
+
 // A rule that applies to no tensor is a mistake, unless it is optional.
 void check_all_apply(const std::vector<SplitRule>& rules, const Catalog& source) {
   std::set<const SplitRule*> applied;
   for (const Head& tensor : source.tensors) applied.insert(rule_for(tensor, rules));
   for (const SplitRule& rule : rules) {
-    if (rule.optional || applied.contains(&rule)) continue;
+    if (rule.optional || rule.refusal || applied.contains(&rule)) continue;
     for (const Head& tensor : source.tensors) {
       if (!rule.matches(tensor.name)) continue;
       fail(ErrorKind::value, "split",
@@ -162,6 +177,19 @@ void add_cut(Conversion& conversion, const StoredTensor& tensor, const SplitRule
   if (rule.index) head.shape = shape;
   conversion.target.tensors.emplace_back(
       head, Partition(shape, cut_of(rule, shape, config), pieces), pieces);
+}
+
+// Runs `step`, whose errors do not know the rule or the tensor.
+template <class Step>
+void fitting(const SplitRule& rule, const Head& tensor, const Catalog& source, Step step) {
+  try {
+    step();
+  } catch (const Error& error) {
+    throw Error(error.kind(), "split",
+                fmt::format("{} does not fit tensor {} of '{}': {}", rule.label, shown(tensor.name),
+                            source.path, error.message()),
+                std::errc{error.code().value()});
+  }
 }
 
 }  // namespace
@@ -198,20 +226,25 @@ Conversion plan_split(const Catalog& source, const std::string& folder, const Sp
   }
 
   const std::vector<SplitRule> rules = read_rules(options.rules, budget);
+  check_none_refused(rules, source);
   check_all_apply(rules, source);
   Config config(source, options.config, budget);
+  SharedSizes sizes(config);
   const SplitRule replicate;
+  std::vector<const SplitRule*> chosen;
   for (const StoredTensor& tensor : source.tensors) {
     const SplitRule* found = rule_for(tensor, rules);
-    const SplitRule& rule = found == nullptr ? replicate : *found;
+    const SplitRule& rule = *chosen.emplace_back(found == nullptr ? &replicate : found);
     budget.spend(table_bytes(tensor.name, std::ssize(rule.segments), options.ranks), folder);
-    try {
-      add_cut(conversion, tensor, rule, config);
-    } catch (const Error& error) {
-      throw Error(error.kind(), "split",
-                  fmt::format("{} does not fit tensor {} of '{}': {}", rule.label,
-                              shown(tensor.name), source.path, error.message()),
-                  std::errc{error.code().value()});
+    fitting(rule, tensor, source, [&] { add_cut(conversion, tensor, rule, config); });
+  }
+  // Heads set the size, so that the error is about the norm that does not fit them.
+  for (const bool is_cut : {true, false}) {
+    for (std::size_t at = 0; at < chosen.size(); ++at) {
+      const SplitRule& rule = *chosen[at];
+      const StoredTensor& tensor = target.tensors[at];
+      if (rule.axis.has_value() != is_cut) continue;
+      fitting(rule, tensor, source, [&] { sizes.check(rule.same_size, tensor); });
     }
   }
   target.settings = config.used();

@@ -30,9 +30,7 @@ std::string some_names(const Catalog& catalog, const std::string& wanted) {
 const StoredTensor& named(const Catalog& catalog, const std::optional<std::string>& name) {
   if (!name && catalog.tensors.size() == 1) return catalog.tensors[0];
   if (!name) cannot(Access::read, catalog.path, "no tensor was named; " + some_names(catalog, ""));
-  for (const StoredTensor& tensor : catalog.tensors) {
-    if (tensor.name == *name) return tensor;
-  }
+  if (const StoredTensor* tensor = find_tensor(catalog, *name)) return *tensor;
   cannot(Access::read, catalog.path,
          fmt::format("it has no tensor {}; {}", shown(*name),
                      catalog.kind == Catalog::Kind::npy ? "a .npy file holds one, without a name"

@@ -3,11 +3,13 @@
 #include <set>
 
 #include "dist/src/checkpoint/catalog.h"
+#include "dist/src/checkpoint/forms.h"
 #include "dist/src/checkpoint/manifest.h"
 #include "dist/src/files/folder.h"
 #include "dist/src/files/formats.h"
 #include "dist/src/files/json.h"
 #include "dist/src/files/npy.h"
+#include "dist/src/files/piece_record.h"
 #include "mesh/src/fail.h"
 
 namespace shardex::detail {
@@ -32,12 +34,37 @@ void add_whole(Catalog& catalog, const HeaderEntry& entry, int file, Budget& bud
   catalog.tensors.emplace_back(entry.head, file, entry.offset);
 }
 
+// A file that the manifest beside it lists has its checksums there.
+void take_checksums(Catalog& catalog, Budget& budget) {
+  const Catalog::Member& member = catalog.files[0];
+  const std::string path = current_path(folder_of(member.path), manifest_name);
+  if (!is_present(path)) return;
+  Catalog whole = read_manifest(path, budget);
+  const auto listed = std::ranges::find(whole.files, member.name, &Catalog::Member::name);
+  if (listed == whole.files.end()) return;
+  catalog.piece = static_cast<int>(listed - whole.files.begin());
+  sort_tensors(whole, path);
+  for (StoredTensor& tensor : catalog.tensors) {
+    const StoredTensor* expected = find_tensor(whole, tensor.name);
+    if (expected == nullptr || expected->piece_head(catalog.piece) != static_cast<Head&>(tensor)) {
+      refuse(member.path, "it holds tensor {} of {}{}, which the manifest does not put there",
+             shown(tensor.name), tensor.type_name(), to_string(tensor.shape));
+    }
+    tensor.places[0].checksum = expected->places[catalog.piece].checksum;
+  }
+  catalog.whole = std::make_shared<const Catalog>(std::move(whole));
+}
+
 Catalog open_file(const std::string& path, std::optional<DType> named, Budget& budget) {
   const File file(path);
   Catalog catalog{
       Catalog::Kind::safetensors, path, {{name_of(path), file.size(), path, file.version()}}};
   if (!is_safetensors(file)) {
-    const StoredArray stored = read_npy_header(file, named);
+    std::string comment;
+    const StoredArray stored = read_npy_header(file, named, &comment);
+    if (const auto record = PieceRecord::parse(comment)) {
+      catalog.metadata[record_key("")] = record->text();
+    }
     catalog.kind = Catalog::Kind::npy;
     StoredTensor& tensor =
         catalog.tensors.emplace_back(head_of("", stored.dtype, stored.shape), 0, stored.offset);
@@ -49,7 +76,20 @@ Catalog open_file(const std::string& path, std::optional<DType> named, Budget& b
   catalog.metadata = std::move(header.metadata);
   for (const HeaderEntry& entry : header.entries) add_whole(catalog, entry, 0, budget);
   sort_tensors(catalog, path);
+  if (is_piece_name(name_of(path))) take_checksums(catalog, budget);
   return catalog;
+}
+
+// Notes where a file of `folder` is now, and in which version.
+File open_member(Catalog::Member& member, const std::string& folder) {
+  member.folder = folder;
+  member.path = current_path(folder, member.name);
+  File file(member.path);
+  member.version = file.version();
+  member.bytes = member.version.size;
+  // The next writer finishes a commit that was cut short, and so moves the file.
+  if (member.path != path_in(folder, member.name)) member.version.changed.reset();
+  return file;
 }
 
 // An index or a manifest, which names other files of its folder.
@@ -61,27 +101,24 @@ struct List {
   // `holding` says what is expected there.
   [[nodiscard]] SafetensorsHeader open(Catalog::Member& member, const std::string& holding) const {
     const std::string& name = member.name;
-    if (name.empty() || name.starts_with('/') || ("/" + name + "/").find("/../") != name.npos ||
-        std::any_of(name.begin(), name.end(), [](unsigned char c) { return c < ' '; })) {
+    if (!is_member_name(name)) {
       refuse(path, "it puts {} in {}; expected a file inside its folder", holding, shown(name));
     }
-    member.folder = folder;
-    member.path = current_path(folder, name);
-    if (!is_present(member.path)) {
-      cannot(Access::read, member.path,
+    if (const std::string expected = current_path(folder, name); !is_present(expected)) {
+      cannot(Access::read, expected,
              fmt::format("it is missing, and '{}' puts {} there", path, holding),
              std::errc::no_such_file_or_directory);
     }
-    const File file(member.path);
-    member.bytes = file.size();
-    member.version = file.version();
-    return read_safetensors_header(file, budget);
+    return read_safetensors_header(open_member(member, folder), budget);
   }
 };
 
 // The file of each tensor.
-std::map<std::string, std::string> read_index(const std::string& path, Budget& budget) {
+std::map<std::string, std::string> read_index(const std::string& path, Budget& budget,
+                                              Catalog& catalog) {
   const Json index = read_json(path, budget);
+  const Json* metadata = index.find("metadata");
+  catalog.is_merged = metadata != nullptr && metadata->find(merged_key) != nullptr;
   const Json* map = index.find("weight_map");
   if (map == nullptr || !map->is(Json::Kind::object)) {
     refuse(path, "it has no \"weight_map\"; expected a safetensors index, or {}", manifest_name);
@@ -98,10 +135,10 @@ std::map<std::string, std::string> read_index(const std::string& path, Budget& b
 }
 
 Catalog open_index(const List& list) {
-  const std::map<std::string, std::string> file_of = read_index(list.path, list.budget);
+  Catalog catalog{Catalog::Kind::indexed};
+  const std::map<std::string, std::string> file_of = read_index(list.path, list.budget, catalog);
   std::map<std::string, std::set<std::string>> tensors_in;
   for (const auto& [tensor, file] : file_of) tensors_in[file].insert(tensor);
-  Catalog catalog{Catalog::Kind::indexed};
   for (auto& [name, missing] : tensors_in) {
     const int file = static_cast<int>(catalog.files.size());
     Catalog::Member& member = catalog.files.emplace_back(Catalog::Member{name});
@@ -153,40 +190,20 @@ void open_piece(const List& list, Catalog& catalog, int piece) {
   }
 }
 
-Catalog open_list(const std::string& folder, std::string_view name, Budget& budget) {
-  const List list{folder, current_path(folder, name), budget};
-  if (name != manifest_name) return open_index(list);
-  Catalog catalog = read_manifest(list.path, budget);
+Catalog open_manifest(const List& list) {
+  Catalog catalog = read_manifest(list.path, list.budget);
   sort_tensors(catalog, list.path);
   for (int piece = 0; piece < std::ssize(catalog.files); ++piece) open_piece(list, catalog, piece);
   return catalog;
 }
 
-// The one file that stands for a folder.
-std::string entry_point(const std::string& folder) {
-  for (const std::string_view name : {manifest_name, index_name, model_name}) {
-    if (is_present(current_path(folder, name))) return std::string(name);
-  }
-  std::vector<std::string> indexes;
-  std::vector<std::string> files;
-  for (const std::string& name : names_in(folder)) {
-    if (name.starts_with('.')) continue;
-    if (name.ends_with(".safetensors.index.json")) indexes.push_back(name);
-    if (names_safetensors(name)) files.push_back(name);
-    if (is_piece_name(name)) {
-      refuse(folder, "it holds {} but no {}, so it is incomplete", shown(name), manifest_name);
-    }
-  }
-  const std::vector<std::string>& found = indexes.empty() ? files : indexes;
-  if (found.empty()) {
-    refuse(folder, "it is a directory without a checkpoint; expected {}, {} or {} in it",
-           model_name, index_name, manifest_name);
-  }
-  if (found.size() > 1 || (indexes.empty() && found[0].find("-of-0") != std::string::npos)) {
-    refuse(folder, "it holds {}{} and no {}; add the index, or name one file", shown(found[0]),
-           found.size() > 1 ? " and others" : "", index_name);
-  }
-  return found[0];
+Catalog open_list(const std::string& folder, const std::string& name, Budget& budget) {
+  Catalog::Member member{name};
+  (void)open_member(member, folder);
+  const List list{folder, member.path, budget};
+  Catalog catalog = name == manifest_name ? open_manifest(list) : open_index(list);
+  catalog.list = std::move(member);
+  return catalog;
 }
 
 }  // namespace
@@ -194,7 +211,7 @@ std::string entry_point(const std::string& folder) {
 Catalog open_catalog(const std::string& path, std::optional<DType> named, Budget budget) {
   const bool whole_folder = is_folder(path);
   const std::string folder = whole_folder ? path : folder_of(path);
-  const std::string name = whole_folder ? entry_point(path) : name_of(path);
+  const std::string name = whole_folder ? entry_point(path, budget) : name_of(path);
   Catalog catalog = name.ends_with(".json")
                         ? open_list(folder, name, budget)
                         : open_file(whole_folder ? path_in(folder, name) : path, named, budget);

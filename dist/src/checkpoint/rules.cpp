@@ -63,6 +63,14 @@ bool flag_of(const Json& value) {
   return value.number != 0;
 }
 
+std::string text_of(const Json& value, std::string_view expected) {
+  if (!value.is(Kind::string) || stripped(value.text).empty() ||
+      value.text.size() > most_setting_bytes) {
+    refuse(value, value.key, fmt::format("{}, of at most {} bytes", expected, most_setting_bytes));
+  }
+  return stripped(value.text);
+}
+
 Quantity quantity_of(const Json& value, std::string_view key, std::int64_t least) {
   const std::optional<std::int64_t> number = integer_in(value);
   if (number && *number >= least) return {*number};
@@ -166,6 +174,10 @@ void read_rule(SplitRule& rule, const Json& object) {
       rule.globs = globs_of(value);
     } else if (key == "optional") {
       rule.optional = flag_of(value);
+    } else if (key == "refuse") {
+      rule.refusal = text_of(value, "the reason, as text");
+    } else if (key == "same_size") {
+      rule.same_size = text_of(value, "a name, such as \"head_dim\"");
     } else if (key == "index") {
       rule.index = index_of(value);
     } else if (key == "axis") {
@@ -180,8 +192,11 @@ void read_rule(SplitRule& rule, const Json& object) {
     }
     return true;
   };
-  for_each_member(object, "match, axis, segments, pad, index, optional, ", read);
+  for_each_member(object, "match, axis, segments, pad, index, optional, same_size, refuse, ", read);
   if (rule.globs.empty()) fail(ErrorKind::value, "split", "it has no \"match\"");
+  if (rule.refusal && (rule.axis || rule.index)) {
+    fail(ErrorKind::value, "split", "it has \"refuse\", and says how to cut; expected one");
+  }
   if (needs_axis && !rule.axis)
     fail(ErrorKind::value, "split", "it says how to cut, but has no \"axis\"");
   rule.segments = segments != nullptr ? segments_of(*segments, inherited) : std::vector{inherited};
@@ -207,7 +222,8 @@ Json json_of(const std::string& source, const std::string& name, bool is_text,
 }
 
 std::int64_t bytes_of(const SplitRule& rule) {
-  std::size_t bytes = 2 * (sizeof rule + rule.label.size());
+  std::size_t bytes = 2 * (sizeof rule + rule.label.size() + rule.same_size.size() +
+                           rule.refusal.value_or("").size());
   for (const SegmentRule& segment : rule.segments) {
     bytes += sizeof segment;
     for (const auto* quantity :

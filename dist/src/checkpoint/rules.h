@@ -34,6 +34,10 @@ struct SplitRule {
   /// At least one. Each has inherited what the rule says of heads.
   std::vector<SegmentRule> segments = {};
   std::optional<Quantity> pad = {};
+  /// The name of a size that its heads share with those of other rules. Empty for none.
+  std::string same_size = {};
+  /// Why the tensors that it takes are an error, if they are.
+  std::optional<std::string> refusal = {};
 
   [[nodiscard]] bool matches(const std::string& name) const;
 };

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 
+#include "dist/src/checkpoint/destinations.h"
 #include "dist/src/checkpoint/loading.h"
 #include "dist/src/checkpoint/writer.h"
 #include "dist/src/files/formats.h"
@@ -82,7 +83,7 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
   runtime.collective("save", call, [&] {
     detail::Catalog catalog = detail::catalog_for(world, set, path);
     if (options.dry_run) {
-      if (world.rank() == 0) detail::CatalogWriter::check(catalog);
+      if (world.rank() == 0) detail::check_destination(catalog);
       (void)detail::lay_out(catalog);
       return;
     }
@@ -132,6 +133,9 @@ TensorSet load_checkpoint(const World& world, const std::string& path,
           wanted.push_back(&tensor);
           layouts.push_back(*layout);
         }
+        detail::check_one_version(world, reader, wanted);
+        // The layouts have been compared. This drops them, or every later step would hash them.
+        runtime.agreement().note("load", "'" + path + "'");
         if (options.verify) detail::verify_tensors(world, reader, wanted, options);
 
         TensorSet set{.metadata = catalog.metadata};
@@ -143,6 +147,7 @@ TensorSet load_checkpoint(const World& world, const std::string& path,
           if (tensor.type_name() != to_string(tensor.dtype))
             set.stored_as[tensor.name] = tensor.format;
         }
+        reader.check_unchanged();
         return set;
       });
 }

@@ -1,9 +1,9 @@
 #include "dist/src/checkpoint/writer.h"
 
 #include <fmt/core.h>
-#include <fnmatch.h>
 
 #include "dist/src/checkpoint/checksums.h"
+#include "dist/src/checkpoint/destinations.h"
 #include "dist/src/checkpoint/manifest.h"
 #include "dist/src/files/json.h"
 #include "dist/src/runtime.h"
@@ -14,27 +14,6 @@ namespace {
 
 using Kind = Catalog::Kind;
 
-bool is_model_name(const std::string& name) {
-  return name == model_name ||
-         ::fnmatch("model-+([0-9])-of-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
-}
-
-// One file must not take the place of a part of a checkpoint, or be hidden by one.
-void check_stands_alone(const std::string& path) {
-  const std::size_t start = path.rfind('/') + 1;
-  const std::string name = path.substr(start);
-  const std::string folder = start == 0 ? "." : path.substr(0, start);
-  for (const std::string_view list : {manifest_name, index_name}) {
-    const bool clashes = is_model_name(name) || (list == manifest_name && is_piece_name(name));
-    if (clashes && is_present(current_path(folder, list))) {
-      cannot(Access::write, path,
-             fmt::format("that name belongs to the checkpoint of the {} beside it; expected "
-                         "another name or folder",
-                         list));
-    }
-  }
-}
-
 std::string index_text(const Catalog& catalog) {
   std::int64_t total = 0;
   for (const StoredTensor& tensor : catalog.tensors) total += tensor.nbytes();
@@ -43,22 +22,27 @@ std::string index_text(const Catalog& catalog) {
                        json_string(catalog.files[tensor.places[0].file].name));
   });
   return fmt::format(
-      "{{\n  \"metadata\": {{\n    \"total_size\": {}\n  }},\n  \"weight_map\": {{{}\n  }}\n}}\n",
-      total, map);
+      "{{\n  \"metadata\": {{\n    \"{}\": \"shardex\",\n    \"total_size\": {}\n  }},\n"
+      "  \"weight_map\": {{{}\n  }}\n}}\n",
+      merged_key, total, map);
 }
 
 }  // namespace
 
-CatalogWriter::CatalogWriter(const World& world, Catalog& catalog, bool sync)
+CatalogWriter::CatalogWriter(const World& world, Catalog& catalog, bool sync,
+                             const Readers& readers)
     : world_(world), catalog_(catalog), sync_(sync), headers_(lay_out(catalog)) {
   if (catalog.kind == Kind::split) terms_.resize(catalog.tensors.size() * catalog.files.size());
+  if (world.size() > 1) others_.emplace("", Temporary::Kind::elsewhere);
   agree_on(world, catalog);
   const std::int64_t token = world.all_gather({Output::new_token()})[0];
   if (world.rank() == 0) {
+    check_destination(catalog);
     if (catalog.kind == Kind::safetensors) {
-      single_.emplace(catalog.path, token, Role::owner).file().reserve(catalog.files[0].bytes);
+      single_.emplace(catalog.path, token, Role::owner, readers);
+      single_->file().reserve(catalog.files[0].bytes);
     } else {
-      make_files();
+      make_files(readers);
     }
   }
   Runtime::of(world).agree();
@@ -67,24 +51,11 @@ CatalogWriter::CatalogWriter(const World& world, Catalog& catalog, bool sync)
   }
 }
 
-void CatalogWriter::check(const Catalog& catalog) {
-  if (catalog.kind == Kind::safetensors) {
-    Output::check(catalog.path);
-    return check_stands_alone(catalog.path);
-  }
-  FolderOutput::check(catalog.path);
-  if (catalog.kind == Kind::indexed && is_present(current_path(catalog.path, manifest_name))) {
-    cannot(Access::write, catalog.path,
-           fmt::format("it holds {}, whose pieces would be read instead of the merged model; "
-                       "expected another folder",
-                       manifest_name));
-  }
-}
-
-void CatalogWriter::make_files() {
-  folder_.emplace(catalog_.path);
+void CatalogWriter::make_files(const Readers& readers) {
+  folder_.emplace(catalog_.path, catalog_.kind == Kind::split ? is_piece_name : is_model_name,
+                  readers);
   for (const Catalog::Member& member : catalog_.files) {
-    File file = staged_file(catalog_.path, member.name, Role::owner);
+    File file = folder_->create(member.name);
     file.reserve(member.bytes);
     file.close(false);
   }
@@ -145,10 +116,10 @@ void CatalogWriter::commit_folder() {
     catalog_.tensors[at / pieces].places[at % pieces].checksum = terms_[at];
   }
   const std::string text = is_split ? manifest_text(catalog_) : index_text(catalog_);
-  File list = staged_file(catalog_.path, is_split ? manifest_name : index_name, Role::owner);
+  File list = folder_->create(is_split ? manifest_name : index_name);
   list.write(0, text.data(), std::ssize(text));
   list.close(sync_);
-  folder_->commit(is_split ? is_piece_name : is_model_name, sync_);
+  folder_->commit(sync_);
 }
 
 }  // namespace shardex::detail

@@ -6,17 +6,16 @@
 
 #include "dist/src/checkpoint/catalog.h"
 #include "dist/src/files/folder.h"
+#include "dist/src/files/output.h"
 
 namespace shardex::detail {
 
 /// The files of a catalog while the ranks write them. Nothing appears before `commit`.
 class CatalogWriter {
  public:
-  /// Lays out `catalog`, which must outlive this, and makes its files. Collective.
-  CatalogWriter(const World& world, Catalog& catalog, bool sync);
-
-  /// Throws if the destination is something that may not be written, and changes nothing.
-  static void check(const Catalog& catalog);
+  /// Lays out `catalog`, which must outlive this, and makes its files. `readers` are those of the
+  /// data's sources, on rank 0. Collective.
+  CatalogWriter(const World& world, Catalog& catalog, bool sync, const Readers& readers = {});
 
   /// Valid until the next call.
   [[nodiscard]] const File& file(int number);
@@ -26,7 +25,7 @@ class CatalogWriter {
   void commit();
 
  private:
-  void make_files();
+  void make_files(const Readers& readers);
   void close_files();
   void commit_folder();
 
@@ -35,6 +34,7 @@ class CatalogWriter {
   bool sync_;
   std::vector<std::string> headers_;
   std::vector<std::uint32_t> terms_;  // Of the checksums, by tensor and piece.
+  std::optional<Temporary> others_;
   std::optional<Output> single_;
   std::optional<FolderOutput> folder_;
   std::map<int, File> open_;

@@ -1,12 +1,11 @@
 #include "dist/src/files/file.h"
 
 #include <fcntl.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <filesystem>
+#include <ctime>
 #include <system_error>
 #include <utility>
 
@@ -15,11 +14,9 @@
 namespace shardex::detail {
 namespace {
 
-namespace fs = std::filesystem;
-
-std::string_view irregularity(mode_t mode) {
-  return S_ISDIR(mode) ? "it is a directory; expected a file"
-                       : "it is a pipe or a device; expected a regular file";
+std::int64_t nanoseconds_of(const timespec& time) {
+  // Unsigned, since a file may have any date.
+  return static_cast<std::int64_t>(std::uint64_t{1'000'000'000} * time.tv_sec + time.tv_nsec);
 }
 
 int open_for_reading(const std::string& path) {
@@ -43,30 +40,12 @@ int open_temporary(const std::string& temporary, const std::string& destination,
          std::errc::no_such_file_or_directory);
 }
 
-// The file that a chain of symbolic links ends at, which need not exist.
-fs::path followed(fs::path path) {
-  constexpr int most_links = 40;
-  std::error_code error;
-  for (int link = 0; link < most_links && fs::is_symlink(path, error); ++link) {
-    path = path.parent_path() / fs::read_symlink(path, error);
-  }
-  return path;
-}
-
-// The permissions of the file that is there, if there is one. Throws if it may not be replaced.
-std::optional<unsigned> replaceable(const std::string& path) {
-  const std::string real = admitted(path, Access::write);
-  struct stat status {};
-  if (::stat(real.c_str(), &status) != 0) {
-    if (errno != ENOENT) cannot(Access::write, path);
-    return std::nullopt;
-  }
-  if (!S_ISREG(status.st_mode)) cannot(Access::write, path, irregularity(status.st_mode));
-  if (::access(real.c_str(), W_OK) != 0) cannot(Access::write, path);
-  return status.st_mode & 0777U;
-}
-
 }  // namespace
+
+bool FileVersion::matches(const FileVersion& now) const {
+  return inode == now.inode && size == now.size && modified == now.modified &&
+         (!changed || changed == now.changed || links != now.links);
+}
 
 File::File(std::string path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
 
@@ -74,7 +53,7 @@ File::File(const std::string& path) : File(path, -1) {
   descriptor_ = open_for_reading(path);
   struct stat status {};
   if (::fstat(descriptor_, &status) != 0) cannot(Access::read, path_);
-  if (!S_ISREG(status.st_mode)) cannot(Access::read, path_, irregularity(status.st_mode));
+  check_regular(Access::read, path_, status.st_mode);
 }
 
 File::File(const std::string& temporary, const std::string& destination, Role role, unsigned mode)
@@ -93,11 +72,24 @@ std::int64_t File::size() const {
   return status.st_size;
 }
 
-std::string File::version() const {
+FileVersion File::version() const {
   struct stat status {};
   if (::fstat(descriptor_, &status) != 0) cannot(Access::read, path_);
-  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec);
+  return {static_cast<std::int64_t>(status.st_ino), status.st_size,
+          static_cast<std::int64_t>(status.st_nlink), nanoseconds_of(status.st_mtim),
+          nanoseconds_of(status.st_ctim)};
+}
+
+void File::settle() const {
+  // Writes within one tick of the kernel's clock can get the same time. A time that is further
+  // ahead than the longest tick comes from the clock of another machine.
+  constexpr std::int64_t longest_tick = 10'000'000;
+  const std::int64_t changed = *version().changed;
+  for (timespec now{}; ::clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0; ::usleep(500)) {
+    if (changed < nanoseconds_of(now) || changed > nanoseconds_of(now) + longest_tick) break;
+  }
+  // A write sets the time before it copies. Unlike a read, this seek waits for the file's lock.
+  ::lseek(descriptor_, 0, SEEK_DATA);
 }
 
 std::string File::text(std::int64_t most) const {
@@ -155,46 +147,11 @@ void File::close(bool flush) {
   if (::close(std::exchange(descriptor_, -1)) != 0) cannot(Access::write, path_);
 }
 
-Output::Output(const std::string& path, std::int64_t token, Role role)
-    : replaced_mode_(replaceable(path)),
-      destination_(admitted(followed(admitted(path, Access::write)), Access::write)),
-      temporary_(path_in(folder_of(destination_),
-                         fmt::format(".shardex-{:016x}.tmp", static_cast<std::uint64_t>(token)))),
-      file_(temporary_, path, role, replaced_mode_ ? 0600 : 0666),
-      owns_temporary_(role == Role::owner) {}
-
-Output::~Output() {
-  if (owns_temporary_) ::unlink(temporary_.c_str());
-}
-
-std::int64_t Output::new_token() {
-  std::int64_t token = 0;
-  if (::getentropy(&token, sizeof(token)) != 0) {
-    fail(ErrorKind::file, "save", "cannot choose a temporary name: {}", system_reason());
-  }
-  return token;
-}
-
-void Output::check(const std::string& path) {
-  if (!replaceable(path) && !is_folder(folder_of(path))) {
-    cannot(Access::write, path, "its directory does not exist",
-           std::errc::no_such_file_or_directory);
-  }
-}
-
-void Output::close(bool flush) {
-  // Some file systems have no permissions, which is no reason to fail.
-  if (replaced_mode_ && owns_temporary_) ::fchmod(file_.descriptor_, *replaced_mode_);
-  // The old contents must not give way to data that a power cut would lose.
-  file_.close(flush || replaced_mode_);
-}
-
-void Output::commit() {
-  if (!owns_temporary_) return;
-  if (::rename(temporary_.c_str(), destination_.c_str()) != 0) {
-    cannot(Access::write, file_.path());
-  }
-  owns_temporary_ = false;
+void check_regular(Access access, const std::string& path, unsigned mode) {
+  if (S_ISREG(mode)) return;
+  cannot(access, path,
+         S_ISDIR(mode) ? "it is a directory; expected a file"
+                       : "it is a pipe or a device; expected a regular file");
 }
 
 }  // namespace shardex::detail

@@ -13,6 +13,20 @@ namespace shardex::detail {
 /// The owner makes a temporary file, and in the end renames or removes it. Guests open it.
 enum class Role { owner, guest };
 
+/// What tells one state of a file from another, without reading it.
+struct FileVersion {
+  std::int64_t inode = 0;
+  std::int64_t size = 0;
+  std::int64_t links = 0;
+  /// In nanoseconds. A program can set `modified` back, but not `changed`, which a rename and a
+  /// new link change too. It is absent for a file that is expected to move.
+  std::int64_t modified = 0;
+  std::optional<std::int64_t> changed = {};
+
+  /// Whether `now` is the same file, with the same contents.
+  [[nodiscard]] bool matches(const FileVersion& now) const;
+};
+
 class File {
  public:
   /// Opens a regular file for reading.
@@ -28,8 +42,10 @@ class File {
   /// As the user gave it.
   [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] std::int64_t size() const;
-  /// Differs once the file is replaced or changed.
-  [[nodiscard]] std::string version() const;
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] FileVersion version() const;
+  /// Waits for a write that is under way, and until any later one would change the version.
+  void settle() const;
 
   /// All of it. Throws if it has more than `most` bytes.
   [[nodiscard]] std::string text(std::int64_t most) const;
@@ -44,39 +60,13 @@ class File {
   void close(bool flush);
 
  private:
-  friend class Output;
   File(std::string path, int descriptor);
 
   std::string path_;
   int descriptor_;
 };
 
-/// A file that is written under a temporary name, by one rank or by several, and that replaces
-/// `path` only on `commit`. A symbolic link is written through, and permissions are kept.
-class Output {
- public:
-  /// Ranks that share the file pass the same `token`.
-  Output(const std::string& path, std::int64_t token, Role role);
-  Output(const Output&) = delete;
-  Output& operator=(const Output&) = delete;
-  ~Output();
-
-  [[nodiscard]] static std::int64_t new_token();
-  /// Throws if `path` is something that may not be replaced.
-  static void check(const std::string& path);
-
-  [[nodiscard]] const File& file() const { return file_; }
-  /// A file that replaces another is always flushed.
-  void close(bool flush = false);
-  /// Call it once every rank has closed the file. It does nothing for a guest.
-  void commit();
-
- private:
-  std::optional<unsigned> replaced_mode_;
-  std::string destination_;
-  std::string temporary_;
-  File file_;
-  bool owns_temporary_;
-};
+/// Throws unless `mode` is that of a regular file.
+void check_regular(Access access, const std::string& path, unsigned mode);
 
 }  // namespace shardex::detail

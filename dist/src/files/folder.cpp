@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <set>
 
 #include "shardex/error.h"
 
@@ -102,11 +103,28 @@ std::string current_path(const std::string& folder, std::string_view name) {
   return is_present(waiting) ? waiting : path_in(folder, name);
 }
 
+std::vector<std::string> current_names(const std::string& folder) {
+  // In this order, a file that moves up meanwhile is seen at least once.
+  const std::string committed = path_in(folder, committed_name);
+  const auto waiting = is_folder(committed) ? names_in(committed) : std::vector<std::string>();
+  const std::vector<std::string> settled = names_in(folder);
+  std::set<std::string> names(settled.begin(), settled.end());
+  for (const std::string& name : waiting) {
+    if (own_status(current_path(folder, name)).st_size > 0) {
+      names.insert(name);
+    } else {
+      names.erase(name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
 File staged_file(const std::string& folder, std::string_view name, Role role) {
   return {path_in(path_in(folder, staging_name), name), path_in(folder, name), role};
 }
 
-FolderOutput::FolderOutput(const std::string& folder) : folder_(folder) {
+FolderOutput::FolderOutput(const std::string& folder, IsReplaced is_replaced, Readers readers)
+    : folder_(folder), is_replaced_(is_replaced), readers_(std::move(readers)) {
   check(folder);
   try {
     prepare();
@@ -131,10 +149,11 @@ void FolderOutput::check(const std::string& folder) {
 void FolderOutput::make(const std::string& folder) {
   if (is_folder(folder) || folder_of(folder) == folder) return;
   make(folder_of(folder));
-  made_.push_back(writable(folder));
+  const Uninterrupted whole;
+  made_.emplace_back(writable(folder), Temporary::Kind::folder);
   if (::mkdir(folder.c_str(), 0777) == 0) return;
-  made_.pop_back();
   if (errno != EEXIST) check_call(-1, folder);
+  made_.back().keep();
 }
 
 void FolderOutput::prepare() {
@@ -150,44 +169,59 @@ void FolderOutput::prepare() {
   }
   const std::string staging = path_in(folder_, staging_name);
   remove_hidden(staging);
-  check_call(::mkdir(writable(staging).c_str(), 0777), folder_);
-  staging_ = true;
+  for (const std::string& name : names_in(folder_)) {
+    if (!is_replaced_(name)) continue;
+    const std::optional<Permissions> old = Permissions::of(path_in(folder_, name));
+    if (old && (!old_permissions_ || (old->mode & 044U) < (old_permissions_->mode & 044U))) {
+      old_permissions_ = old;
+    }
+  }
+  const Uninterrupted whole;
+  staging_.emplace(writable(staging), Temporary::Kind::staging_folder);
+  check_call(::mkdir(staging.c_str(), 0777), folder_);
 }
 
-void FolderOutput::commit(const std::function<bool(const std::string&)>& is_replaced, bool flush) {
-  const std::string staging = path_in(folder_, staging_name);
+File FolderOutput::create(std::string_view name) {
+  const std::string path = path_in(folder_, name);
+  const std::optional<Permissions> replaced = Permissions::of(path);
+  const Protection& protection = protections_[std::string(name)] =
+      Protection(folder_, replaced ? replaced : old_permissions_, readers_);
+  const Uninterrupted whole;
+  return protection.create(path_in(staging_->path(), name), path);
+}
+
+void FolderOutput::commit(bool flush) {
+  const std::string& staging = staging_->path();
+  for (const auto& [name, protection] : protections_) {
+    protection.apply(staged_file(folder_, name, Role::guest));
+  }
+  const Uninterrupted whole;
   for (const std::string& name : names_in(folder_)) {
-    const std::string staged = path_in(staging, name);
-    const bool has_successor = is_present(staged);
-    if (!has_successor && !is_replaced(name)) continue;
+    const bool has_successor = protections_.contains(name);
+    if (!has_successor && !is_replaced_(name)) continue;
     const std::string path = path_in(folder_, name);
-    const mode_t mode = own_status(path).st_mode;
-    if (S_ISDIR(mode)) cannot(Access::write, path, "it is a directory; expected a file");
+    if (S_ISDIR(own_status(path).st_mode)) {
+      cannot(Access::write, path, "it is a directory; expected a file");
+    }
     // An empty file stands for one that is to go.
     if (!has_successor) staged_file(folder_, name, Role::owner).close(false);
-    if (S_ISREG(mode)) ::chmod(writable(staged).c_str(), mode & 0777U);
   }
   const Handover handover(folder_, staging);
   if (flush) {
     flush_folder(staging);
-    for (const std::string& made : made_) flush_folder(folder_of(made));
+    for (const Temporary& made : made_) flush_folder(folder_of(made.path()));
   }
-  check_call(::rename(writable(staging).c_str(), handover.committed().c_str()),
-             handover.committed());
-  staging_ = false;
-  made_.clear();
+  check_call(::rename(staging.c_str(), handover.committed().c_str()), handover.committed());
+  staging_->keep();
+  for (Temporary& made : made_) made.keep();
   if (flush) flush_folder(folder_);
   handover.run();
   if (flush) flush_folder(folder_);
 }
 
 void FolderOutput::release() noexcept {
-  try {
-    if (staging_) remove_hidden(path_in(folder_, staging_name));
-  } catch (const std::exception&) {
-    // The next writer removes it, and the error that led here matters more.
-  }
-  for (auto made = made_.rbegin(); made != made_.rend(); ++made) ::rmdir(made->c_str());
+  staging_.reset();
+  while (!made_.empty()) made_.pop_back();
   if (lock_ >= 0) ::close(lock_);
 }
 

@@ -1,10 +1,14 @@
 #pragma once
 
-#include <functional>
+#include <list>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "dist/src/files/file.h"
+#include "dist/src/files/permissions.h"
+#include "dist/src/files/temporary.h"
 
 /// Replacing a set of files in a folder, all or none.
 ///
@@ -17,14 +21,21 @@ namespace shardex::detail {
 /// Where the committed version of a file of `folder` lies.
 [[nodiscard]] std::string current_path(const std::string& folder, std::string_view name);
 
+/// The names of the committed files of `folder`, sorted.
+[[nodiscard]] std::vector<std::string> current_names(const std::string& folder);
+
 /// Opens a file that is being written for `folder`.
 [[nodiscard]] File staged_file(const std::string& folder, std::string_view name, Role role);
 
 /// One rank holds this while all of them write. Unless committed, it removes what they wrote.
 class FolderOutput {
  public:
-  /// Makes the folder and those above it. Throws if another job is writing there.
-  explicit FolderOutput(const std::string& folder);
+  /// Whether a file belongs to the old set, and so goes if there is no new one of its name.
+  using IsReplaced = bool (*)(const std::string& name);
+
+  /// Makes the folder and those above it. Throws if another job is writing there. `readers` are
+  /// those of the data's sources.
+  FolderOutput(const std::string& folder, IsReplaced is_replaced, Readers readers);
   FolderOutput(const FolderOutput&) = delete;
   FolderOutput& operator=(const FolderOutput&) = delete;
   ~FolderOutput();
@@ -32,9 +43,10 @@ class FolderOutput {
   /// Throws if `folder` could not be written, and changes nothing.
   static void check(const std::string& folder);
 
-  /// Files for which `is_replaced` holds are removed if there is no new one of their name.
+  /// Makes a file of the set, which other ranks then open with `staged_file`.
+  [[nodiscard]] File create(std::string_view name);
   /// A set is complete once its .json file is there. None of its files is empty.
-  void commit(const std::function<bool(const std::string&)>& is_replaced, bool flush);
+  void commit(bool flush);
 
  private:
   void make(const std::string& folder);
@@ -42,9 +54,14 @@ class FolderOutput {
   void release() noexcept;
 
   std::string folder_;
-  std::vector<std::string> made_;  // The outermost first.
+  IsReplaced is_replaced_;
+  Readers readers_;
+  /// Of the most private file of the old set, for files that have no namesake in it.
+  std::optional<Permissions> old_permissions_;
+  std::map<std::string, Protection> protections_;
+  std::list<Temporary> made_;  // The outermost first.
+  std::optional<Temporary> staging_;
   int lock_ = -1;
-  bool staging_ = false;
 };
 
 }  // namespace shardex::detail

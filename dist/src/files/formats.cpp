@@ -4,10 +4,16 @@
 
 #include <algorithm>
 
-#include "dist/src/files/npy.h"
-#include "dist/src/files/safetensors.h"
-
 namespace shardex::detail {
+namespace {
+
+std::string first_bytes(const File& file) {
+  std::string start(std::min<std::int64_t>(file.size(), 9), '\0');
+  file.read(0, start.data(), std::ssize(start));
+  return start;
+}
+
+}  // namespace
 
 bool names_safetensors(std::string_view path) {
   const std::size_t length = safetensors_suffix.size();
@@ -15,11 +21,15 @@ bool names_safetensors(std::string_view path) {
          ::strncasecmp(&path[path.size() - length], safetensors_suffix.data(), length) == 0;
 }
 
+bool starts_as_safetensors(const File& file) {
+  const std::string start = first_bytes(file);
+  return start.size() == 9 && start.compare(4, 4, "\0\0\0\0", 4) == 0 &&
+         std::string_view("{ \t\r\n").find(start[8]) != std::string_view::npos;
+}
+
 bool is_safetensors(const File& file) {
-  std::string start(std::min<std::int64_t>(file.size(), 9), '\0');
-  file.read(0, start.data(), std::ssize(start));
-  if (start.starts_with(npy_magic)) return false;
-  return names_safetensors(file.path()) || start.ends_with(std::string_view("\0\0\0\0{", 5));
+  if (first_bytes(file).starts_with(npy_magic)) return false;
+  return names_safetensors(file.path()) || starts_as_safetensors(file);
 }
 
 std::optional<std::string_view> other_format(std::string_view start) {
@@ -33,13 +43,6 @@ std::optional<std::string_view> other_format(std::string_view start) {
   if (start.starts_with("GGUF")) return "it is a GGUF file";
   if (start.starts_with("<")) return "it is a web page, as a failed download leaves";
   return std::nullopt;
-}
-
-std::string header_for(const std::string& path, const std::string& name, DType dtype,
-                       const Shape& shape) {
-  if (!names_safetensors(path)) return npy_header(dtype, shape);
-  std::vector<HeaderEntry> entries{{head_of(name, dtype, shape)}};
-  return safetensors_header(path, entries, {});
 }
 
 }  // namespace shardex::detail

@@ -14,13 +14,11 @@ inline constexpr std::string_view safetensors_suffix = ".safetensors";
 
 /// Whether output to `path` is to be a safetensors file.
 [[nodiscard]] bool names_safetensors(std::string_view path);
+/// Whether it begins with the length of a header, and then that header.
+[[nodiscard]] bool starts_as_safetensors(const File& file);
 /// By its first bytes, and where those do not tell, by its name.
 [[nodiscard]] bool is_safetensors(const File& file);
 /// What a file that begins with `start` is, if it is something that is often loaded by mistake.
 [[nodiscard]] std::optional<std::string_view> other_format(std::string_view start);
-
-/// All that precedes the data in a file of one tensor, in the format that `path` asks for.
-[[nodiscard]] std::string header_for(const std::string& path, const std::string& name, DType dtype,
-                                     const Shape& shape);
 
 }  // namespace shardex::detail

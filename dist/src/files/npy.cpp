@@ -169,7 +169,7 @@ void check_dtype(const File& file, DType stored, std::optional<DType> named) {
 
 }  // namespace
 
-StoredArray read_npy_header(const File& file, std::optional<DType> named) {
+StoredArray read_npy_header(const File& file, std::optional<DType> named, std::string* comment) {
   const std::int64_t size = file.size();
   const auto require = [&](std::int64_t bytes, std::string_view what) {
     if (size >= bytes) return;
@@ -198,6 +198,9 @@ StoredArray read_npy_header(const File& file, std::optional<DType> named) {
   }
   std::string text(length, ' ');
   file.read(8 + width, text.data(), length);
+  if (const std::size_t mark = text.find('#'); comment != nullptr && mark != std::string::npos) {
+    *comment = text.substr(mark + 1);
+  }
 
   StoredArray stored = parse_dictionary(file, std::move(text));
   stored.offset = 8 + width + length;
@@ -207,13 +210,14 @@ StoredArray read_npy_header(const File& file, std::optional<DType> named) {
   return stored;
 }
 
-std::string npy_header(DType dtype, const Shape& shape) {
+std::string npy_header(DType dtype, const Shape& shape, const std::string& comment) {
   constexpr std::size_t alignment = 64;
   constexpr std::size_t preamble = magic.size() + 4;
   std::string text =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                   item_size(dtype) == 1 ? '|' : '<', codes.at(static_cast<int>(dtype))[0],
                   join(shape, ", "), shape.size() == 1 ? "," : "");
+  if (!comment.empty()) text += " #" + comment;
   text.append(alignment - 1 - (preamble + text.size()) % alignment, ' ');
   text += '\n';
   const std::string version_and_length{1, 0, static_cast<char>(text.size() % 256),

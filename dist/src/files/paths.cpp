@@ -18,6 +18,8 @@ namespace shardex::detail {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view rank_field = "{rank}";
+
 std::string admitted(const std::string& path, Access access) {
   if (path.empty()) cannot(access, path, "the path is empty");
   if (path.find('\0') != std::string::npos) cannot(access, path.c_str(), "the path holds a NUL");
@@ -76,6 +78,15 @@ std::string folder_of(const std::string& path) {
 }
 
 std::string name_of(const std::string& path) { return fs::path(path).filename(); }
+
+bool names_pieces(const std::string& path) { return path.find(rank_field) != std::string::npos; }
+
+std::string path_of_rank(std::string path, int rank) {
+  for (auto at = path.find(rank_field); at != std::string::npos; at = path.find(rank_field, at)) {
+    path.replace(at, rank_field.size(), std::to_string(rank));
+  }
+  return path;
+}
 
 void flush_folder(const std::string& folder) {
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -35,6 +35,10 @@ enum class Access { read, write };
 [[nodiscard]] std::string folder_of(const std::string& path);
 [[nodiscard]] std::string name_of(const std::string& path);
 
+/// Whether `path` has `{rank}` in it.
+[[nodiscard]] bool names_pieces(const std::string& path);
+[[nodiscard]] std::string path_of_rank(std::string path, int rank);
+
 /// Makes the renames in a folder survive a power cut, where the file system can.
 void flush_folder(const std::string& folder);
 

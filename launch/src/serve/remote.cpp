@@ -1,7 +1,7 @@
 #include "launch/src/serve/remote.h"
 
 #include "dist/src/checkpoint/loading.h"
-#include "dist/src/files/formats.h"
+#include "dist/src/files/tensor_output.h"
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
 #include "launch/src/explain_command.h"
@@ -26,18 +26,22 @@ v1::Reply reply_for(const Failure& failure) {
 }
 
 void require_one_file(const std::string& path) {
-  if (path.find("{rank}") == std::string::npos) return;
+  if (!names_pieces(path)) return;
   fail(ErrorKind::value, "connect",
        "'{}' names a file for each rank, but files here are the client's; for those of the "
        "server, use run",
        path);
 }
 
-void upload_file(const Connection& server, const v1::Request::Load& load) {
+// Adds the file to `readers`.
+void upload_file(const Connection& server, const v1::Request::Load& load, Readers& readers) {
   require_one_file(load.path());
   const LoadOptions options = options_in(load);
   CatalogReader reader(open_catalog(load.path(), options.dtype));
-  const Selection whole("load", loadable(reader.catalog(), options), std::nullopt);
+  const StoredTensor& tensor = loadable(reader.catalog(), options);
+  verify_locally(reader, tensor);
+  readers.add(readers_of(reader.catalog()));
+  const Selection whole("load", tensor, std::nullopt);
   v1::UploadRequest::Header header;
   header.set_name(load.name());
   header.set_dtype(to_string(whole.dtype()));
@@ -51,35 +55,30 @@ void upload_file(const Connection& server, const v1::Request::Load& load) {
     const Box box = chunks[number++];
     data.resize(product(box.shape) * item_size(whole.dtype()));
     whole.read(reader, box, Array::wrap(data.data(), box.shape, whole.dtype()));
+    // Without its last chunk, the server keeps nothing of the upload.
+    if (number == chunks.count()) reader.check_unchanged();
     return true;
   });
 }
 
 // Without a path, only the header is asked for. The file appears once it is whole.
 v1::Reply fetch_to_file(const Connection& server, const std::string& expression,
-                        const v1::Request::Save& save) {
+                        const v1::Request::Save& save, const Readers& readers) {
   const std::string& path = save.path();
-  const std::string tensor = save.tensor().empty() ? SaveOptions().tensor : save.tensor();
   v1::FetchRequest request;
   request.set_expr(expression);
   request.set_with_costs(true);
   request.set_no_data(path.empty());
-  std::optional<Output> output;
-  if (!path.empty()) output.emplace(path, Output::new_token(), Role::owner);
+  std::optional<TensorOutput> output;
   v1::Reply header;
   std::int64_t written = 0;
-  const auto append = [&](const std::string& bytes) {
-    output->file().write(written, bytes.data(), std::ssize(bytes));
-    written += std::ssize(bytes);
-  };
   server.fetch(request, [&](const v1::FetchResponse& response) {
     if (response.has_header()) header = response.header();
-    if (!output) return;
-    if (written == 0) {
-      const Spec spec = spec_in(header);
-      append(header_for(path, tensor, spec.dtype(), spec.shape()));
-    }
-    append(response.data());
+    if (path.empty()) return;
+    if (!output) output.emplace(path, save.tensor(), spec_in(header), Output::new_token(), readers);
+    const std::string& data = response.data();
+    output->file().write(output->stored().offset + written, data.data(), std::ssize(data));
+    written += std::ssize(data);
   });
   if (output) {
     output->close();
@@ -100,19 +99,20 @@ void run_command(const Connection& server, const Options& options) {
   const Command command(options);
   const v1::Request::Save& save = command.requests().back().save();
   v1::Reply outcome;
+  Readers readers;
   for (v1::Request request : command.requests()) {
     if (request.has_load()) {
-      upload_file(server, request.load());
+      upload_file(server, request.load(), readers);
     } else if (request.has_set()) {
       outcome = server.run(request);
     } else if (request.has_get() && kept.empty()) {
-      outcome = fetch_to_file(server, request.get().expr(), save);
+      outcome = fetch_to_file(server, request.get().expr(), save, readers);
       break;
     } else if (request.has_get()) {
       request.mutable_get()->set_name(kept);
       outcome = server.run(request);
     } else if (!options.output.empty()) {
-      fetch_to_file(server, kept.empty() ? request.save().name() : kept, save);
+      fetch_to_file(server, kept.empty() ? request.save().name() : kept, save, readers);
     }
   }
   command.print(outcome);

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from fnmatch import fnmatchcase
 
 import ml_dtypes
 import numpy as np
@@ -10,6 +11,7 @@ from helpers import COMM, LINE, MESHES, RANK, SIZE, assert_same, moves, numbers
 from safetensors.numpy import load_file
 
 import shardex as sx
+from shardex import _globs
 
 MODEL = {"h.0.w": numbers(5, 6, dtype=np.float32), "h.0.b": numbers(6), "step": np.array(7)}
 
@@ -58,12 +60,57 @@ def test_a_checkpoint_loads_under_other_layouts(folder):
     assert_is_model({name: x.numpy() for name, x in loaded.items()})
 
 
+def test_globs_give_what_trying_each_in_turn_gives():
+    random = np.random.default_rng(0)
+
+    def words(letters, count):
+        return list({"".join(random.choice(letters, random.integers(6))): 0 for _ in range(count)})
+
+    for _ in range(30):
+        patterns, names = words([*"ab.*?[]!", "[ab]", "[!a]"], 25), words([*"ab.[]!*"], 60)
+        found = {n: [p for p in patterns if p == n or fnmatchcase(n, p)] for n in names}
+        first = {name: own[0] for name, own in found.items() if own}
+        idle = [p for p in patterns if not any(p in own for own in found.values())]
+        assert _globs.first_matches(patterns, names) == (first, idle)
+
+
+def test_a_glob_for_each_layer_is_tried_on_that_layer_alone(monkeypatch):
+    tries = []
+    monkeypatch.setattr(_globs, "cache", lambda make: lambda glob: tries.append(glob) or make(glob))
+    names = [f"model.layers.{n}.mlp.{part}" for n in range(200) for part in "ab"]
+    patterns = [*names[::2], *(f"*.{n}.*.b" for n in range(200))]
+    assert len(_globs.first_matches(patterns, names)[0]) == len(names)
+    assert len(tries) <= 2 * len(names)
+
+
+@pytest.mark.parametrize("names", [["h.0.w"], [*MODEL, "new"]])
+def test_layouts_are_not_applied_to_another_version(folder, names):
+    path, tensors = folder / "x.safetensors", model()
+    sx.save_checkpoint(path, tensors, sync=False)
+
+    def replace_meanwhile(info):
+        sx.save_checkpoint(path, dict.fromkeys(names, tensors["h.0.w"]), sync=False)
+
+    COMM.Barrier()
+    with pytest.raises(OSError, match="changed while it was being read"):
+        sx.load_checkpoint(path, LINE, replace_meanwhile)
+
+
+def test_pieces_of_safetensors_keep_their_name_and_open_elsewhere(folder):
+    path, x = folder / "{rank}.safetensors", model()["h.0.w"]
+    sx.save(path, x[::-1], tensor="w")
+    sx.save(path, x)
+    assert np.array_equal(load_file(folder / f"{RANK}.safetensors")["w"], x.local)
+    assert_same(sx.load(path, LINE, "S1"), MODEL["h.0.w"])
+
+
 def test_split_and_merge(folder):
     source, merged = folder / "in.safetensors", folder / "merged.safetensors"
     sx.save_checkpoint(source, model(), sync=False)
     assert_is_model(load_file(source))
     rules = [{"match": "*.w", "axis": 1}]
     planned = sx.split_checkpoint(source, folder / "tp2", 2, rules, dry_run=True)
+    assert planned.replicated == ("h.0.b", "step")
     assert not (folder / "tp2").exists()
     COMM.Barrier()
     assert sx.split_checkpoint(source, folder / "tp2", 2, rules, sync=False) == planned

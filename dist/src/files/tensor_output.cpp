@@ -1,0 +1,98 @@
+#include "dist/src/files/tensor_output.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "dist/src/checkpoint/destinations.h"
+#include "dist/src/files/formats.h"
+#include "dist/src/files/json.h"
+#include "dist/src/files/npy.h"
+#include "dist/src/files/piece_record.h"
+
+namespace shardex::detail {
+
+TensorOutput::TensorOutput(const std::string& path, const std::string& name, const Spec& spec,
+                           std::int64_t token, const Readers& readers, const std::string& record)
+    : output_(path, token, Role::owner, readers), stored_{0, spec.dtype(), spec.shape()} {
+  if (names_safetensors(path)) {
+    if (output_.replaces()) read_old_file();
+    const std::string own = name_for(name);
+    const auto same_name = [&](const HeaderEntry& entry) { return entry.head.name == own; };
+    const bool is_new = std::erase_if(kept_, same_name) == 0;
+    check_tensor_destination(path, own, is_new);
+    entries_ = kept_;
+    entries_.push_back({head_of(own, spec.dtype(), spec.shape())});
+  }
+  set_record(record);
+}
+
+void TensorOutput::read_old_file() {
+  const std::string& path = file().path();
+  old_version_ = old_.emplace(path).version();
+  if (!starts_as_safetensors(*old_)) return;
+  try {
+    SafetensorsHeader header = read_safetensors_header(*old_, {});
+    kept_ = std::move(header.entries);
+    metadata_ = std::move(header.metadata);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::file) throw;
+    cannot(
+        Access::write, path,
+        fmt::format("its other tensors would be lost, so remove it first or use another name; {}",
+                    error.message()));
+  }
+}
+
+std::string TensorOutput::name_for(const std::string& given) const {
+  constexpr const char* usual = "tensor";
+  if (!given.empty()) return given;
+  if (kept_.size() == 1) return kept_[0].head.name;
+  const auto is_usual = [&](const HeaderEntry& entry) { return entry.head.name == usual; };
+  if (kept_.empty() || std::any_of(kept_.begin(), kept_.end(), is_usual)) return usual;
+  cannot(Access::write, file().path(),
+         fmt::format("it holds {} tensors, and none was named; expected the name of the one to "
+                     "replace, such as {}, or a new name",
+                     kept_.size(), shown(kept_[0].head.name)));
+}
+
+void TensorOutput::set_record(const std::string& record) {
+  if (entries_.empty()) {
+    header_ = npy_header(stored_.dtype, stored_.shape, record);
+    stored_.offset = std::ssize(header_);
+    return;
+  }
+  const std::string key = record_key(entries_.back().head.name);
+  metadata_.erase(key);
+  if (!record.empty()) metadata_.emplace(key, record);
+  header_ = safetensors_header(file().path(), entries_, metadata_);
+  stored_.offset = entries_.back().offset;
+}
+
+void TensorOutput::copy_kept_tensors() const {
+  std::vector<char> buffer(kept_.empty() ? 0 : std::min(old_version_.size, file_buffer_bytes));
+  for (std::size_t at = 0; at < kept_.size(); ++at) {
+    const std::int64_t total = kept_[at].head.nbytes();
+    for (std::int64_t done = 0; done < total; done += std::ssize(buffer)) {
+      const std::int64_t bytes = std::min<std::int64_t>(std::ssize(buffer), total - done);
+      old_->read(kept_[at].offset + done, buffer.data(), bytes);
+      file().write(entries_[at].offset + done, buffer.data(), bytes);
+      file().start_flush(entries_[at].offset + done, bytes);
+    }
+  }
+}
+
+void TensorOutput::close() {
+  copy_kept_tensors();
+  // The header comes last, so what a killed job leaves behind does not open.
+  file().write(0, header_.data(), std::ssize(header_));
+  output_.close();
+  if (!kept_.empty() && !old_version_.matches(File(file().path()).version())) {
+    cannot(Access::write, file().path(),
+           "another job changed it meanwhile, and its change would be lost; save again");
+  }
+}
+
+void TensorOutput::commit() { output_.commit(); }
+
+}  // namespace shardex::detail
