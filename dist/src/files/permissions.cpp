@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <tuple>
 
 namespace shardex::detail {
 namespace {
@@ -83,6 +84,14 @@ std::optional<Permissions> Permissions::of(const std::string& path) {
     acl = room.substr(0, std::max<ssize_t>(bytes, 0));
   }
   return Permissions{status.st_uid, status.st_gid, status.st_mode & 0777U, std::move(acl)};
+}
+
+bool Readers::Barrier::operator<(const Barrier& other) const {
+  const auto key = [](const Barrier& one) {
+    const Permissions& own = one.permissions;
+    return std::tie(one.folder, own.owner, own.group, own.mode, own.acl);
+  };
+  return key(*this) < key(other);
 }
 
 void Readers::add_file(const std::string& path) {

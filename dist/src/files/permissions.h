@@ -21,7 +21,7 @@ struct Permissions {
   /// Through symbolic links. Nothing if there is no such file.
   [[nodiscard]] static std::optional<Permissions> of(const std::string& path);
 
-  auto operator<=>(const Permissions&) const = default;
+  bool operator==(const Permissions&) const = default;
 };
 
 /// Those who may read all of some files. To begin with, that is everyone.
@@ -44,7 +44,7 @@ class Readers {
     std::string folder;
     Permissions permissions;
 
-    auto operator<=>(const Barrier&) const = default;
+    bool operator<(const Barrier& other) const;
   };
 
   std::set<Barrier> barriers_;
