@@ -4,6 +4,7 @@
 #include <chrono>
 #include <optional>
 
+#include "dist/src/files/sourced.h"
 #include "launch/src/explain.h"
 #include "launch/src/lines.h"
 #include "launch/src/messages.h"
@@ -13,7 +14,6 @@
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/expression/literal.h"
 #include "ops/src/meter.h"
-#include "shardex/files.h"
 
 namespace shardex::detail {
 namespace {
@@ -86,10 +86,18 @@ v1::Reply Executor::attempt(const v1::Request& request) {
   }
   Outcome outcome = carry_out(request);
   // Names change only now, when the request is known to have succeeded on every rank.
-  if (request.has_load() || request.has_get()) workspace_.assign(outcome.name, outcome.entry);
+  if (request.has_load() || request.has_get()) keep(request, outcome);
   if (request.has_load() || request.has_save()) workspace_.note_saved(outcome.name);
-  if (request.has_drop()) workspace_.erase(outcome.name);
+  if (request.has_drop()) {
+    workspace_.erase(outcome.name);
+    origins_.note(request, outcome.name, {});
+  }
   return std::move(outcome.reply);
+}
+
+void Executor::keep(const v1::Request& request, const Outcome& outcome) {
+  workspace_.assign(outcome.name, outcome.entry);
+  origins_.note(request, outcome.name, outcome.readers);
 }
 
 Executor::Outcome Executor::carry_out(const v1::Request& request) {
@@ -100,7 +108,10 @@ Executor::Outcome Executor::carry_out(const v1::Request& request) {
     outcome = perform(request);
     world_.device().synchronize();
   });
-  if (request.has_set()) workspace_.note_written(outcome->entry);
+  if (request.has_set()) {
+    workspace_.note_written(outcome->entry);
+    origins_.note(request, outcome->name, {});
+  }
   const Spec& spec = outcome->entry.value.spec();
   add_costs(outcome->reply, world_, before, start);
   add_facts(outcome->reply, spec);
@@ -142,9 +153,11 @@ Executor::Outcome Executor::load(const v1::Request::Load& request) const {
   if (const auto index = parse_if_given(request.index(), parse_subscript)) {
     options.index = index_of(*index, workspace_);
   }
-  if (!placements) return {name, Entry(shardex::load(world_, path, options))};
-  return {name, Entry(shardex::load(world_, path, mesh ? *mesh : all_ranks(world_), *placements,
-                                    options))};
+  Readers readers;
+  Operand value = placements ? Operand(load_tensor(world_, path, mesh ? *mesh : all_ranks(world_),
+                                                   *placements, options, &readers))
+                             : Operand(load_array(world_, path, options, &readers));
+  return {.name = name, .entry = Entry(std::move(value)), .readers = std::move(readers)};
 }
 
 Executor::Outcome Executor::get(const v1::Request::Get& request) const {
@@ -192,11 +205,12 @@ Executor::Outcome Executor::save(const v1::Request::Save& request) const {
   Outcome subject = existing("save", request.name());
   const Operand& value = subject.entry.value;
   const std::string& path = required("save", "path", request.path());
-  const SaveOptions options{request.tensor().empty() ? subject.name : request.tensor()};
+  const SaveOptions options{origins_.tensor_name(request, subject.name)};
+  const Readers readers = origins_.readers(subject.name);
   if (is_tensor(value)) {
-    shardex::save(tensor_of(value), path, options);
+    save_tensor(tensor_of(value), path, options, readers);
   } else {
-    shardex::save(world_, local_array("save", value), path, options);
+    save_array(world_, local_array("save", value), path, options, readers);
   }
   return subject;
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "launch/src/checkpoints.h"
+#include "launch/src/origins.h"
 #include "launch/src/workspace.h"
 #include "shardex/v1/request.pb.h"
 #include "shardex/world.h"
@@ -28,6 +29,7 @@ class Executor {
     std::string name;
     Workspace::Entry entry;
     v1::Reply reply = {};
+    Readers readers = {};  ///< Of the files that a load read.
   };
 
   explicit Executor(World world) : world_(std::move(world)) {}
@@ -39,6 +41,8 @@ class Executor {
   [[nodiscard]] v1::Reply attempt(const v1::Request& request);
   /// `attempt` for a request about one tensor, short of giving or dropping a name.
   [[nodiscard]] Outcome carry_out(const v1::Request& request);
+  /// Gives the outcome of a load or a get its name.
+  void keep(const v1::Request& request, const Outcome& outcome);
   /// For requests that make passes over a checkpoint.
   void set_progress(ProgressSink progress) { progress_ = std::move(progress); }
   /// Called on each rank before `view[index]` is written.
@@ -59,6 +63,7 @@ class Executor {
 
   World world_;
   Workspace workspace_;
+  Origins origins_;
   ProgressSink progress_;
   BeforeWrite before_write_;
 };

@@ -4,7 +4,7 @@
 #include <list>
 
 #include "dist/src/checkpoint/loading.h"
-#include "dist/src/files/formats.h"
+#include "dist/src/files/tensor_output.h"
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
 #include "launch/src/explain_command.h"
@@ -30,7 +30,7 @@ v1::Reply reply_for(const Failure& failure) {
 }
 
 void require_one_file(const std::string& path) {
-  if (path.find("{rank}") == std::string::npos) return;
+  if (!names_pieces(path)) return;
   fail(ErrorKind::value, "connect",
        "'{}' names a file for each rank, but files here are the client's; for those of the "
        "server, use run",
@@ -43,6 +43,7 @@ class InputFile {
   explicit InputFile(const v1::Request::Load& load) : InputFile(load, options_in(load)) {}
 
   [[nodiscard]] const v1::EvaluateRequest::Input& header() const { return header_; }
+  [[nodiscard]] Readers readers() const { return readers_of(reader_.catalog()); }
 
   // Returns false after the last chunk.
   bool read(std::string& data) {
@@ -50,6 +51,8 @@ class InputFile {
     const Box box = chunks_[next_++];
     data.resize(product(box.shape) * item_size(whole_.dtype()));
     whole_.read(reader_, box, Array::wrap(data.data(), box.shape, whole_.dtype()));
+    // Without its last chunk, the server keeps nothing of the call.
+    if (next_ == chunks_.count()) reader_.check_unchanged();
     return true;
   }
 
@@ -58,6 +61,7 @@ class InputFile {
       : reader_(open_catalog(load.path(), options.dtype)),
         whole_("load", loadable(reader_.catalog(), options), std::nullopt),
         chunks_(chunks_for_transfer(whole_.shape(), whole_.dtype())) {
+    verify_locally(reader_, loadable(reader_.catalog(), options));
     header_.set_name(load.name());
     header_.set_dtype(to_string(whole_.dtype()));
     header_.mutable_shape()->Add(whole_.shape().begin(), whole_.shape().end());
@@ -78,30 +82,24 @@ v1::Reply evaluate_to_file(const Connection& server, v1::EvaluateRequest::Header
   const std::string& path = save.path();
   // Only a name with dots is sure to be that of a checkpoint's tensor.
   const bool has_dots = save.name().find('.') != std::string::npos;
-  const std::string tensor = !save.tensor().empty() ? save.tensor()
-                             : has_dots             ? save.name()
-                                                    : SaveOptions().tensor;
+  const std::string tensor = save.tensor().empty() && has_dots ? save.name() : save.tensor();
   call.set_no_data(path.empty());
-  std::optional<Output> output;
-  if (!path.empty()) output.emplace(path, Output::new_token(), Role::owner);
+  Readers readers;
+  for (const InputFile& input : inputs) readers.add(input.readers());
+  std::optional<TensorOutput> output;
   v1::Reply header;
   std::int64_t written = 0;
-  const auto append = [&](const std::string& bytes) {
-    output->file().write(written, bytes.data(), std::ssize(bytes));
-    written += std::ssize(bytes);
-  };
   const auto next = [&](std::string& data) {
     while (!inputs.empty() && !inputs.front().read(data)) inputs.pop_front();
     return !inputs.empty();
   };
   server.evaluate(call, next, [&](const v1::FetchResponse& response) {
     if (response.has_header()) header = response.header();
-    if (!output) return;
-    if (written == 0) {
-      const Spec spec = spec_in(header);
-      append(header_for(path, tensor, spec.dtype(), spec.shape()));
-    }
-    append(response.data());
+    if (path.empty()) return;
+    if (!output) output.emplace(path, tensor, spec_in(header), Output::new_token(), readers);
+    const std::string& data = response.data();
+    output->file().write(output->stored().offset + written, data.data(), std::ssize(data));
+    written += std::ssize(data);
   });
   if (output) {
     output->close();

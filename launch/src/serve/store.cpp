@@ -314,7 +314,7 @@ v1::Reply Store::evaluate(std::int64_t transfer, const Evaluation& call, std::st
   if (call.keep_inputs()) {
     for (const auto& [name, input] : inputs) workspace.assign(name, input);
   }
-  if (!call.get().name().empty()) workspace.assign(outcome.name, outcome.entry);
+  if (!call.get().name().empty()) executor_.keep(request_to_get(call.get()), outcome);
   return outcome.reply;
 }
 
