@@ -16,7 +16,8 @@ shardex_library(ops
   src/rules.cpp
   src/scalar.cpp
   src/selections.cpp
-  src/views.cpp)
+  src/views.cpp
+  src/warnings.cpp)
 target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 
 add_subdirectory(src/cpu)

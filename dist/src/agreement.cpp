@@ -51,6 +51,7 @@ struct Agreement::Ballot {
   std::int64_t limit;
   int first_failed;
   int failures;
+  int flags;
 
   void add(const Ballot& other) {
     *this = {std::min(lowest_fingerprint, other.lowest_fingerprint),
@@ -58,7 +59,8 @@ struct Agreement::Ballot {
              ledger ^ other.ledger,
              std::min(limit, other.limit),
              std::min(first_failed, other.first_failed),
-             failures + other.failures};
+             failures + other.failures,
+             flags | other.flags};
   }
 };
 
@@ -106,8 +108,13 @@ Agreement::Ballot Agreement::vote(const Terms& terms, bool failed) {
   const int rank = communicator_.rank();
   const std::uint64_t fingerprint = fingerprint_of(call_, terms.step);
   agreed_size_ = call_.size();
-  Ballot total{fingerprint, fingerprint, terms.ledger, terms.limit, failed ? rank : INT_MAX,
-               failed};
+  Ballot total{fingerprint,
+               fingerprint,
+               terms.ledger,
+               terms.limit,
+               failed ? rank : INT_MAX,
+               failed,
+               terms.flags != nullptr ? *terms.flags : 0};
   Ballot arrived{};
   const auto swap = [&](int peer, const Ballot* sent, Ballot* received) {
     communicator_.swap(peer, sent, received, sizeof(Ballot), terms.patience);
@@ -158,6 +165,7 @@ std::int64_t Agreement::reach(const Terms& terms) {
                    "be the same on every rank (SHARDEX_CHECK_LEVEL=data tells which differs)");
     });
   }
+  if (terms.flags != nullptr) *terms.flags = result.flags;
   return result.limit;
 }
 

@@ -24,6 +24,8 @@ class Agreement {
     /// The smallest of all ranks is returned.
     std::int64_t limit = INT64_MAX;
     Communicator::Patience patience = Communicator::Patience::limited;
+    /// Unless null, bits that are replaced by the union of those of all ranks.
+    int* flags = nullptr;
   };
 
   explicit Agreement(Communicator& communicator) : communicator_(communicator) {}

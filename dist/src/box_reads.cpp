@@ -65,6 +65,7 @@ void add_read(Prepared& prepared, const Tensor& x, int reader, const Box& box, c
       part.offset.push_back(in_box);
       part.shape.push_back(length);
     }
+    slices.emplace_back(ellipsis);  // A view, even of a 0-D tensor.
     prepared.add(x[Index(std::move(slices))], Layout(alone, part.shape),
                  is_reader ? window(to, part) : to);
   } while (advance(at, counts));

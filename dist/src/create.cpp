@@ -121,6 +121,36 @@ Tensor wrapped(std::string_view operation, const World& world, const Array& piec
   });
 }
 
+// Otherwise the function has moved or dropped a sharded axis, and the global shape would be wrong.
+void check_sharded_lengths(const Tensor& x, const Array& result) {
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (!splits_of(x.layout())[axis].sharded()) continue;
+    if (axis < result.ndim() && result.shape()[axis] == x.local().shape()[axis]) continue;
+    fail(ErrorKind::value, "local_map",
+         "the function gave shape {} for a piece of shape {}; expected the same length on axis {}, "
+         "which is sharded. If it moves, resizes or sums over that axis, give the placements of "
+         "its results as `out`",
+         to_string(result.shape()), to_string(x.local().shape()), axis);
+  }
+}
+
+// `out`, with pieces that follow each other backwards where those of `x` do.
+Placements directed_like(const Layout& x, Placements out) {
+  const Placements kinds = x.placements();
+  for (std::size_t dim = 0; dim < std::min(out.size(), kinds.size()); ++dim) {
+    auto* shard = std::get_if<Shard>(&out[dim]);
+    const auto* source = std::get_if<Shard>(&kinds[dim]);
+    if (shard == nullptr || source == nullptr) continue;
+    const auto shards_it = [&](const Placement& other) {
+      return std::holds_alternative<Shard>(other) && std::get<Shard>(other).axis == shard->axis;
+    };
+    // The direction stands on the first dimension that shards an axis.
+    auto& first = std::get<Shard>(*std::find_if(out.begin(), out.end(), shards_it));
+    if (splits_of(x)[source->axis].backward) first.direction = Direction::backward;
+  }
+  return out;
+}
+
 // A tensor in new memory whose value every rank has.
 Tensor stored(const World& world, const Array& value, const Layout& layout) {
   check_layout(world, layout, value.dtype());
@@ -163,13 +193,25 @@ Tensor from_local(const World& world, const Array& piece, const Mesh& mesh,
   });
 }
 
-Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const Box&)>& function) {
-  return runtime_of(x).collective("local_map", describe(x), [&] {
+Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const Box&)>& function,
+                 const std::optional<Placements>& out) {
+  const auto call = [&](Description& description) {
+    description.add(x);
+    if (out) description.add(" to ", *out);
+  };
+  return runtime_of(x).collective("local_map", call, [&] {
     const Tensor value = settled(x);
     const std::optional<Box> box = value.box();
     const Array result = box ? function(value.local(), *box).to(x.world().device()) : Array();
-    return wrapped("local_map", x.world(), may_overlap_itself(result) ? result.copy() : result,
-                   x.mesh(), unsized(value.layout().placements()));
+    if (box && !out) check_sharded_lengths(value, result);
+    if (!box && out && std::ranges::count(holders_of(x.mesh(), *out), x.world().rank()) > 0) {
+      fail(ErrorKind::value, "local_map",
+           "got out {} for {}, of which this rank holds no piece; expected Only where that has it",
+           to_string(*out), to_string(value.layout()));
+    }
+    return wrapped(
+        "local_map", x.world(), may_overlap_itself(result) ? result.copy() : result, x.mesh(),
+        out ? directed_like(value.layout(), *out) : unsized(value.layout().placements()));
   });
 }
 

@@ -5,6 +5,7 @@
 #include "dist/src/tensor_access.h"
 #include "ops/src/rules.h"
 #include "ops/src/selections.h"
+#include "ops/src/views.h"
 #include "shardex/grad.h"
 
 namespace shardex {
@@ -12,6 +13,15 @@ namespace shardex {
 using namespace detail;
 
 namespace {
+
+// Casts each piece, and so leaves a sum pending.
+Tensor terms_as(const Tensor& x, DType dtype) {
+  return TensorAccess::make(x.world(), x.layout(), cast_quietly(x.local(), dtype));
+}
+
+WriteGrad<Tensor> terms_as(const WriteGrad<Tensor>& both, DType dtype) {
+  return {terms_as(both.target, dtype), terms_as(both.value, dtype)};
+}
 
 // What the parts of one gradient call share.
 struct Backward {
@@ -66,14 +76,15 @@ struct Backward {
       for (const int dim : splits[axis].dims) others[dim] = Partial();
       splits[axis] = Split{1};
     }
-    const Tensor summed =
-        make_tensor(world, LayoutData::assemble(grad.mesh(), splits, others), grad.dtype(),
-                    [&](const Box& box) { return summed_to(grad.local(), box.shape); });
-    return placed_for(operand, padded(summed, operand.ndim()));
+    const DType dtype = shape == grad.shape() ? grad.dtype() : summing_dtype(grad.dtype());
+    const Tensor summed = make_tensor(
+        world, LayoutData::assemble(grad.mesh(), splits, others), dtype,
+        [&](const Box& box) { return summed_to(cast_quietly(grad.local(), dtype), box.shape); });
+    return terms_as(placed_for(operand, padded(summed, operand.ndim())), grad.dtype());
   }
 };
 
-// Runs `work` on a Backward as one collective call.
+// Runs `work(step, grad)` as one collective call. The last operand is `grad`.
 template <class Work>
 auto backward(std::string_view operation, std::initializer_list<const Operand*> operands,
               const Index& index, const GradOptions& options, Work work) {
@@ -88,40 +99,51 @@ auto backward(std::string_view operation, std::initializer_list<const Operand*> 
     for (const Operand* operand : operands) {
       if (!mesh && operand->spec().layout()) mesh = operand->spec().layout()->mesh();
     }
-    return work(Backward{operation, world, mesh ? *mesh : mesh_of(index).value(), options});
+    const Backward step{operation, world, mesh ? *mesh : mesh_of(index).value(), options};
+    const Operand& grad = **std::rbegin(operands);
+    const DType dtype = summing_dtype(grad.dtype());
+    const std::optional<Layout>& layout = grad.spec().layout();
+    if (dtype == grad.dtype() || !layout || layout->pending() != ReduceOp::sum)
+      return work(step, grad);
+    // The terms that ranks hold of a short float must be widened before they meet.
+    return terms_as(work(step, terms_as(as_tensor(world, step.mesh, grad), dtype)), grad.dtype());
   });
 }
 
 WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Index& given,
-                             const Operand& value, const Operand& grad,
+                             const Operand& value, const Operand& upstream,
                              const GradOptions& options) {
-  return backward(mode.operation, {&x, &value, &grad}, given, options, [&](const Backward& step) {
-    check_gradient(mode.operation, grad.shape(), x.shape());
-    const Index index = with_scalars_known(step.world, given);
-    const Tensor target = step.placed_for(x, grad);
-    const Tensor source = grad.spec().layout() ? as_tensor(step.world, step.mesh, grad) : target;
-    const Tensor selection = selection_gradient(
-        mode, index, value.shape(), source, read(mode.operation, source, index),
-        [&](const Tensor& tensor, int axes) {
-          return arange(step.world, leading_layout(tensor.layout(), axes));
-        },
-        [](const Tensor& tensor, const BasicView& view) { return view_of(tensor, view); });
-    WriteGrad<Tensor> result{target, step.reduced_for(value, selection)};
-    if (!mode.accumulate) write(mode, target, index, 0);
-    return result;
-  });
+  return backward(
+      mode.operation, {&x, &value, &upstream}, given, options,
+      [&](const Backward& step, const Operand& grad) {
+        check_gradient(mode.operation, grad.shape(), x.shape());
+        const Index index = with_scalars_known(step.world, given);
+        const Tensor target = step.placed_for(x, grad);
+        const Tensor source =
+            grad.spec().layout() ? as_tensor(step.world, step.mesh, grad) : target;
+        const Tensor selection = selection_gradient(
+            mode, index, value.shape(), source, read(mode.operation, source, index),
+            [&](const Tensor& tensor, int axes) {
+              return arange(step.world, leading_layout(tensor.layout(), axes));
+            },
+            [](const Tensor& tensor, const BasicView& view) { return view_of(tensor, view); });
+        WriteGrad<Tensor> result{target, step.reduced_for(value, selection)};
+        if (!mode.accumulate) write(mode, target, index, 0);
+        return result;
+      });
 }
 
 }  // namespace
 
 Tensor get_grad(const Operand& x, const Index& index, const Operand& grad,
                 const GradOptions& options) {
-  return backward("get_grad", {&x, &grad}, index, options, [&](const Backward& step) {
-    const Index known = with_scalars_known(step.world, index);
-    Tensor result = step.zeros_for(step.layout_of(x), grad);
-    write(gradient_mode("get_grad", x.shape(), known), result, known, grad);
-    return result;
-  });
+  return backward("get_grad", {&x, &grad}, index, options,
+                  [&](const Backward& step, const Operand& terms) {
+                    const Index known = with_scalars_known(step.world, index);
+                    Tensor result = step.zeros_for(step.layout_of(x), terms);
+                    write(gradient_mode("get_grad", x.shape(), known), result, known, terms);
+                    return result;
+                  });
 }
 
 WriteGrad<Tensor> set_grad(const Operand& x, const Index& index, const Operand& value,
@@ -137,35 +159,38 @@ WriteGrad<Tensor> accumulate_grad(const Operand& x, const Index& index, const Op
 Tensor masked_select_grad(const Operand& x, const Operand& mask, const Operand& grad,
                           const GradOptions& options) {
   constexpr std::string_view operation = "masked_select_grad";
-  return backward(operation, {&x, &mask, &grad}, {}, options, [&](const Backward& step) {
-    const Shape shape = masked_select_shape(operation, x.spec(), mask.spec());
-    const Resolved index = broadcast_mask(shape, as_tensor(step.world, step.mesh, mask));
-    // Where the forward call read, so that a gradient placed like its result moves no further.
-    const Layout read_at =
-        read_rule(operation, broadcast_layout(step.layout_of(x), shape), index).data;
-    const Tensor spread = step.zeros_for(read_at, grad);
-    write({.operation = operation, .exact = true}, spread, index, grad);
-    return step.reduced_for(x, spread);
-  });
+  return backward(
+      operation, {&x, &mask, &grad}, {}, options, [&](const Backward& step, const Operand& terms) {
+        const Shape shape = masked_select_shape(operation, x.spec(), mask.spec());
+        const Resolved index = broadcast_mask(shape, as_tensor(step.world, step.mesh, mask));
+        // Where the forward call read, so that a gradient placed like its result moves no further.
+        const Layout read_at =
+            read_rule(operation, broadcast_layout(step.layout_of(x), shape), index).data;
+        const Tensor spread = step.zeros_for(read_at, terms);
+        write({.operation = operation, .exact = true}, spread, index, terms);
+        return step.reduced_for(x, spread);
+      });
 }
 
 Tensor gather_nd_grad(const Operand& x, const Operand& index, const Operand& grad,
                       const GradOptions& options) {
   constexpr std::string_view operation = "gather_nd_grad";
-  return backward(operation, {&x, &index, &grad}, {}, options, [&](const Backward& step) {
-    const int axes = gathered_axes(operation, x.spec(), index.spec());
-    Tensor result = step.zeros_for(step.layout_of(x), grad);
-    write({operation, true, true}, result[gather_nd_view(axes)],
-          gather_nd_index(step.world, index, axes), grad);
-    return result;
-  });
+  return backward(operation, {&x, &index, &grad}, {}, options,
+                  [&](const Backward& step, const Operand& terms) {
+                    const int axes = gathered_axes(operation, x.spec(), index.spec());
+                    Tensor result = step.zeros_for(step.layout_of(x), terms);
+                    write({operation, true, true}, result[gather_nd_view(axes)],
+                          gather_nd_index(step.world, index, axes), terms);
+                    return result;
+                  });
 }
 
 Tensor reshard_grad(const Operand& x, const Operand& grad, const GradOptions& options) {
-  return backward("reshard_grad", {&x, &grad}, {}, options, [&](const Backward& step) {
-    check_gradient("reshard_grad", grad.shape(), x.shape());
-    return step.placed_for(x, grad);
-  });
+  return backward("reshard_grad", {&x, &grad}, {}, options,
+                  [&](const Backward& step, const Operand& terms) {
+                    check_gradient("reshard_grad", grad.shape(), x.shape());
+                    return step.placed_for(x, terms);
+                  });
 }
 
 }  // namespace shardex

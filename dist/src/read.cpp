@@ -19,6 +19,11 @@ Tensor on_device(const Tensor& x) {
                             converted(x.local(), x.dtype(), x.world().device()));
 }
 
+Tensor marked_as_selection(Tensor result) {
+  TensorAccess::piece(result) = ArrayAccess::with_origin(result.local(), Origin::selection);
+  return result;
+}
+
 // The result of a read, in selection order.
 Tensor empty_result(const Tensor& data, const Resolved& index, std::vector<Split> splits) {
   const Layout layout = selection_layout(data.layout(), index.selected_axes, std::move(splits));
@@ -107,14 +112,17 @@ Tensor read(std::string_view operation, const Tensor& view, const Resolved& inde
   };
   const Tensor result = index.is_one_mask() ? read_masked(data, index, rule, compact)
                                             : read_positions(operation, data, index, rule);
-  return result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape())));
+  return marked_as_selection(
+      result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape()))));
 }
 
 Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
   const Resolved resolved = resolve(operation, x.shape(), with_scalars_known(x.world(), index));
   Tensor view = selected_view(x, resolved);
   if (index.is_basic()) return view;
-  if (resolved.selectors.empty()) return resharded(on_device(view), view.layout());
+  if (resolved.selectors.empty()) {
+    return marked_as_selection(resharded(on_device(view), view.layout()));
+  }
   return read(operation, view, resolved);
 }
 
@@ -137,7 +145,12 @@ Tensor read_coordinates(const Tensor& mask, int axis) {
 using namespace detail;
 
 Tensor Tensor::operator[](const Index& index) const {
-  if (index.is_basic()) return view_of(*this, resolve_basic("get", shape(), index));
+  if (index.is_basic()) {
+    Tensor result = view_of(*this, resolve_basic("get", shape(), index));
+    // The copy keeps the steps of the view, by which ranks tell `x[0]` from `x[1]`.
+    if (picks_element(index, ndim())) result.piece_ = element_copy(result.piece_);
+    return result;
+  }
   return runtime_of(*this).collective("get", describe("(", *this, ")", index),
                                       [&] { return read("get", *this, index); });
 }

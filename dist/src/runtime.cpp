@@ -139,6 +139,7 @@ Runtime::Call::Call(Runtime& runtime, std::string_view operation) : runtime_(run
     runtime.communicator_.set_operation(operation);
     runtime.communicator_.check_usable();
     runtime.agreement_.open();
+    warnings_.emplace(&runtime.unshared_warnings_);
   }
   ++runtime.depth_;
 }

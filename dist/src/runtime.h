@@ -12,6 +12,7 @@
 #include "dist/src/description.h"
 #include "dist/src/node.h"
 #include "dist/src/transport/transport.h"
+#include "ops/src/warnings.h"
 #include "shardex/array.h"
 #include "shardex/mesh.h"
 #include "shardex/world.h"
@@ -126,11 +127,15 @@ class Runtime {
 
     [[nodiscard]] bool outermost() const { return runtime_.depth_ == 1; }
     void close() const {
-      if (outermost()) runtime_.agreement_.reach({"end"});
+      if (!outermost()) return;
+      warnings_->share(runtime_.communicator_.operation(), [&](int& warnings) {
+        runtime_.agreement_.reach({.step = "end", .flags = &warnings});
+      });
     }
 
    private:
     Runtime& runtime_;
+    mutable std::optional<HeldWarnings> warnings_;  // Of the outermost call.
   };
 
   void start_gpu(const WorldOptions& options, const NodePlace& node);
@@ -146,6 +151,7 @@ class Runtime {
   std::optional<Channel> host_;
   std::optional<Channel> gpu_;
   BytesSent bytes_sent_;
+  HeldWarnings::Unshared unshared_warnings_;
   bool control_ = false;
   int depth_ = 0;
   std::int64_t serial_ = 0;

@@ -15,6 +15,7 @@ struct TensorAccess {
     return {std::move(world), std::move(layout), std::move(piece), view};
   }
   static const ViewSteps& view(const Tensor& x) { return x.view_; }
+  static Array& piece(Tensor& x) { return x.piece_; }
 };
 
 [[nodiscard]] inline Runtime& runtime_of(const Tensor& x) { return Runtime::of(x.world()); }

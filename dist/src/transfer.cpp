@@ -19,6 +19,19 @@ namespace {
 
 constexpr std::string_view operation = "transfer";
 
+// A Transfer refers to memory, so it would never touch the tensor that such a copy was read from.
+void refuse_indexed_copy(const Array& piece, std::size_t number, bool is_target) {
+  const Origin origin = ArrayAccess::origin(piece);
+  if (origin == Origin::other) return;
+  const bool is_element = origin == Origin::element;
+  fail(ErrorKind::value, operation,
+       "copy {} is {} {}, which is new memory, so {}; expected {}. To use that new memory itself, "
+       "pass a copy of it",
+       number, is_target ? "to" : "from", is_element ? "x[i, j]" : "x[mask] or x[positions]",
+       is_target ? "the write would be lost" : "a run would not see changes to x",
+       is_element ? "the view x[i, j, ...]" : "one view for each row, or a plain assignment");
+}
+
 // The source of a copy, checked against its target.
 Tensor source_of(const World& world, const Transfer::Copy& copy, std::size_t number) {
   const Tensor to = as_tensor(world, copy.to.mesh(), copy.to);
@@ -92,7 +105,10 @@ Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
     auto state = std::make_shared<State>(world, std::move(targets));
     for (std::size_t number = 0; number < copies.size(); ++number) {
       const Tensor& to = copies[number].to;
-      state->add(source_of(world, copies[number], number), to.layout(), to.local());
+      refuse_indexed_copy(to.local(), number, true);
+      const Tensor from = source_of(world, copies[number], number);
+      refuse_indexed_copy(from.local(), number, false);
+      state->add(from, to.layout(), to.local());
     }
     state->finish(std::move(kept));
     return state;

@@ -5,6 +5,7 @@
 #include "dist/src/position_routes.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/geometry.h"
+#include "ops/src/dtypes.h"
 #include "ops/src/rules.h"
 #include "ops/src/views.h"
 
@@ -13,12 +14,11 @@ namespace detail {
 namespace {
 
 // Casts before moving where that is less to move, or where pending terms could not be cast after.
-Tensor cast_early(const Tensor& value, const Tensor& target) {
+Tensor cast_early(const Tensor& value, const Tensor& target, DType dtype) {
   const bool pending = value.layout().pending() || target.layout().pending();
-  const bool narrows = item_size(target.dtype()) < item_size(value.dtype()) &&
-                       !known_on(target.mesh(), value.spec());
-  return value.dtype() != target.dtype() && (pending || narrows) ? value.astype(target.dtype())
-                                                                 : value;
+  const bool narrows =
+      item_size(dtype) < item_size(value.dtype()) && !known_on(target.mesh(), value.spec());
+  return value.dtype() != dtype && (pending || narrows) ? value.astype(dtype) : value;
 }
 
 std::vector<Split> uncut(const Shape& shape) {
@@ -45,7 +45,8 @@ class Writer {
         piece_(target.local()),
         holds_(target.box().has_value()),
         index_(index),
-        value_(std::move(value)) {}
+        value_(std::move(value)),
+        dtype_(written_dtype(mode, target.dtype(), value_.dtype())) {}
 
   void run() {
     if (index_.selectors.empty()) {
@@ -77,12 +78,12 @@ class Writer {
   }
 
   [[nodiscard]] Array value_in(const Layout& layout) const {
-    return converted(fetch(value_, layout), target_.dtype(), piece_.device());
+    return converted(fetch(value_, layout), dtype_, piece_.device());
   }
 
   Commit whole() {
     const Array value = value_in(target_.layout());
-    return holds_ ? prepare_whole(piece_, value, mode_.accumulate) : nullptr;
+    return holds_ ? prepare_whole(mode_, piece_, value) : nullptr;
   }
 
   Commit masked() {
@@ -100,16 +101,16 @@ class Writer {
     const bool order_matters = value_.shape()[0] > 1 && mask.counts.parts() > 1 &&
                                !selects_in_place(target_.layout(), axes);
     const Array rows = order_matters ? interleaved_rows(mask) : value_in(selection({mask.counts}));
-    return holds_ ? prepare_masked(piece_, *mask.own, rows, mode_.accumulate) : nullptr;
+    return holds_ ? prepare_masked(mode_, piece_, *mask.own, rows) : nullptr;
   }
 
   // The rows of the value for this rank's part of a mask that is cut along a later axis.
   Array interleaved_rows(const PlacedMask& mask) {
     const std::int64_t total = mask.counts.length;
-    Array rows = piece_;
+    Array rows = no_piece(piece_.ndim(), dtype_, piece_.device());
     if (holds_) {
       const Shape shape = concat({mask.own->count}, tail(piece_.shape(), index_.selected_axes));
-      rows = Array::empty(shape, piece_.dtype(), piece_.device());
+      rows = Array::empty(shape, dtype_, piece_.device());
     }
     if (known_on(target_.mesh(), value_.spec())) {
       const std::vector<RowRun> runs = reversed(locate_runs(runtime(), mask));
@@ -159,7 +160,7 @@ class Writer {
     const PlacedIndex placed(mode_.operation, target_, selectors, selection(splits));
     const Array value = value_in(selection(at_hand ? uncut(shape) : splits));
     if (span_of(mesh, dims) == 1) {
-      return holds_ ? prepare_put(piece_, placed.own(), value, mode_.accumulate) : nullptr;
+      return holds_ ? prepare_put(mode_, piece_, placed.own(), value) : nullptr;
     }
     if (all_known) {
       if (!holds_) return nullptr;
@@ -195,7 +196,7 @@ class Writer {
     std::int64_t count = 0;
     for (const Route& route : routes) count += route.served.positions.size();
     Array arrived = Array::empty(concat({count}, tail(piece_.shape(), index_.selected_axes)),
-                                 piece_.dtype(), piece_.device());
+                                 dtype_, piece_.device());
     Exchange exchange(runtime(), piece_.device());
     std::int64_t first = 0;
     for (const Route& route : routes) {
@@ -208,7 +209,7 @@ class Writer {
   }
 
   [[nodiscard]] Commit scatter(const Array& positions, const Rows& rows) const {
-    return prepare_scatter({piece_, index_.selected_axes, positions}, rows, mode_.accumulate);
+    return prepare_scatter(mode_, {piece_, index_.selected_axes, positions}, rows);
   }
 
   const WriteMode& mode_;
@@ -217,6 +218,7 @@ class Writer {
   bool holds_;
   const Resolved& index_;
   Tensor value_;  // In selection order, once arranged.
+  DType dtype_;   // In which the value is written.
 };
 
 void write_collectively(const WriteMode& mode, const Tensor& x, const Index& index,
@@ -228,20 +230,24 @@ void write_collectively(const WriteMode& mode, const Tensor& x, const Index& ind
 }  // namespace
 
 void write(const WriteMode& mode, const Tensor& view, const Resolved& index, const Operand& value) {
-  if (mode.accumulate && view.layout().pending().value_or(ReduceOp::sum) != ReduceOp::sum) {
+  const Tensor source =
+      as_tensor(view.world(), view.mesh(), typed_value(mode, value, view.dtype()));
+  const DType dtype = written_dtype(mode, view.dtype(), source.dtype());
+  // A term of a sum cannot stand for the sum where the result is truncated to an integer.
+  const bool adds_to_terms = view.layout().pending() == ReduceOp::sum &&
+                             (dtype == view.dtype() || is_inexact(view.dtype()));
+  if (mode.accumulate && view.layout().pending() && !adds_to_terms) {
     const Tensor reduced = settled(view);
     write(mode, reduced, index, value);
     return transfer(reduced, view);
   }
-  const Tensor source =
-      as_tensor(view.world(), view.mesh(), typed_value(mode, value, view.dtype()));
-  Writer(mode, view, index, cast_early(source, view)).run();
+  Writer(mode, view, index, cast_early(source, view, dtype)).run();
 }
 
 void write(const WriteMode& mode, const Tensor& x, const Index& index, const Operand& value) {
   const Resolved resolved =
       resolve(mode.operation, x.shape(), with_scalars_known(x.world(), index));
-  check_mask_value(mode, index, x.ndim(), value.shape());
+  check_value_axes(mode, index, x.ndim(), x.dtype(), value.shape());
   write(mode, selected_view(x, resolved), resolved, value);
 }
 

@@ -161,7 +161,7 @@ Executor::Subject Executor::set(const v1::Request::Set& request) const {
   const Expression right = parse_expression(required("set", "value", request.value()));
   const Operand value = value_of(right, workspace_);
   const Target target = target_of(left, workspace_);
-  if (!request.accumulate()) check_list_fits(right.root, target.view.dtype());
+  if (!request.accumulate()) check_list_fits(right.root, target.view.spec(), target.index);
   if (before_write_) before_write_(target.view, target.index);
   const auto write = [&](const auto& view) {
     if (request.accumulate()) {

@@ -11,12 +11,20 @@ namespace shardex::detail {
 struct ArrayAccess {
   /// Another view of the memory of `array`.
   static Array view(const Array& array, void* data, Shape shape, Shape strides, DType dtype) {
-    return {array.owner_, data, std::move(shape), std::move(strides), dtype, array.device_};
+    Array result(array.owner_, data, std::move(shape), std::move(strides), dtype, array.device_);
+    result.origin_ = array.origin_;
+    return result;
   }
   /// These turn a handle into another view of its memory, without an allocation.
   static void*& data(Array& array) { return array.data_; }
   static Shape& shape(Array& array) { return array.shape_; }
   static Shape& strides(Array& array) { return array.strides_; }
+
+  static Origin origin(const Array& array) { return array.origin_; }
+  static Array with_origin(Array array, Origin origin) {
+    array.origin_ = origin;
+    return array;
+  }
 };
 
 struct OperandAccess {
@@ -27,6 +35,14 @@ struct OperandAccess {
     return operand.runtime_;
   }
   static const ViewSteps& view(const Operand& operand) { return operand.view_; }
+  /// Reads the same memory as another dtype of the same size.
+  static void reinterpret(Operand& operand, DType dtype) {
+    const std::optional<Layout> layout = operand.spec_.layout();
+    operand.spec_ = layout ? Spec(dtype, *layout) : Spec(dtype, operand.shape());
+    if (std::optional<Array>& array = operand.array_) {
+      array = ArrayAccess::view(*array, array->data(), array->shape(), array->strides(), dtype);
+    }
+  }
 };
 
 /// The data of an operand that is not distributed; a number is a 0-D host array of its own dtype.

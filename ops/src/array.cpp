@@ -9,6 +9,7 @@
 #include "ops/src/dtypes.h"
 #include "ops/src/meter.h"
 #include "ops/src/views.h"
+#include "ops/src/warnings.h"
 
 namespace shardex {
 
@@ -105,7 +106,9 @@ Array Array::copy() const {
 Array Array::astype(DType dtype) const {
   if (dtype == dtype_) return copy();
   Array result = empty(shape_, dtype, device_);
-  Backend::of(device_).cast(*this, result);
+  detail::CastCheck check(dtype_, dtype, device_);
+  Backend::of(device_).cast(*this, result, check.findings());
+  check.finish();
   return result;
 }
 

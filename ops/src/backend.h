@@ -14,7 +14,7 @@
 namespace shardex::detail {
 
 /// The first four give bools. The bit operations take bools (logically) and integers. `add` is
-/// NumPy's: integers wrap, bools are or-ed, and half types round after every addition.
+/// NumPy's: integers wrap, bools are or-ed, and short floats round after every addition.
 enum class BinaryOp { equal, not_equal, less, less_equal, bit_and, bit_or, bit_xor, add };
 
 /// A sequence of rows of an array. The first `axes` axes (none or more) are numbered in row-major
@@ -103,12 +103,13 @@ class Backend {
   virtual void fill(const void* element, const Array& to) = 0;
   /// `to[j] = start + j * step`, for a contiguous 1-D int64 array.
   virtual void iota(std::int64_t start, std::int64_t step, const Array& to) = 0;
-  /// NumPy's `astype`, between two different dtypes. `to` is contiguous.
-  virtual void cast(const Array& from, const Array& to) = 0;
+  /// NumPy's `astype`, between two different dtypes. `to` is contiguous. Unless `warnings` is null,
+  /// the `cast_warnings` of all elements are or-ed into that word, in this device's memory.
+  virtual void cast(const Array& from, const Array& to, std::int64_t* warnings) = 0;
   /// `a` and `b` have one dtype. `to` may be exactly `a`.
   virtual void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) = 0;
   /// `to[i] = op(terms[0, i], terms[1, i], ...)`, from the left, as NumPy's add, multiply, maximum
-  /// and minimum. avg, for floats and complex only, is the sum (in float32 for half types) over
+  /// and minimum. avg, for floats and complex only, is the sum (in float32 for short floats) over
   /// the number of terms; where all terms have the same bits it is that term. Both arrays are
   /// contiguous, and `to` may be exactly `terms[0]`.
   virtual void fold(ReduceOp op, const Array& terms, const Array& to) = 0;
@@ -126,7 +127,7 @@ class Backend {
   /// `to[mask] = row`, where `row` has the shape of the axes that the mask does not cover.
   virtual void fill_where(const Array& row, const Array& mask, const Array& to) = 0;
 
-  // Rows. Both sides of a call have rows of one shape and dtype.
+  // Rows. Both sides of a call have rows of one shape, and unless stated of one dtype.
 
   /// Copies `count` rows. No position of `to` is repeated.
   virtual void copy_rows(const Rows& from, const Rows& to, std::int64_t count) = 0;
@@ -139,6 +140,13 @@ class Backend {
   /// repeated. `scratch` is a contiguous uint8 array.
   virtual void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                             const Array& scratch) = 0;
+  /// Adds `count` rows, in order and in a wider dtype than that of `to`. If `from` has the dtype
+  /// that the two promote to, each sum is made in that and cast back, as in `np.add.at`, with
+  /// `warnings` as for `cast`. If both have one short float, all terms of an element add up in
+  /// float32, which is cast once. The positions of `to`, if any, ascend; only the host, and only
+  /// for promoted sums, takes any order.
+  virtual void add_widened(const Rows& from, const Rows& to, std::int64_t count,
+                           std::int64_t* warnings) = 0;
   /// Copies runs along the first axis; none is empty, and none overlaps another in `to`.
   /// `runs` is in host memory. Allocates.
   virtual void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) = 0;

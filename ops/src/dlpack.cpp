@@ -21,6 +21,8 @@ dlpack::Kind dlpack_kind(DType dtype) {
   using enum dlpack::Kind;
   if (dtype == DType::bool_) return bool_;
   if (dtype == DType::bfloat16) return bfloat;
+  if (dtype == DType::float8_e4m3fn) return float8_e4m3fn;
+  if (dtype == DType::float8_e5m2) return float8_e5m2;
   if (is_integer(dtype)) return is_signed(dtype) ? int_ : uint;
   return is_float(dtype) ? float_ : complex;
 }
@@ -32,7 +34,8 @@ DType described_dtype(const dlpack::Description& tensor) {
   }
   fail(ErrorKind::type, importing,
        "got elements of type code {}, with {} bits and {} lanes; expected bool, an integer of 8 to "
-       "64 bits, float16, bfloat16, float32, float64, complex64 or complex128",
+       "64 bits, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64, complex64 or "
+       "complex128",
        static_cast<int>(tensor.kind), tensor.bits, tensor.lanes);
 }
 

@@ -13,7 +13,9 @@ enum class Kind : std::uint8_t {
   float_ = 2,
   bfloat = 4,
   complex = 5,
-  bool_ = 6
+  bool_ = 6,
+  float8_e4m3fn = 10,
+  float8_e5m2 = 12
 };
 
 struct Description {
@@ -42,7 +44,7 @@ struct Versioned {
   static constexpr std::uint64_t copied = 2;
 
   std::uint32_t major = 1;
-  std::uint32_t minor = 0;
+  std::uint32_t minor = 1;  ///< The first that has 8-bit floats.
   void* context;
   void (*deleter)(Versioned*);
   std::uint64_t flags;

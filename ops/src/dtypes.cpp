@@ -8,6 +8,7 @@
 
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
+#include "ops/src/views.h"
 
 namespace shardex {
 namespace {
@@ -27,6 +28,8 @@ constexpr std::array<Traits, detail::all_dtypes.size()> traits{{
     {"uint16", 2},
     {"uint32", 4},
     {"uint64", 8},
+    {"float8_e4m3fn", 1},
+    {"float8_e5m2", 1},
     {"float16", 2},
     {"bfloat16", 2},
     {"float32", 4},
@@ -91,6 +94,7 @@ DType promote(DType a, DType b) {
   const int size = std::max(precision(a), precision(b));
   if (is_complex(a) || is_complex(b)) return size == 8 ? DType::complex128 : DType::complex64;
   if (size == 2 && is_float(a) != is_float(b)) return is_float(a) ? a : b;
+  if (std::max(a, b) == DType::bfloat16 && item_size(std::min(a, b)) == 1) return DType::bfloat16;
   return size == 8 ? DType::float64 : DType::float32;
 }
 
@@ -144,7 +148,7 @@ std::vector<std::int64_t> clamped_integers(const Array& array) {
 Array identity_of(ReduceOp op, DType dtype) {
   // Adding +0.0 would turn -0.0 into +0.0.
   const Scalar zero = std::complex(-0.0, -0.0);
-  return as_array(op == ReduceOp::prod ? Scalar(1) : zero).astype(dtype);
+  return cast_quietly(as_array(op == ReduceOp::prod ? Scalar(1) : zero), dtype);
 }
 
 }  // namespace detail

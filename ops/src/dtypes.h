@@ -10,18 +10,21 @@
 namespace shardex::detail {
 
 inline constexpr std::array all_dtypes{
-    DType::bool_,    DType::int8,    DType::int16,   DType::int32,     DType::int64,
-    DType::uint8,    DType::uint16,  DType::uint32,  DType::uint64,    DType::float16,
-    DType::bfloat16, DType::float32, DType::float64, DType::complex64, DType::complex128};
+    DType::bool_,       DType::int8,      DType::int16,    DType::int32,   DType::int64,
+    DType::uint8,       DType::uint16,    DType::uint32,   DType::uint64,  DType::float8_e4m3fn,
+    DType::float8_e5m2, DType::float16,   DType::bfloat16, DType::float32, DType::float64,
+    DType::complex64,   DType::complex128};
 
 constexpr bool is_signed(DType dtype) { return dtype >= DType::int8 && dtype <= DType::int64; }
 constexpr bool is_unsigned(DType dtype) { return dtype >= DType::uint8 && dtype <= DType::uint64; }
 constexpr bool is_integer(DType dtype) { return is_signed(dtype) || is_unsigned(dtype); }
-constexpr bool is_float(DType dtype) { return dtype >= DType::float16 && dtype <= DType::float64; }
+constexpr bool is_float(DType dtype) { return dtype > DType::uint64 && dtype <= DType::float64; }
+/// A float that is narrower than float32.
+constexpr bool is_short_float(DType dtype) { return is_float(dtype) && dtype < DType::float32; }
 constexpr bool is_complex(DType dtype) { return dtype >= DType::complex64; }
 constexpr bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
 
-/// NumPy's `result_type`.
+/// The dtype in which NumPy, with ml_dtypes, adds or compares the two.
 [[nodiscard]] DType promote(DType a, DType b);
 
 /// Whether an integer dtype holds `number`, a real one's fraction aside.

@@ -2,6 +2,7 @@
 
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
+#include "ops/src/dtypes.h"
 #include "ops/src/local_read.h"
 #include "ops/src/selections.h"
 #include "ops/src/views.h"
@@ -18,7 +19,9 @@ Array zeros_for(const Shape& shape, const Array& grad) {
 // Undoes a broadcast from `shape`, into new memory.
 Array reduced(const Array& grad, const Shape& shape) {
   const Shape padded = BasicView::padded(shape, grad.ndim()).shape();
-  return summed_to(grad, padded).copy().reshape(shape);
+  if (padded == grad.shape()) return grad.copy().reshape(shape);
+  const Array sums = summed_to(cast_quietly(grad, summing_dtype(grad.dtype())), padded);
+  return cast_quietly(sums.copy(), grad.dtype()).reshape(shape);
 }
 
 WriteGrad<Array> write_grad(const WriteMode& mode, const Array& x, const Index& index,
@@ -48,6 +51,8 @@ void check_gradient(std::string_view operation, const Shape& grad, const Shape& 
          to_string(grad), to_string(expected));
   }
 }
+
+DType summing_dtype(DType dtype) { return is_short_float(dtype) ? DType::float32 : dtype; }
 
 Array summed_to(Array array, const Shape& shape) {
   for (int axis = 0; axis < array.ndim(); ++axis) {

@@ -15,6 +15,9 @@ namespace shardex::detail {
 
 void check_gradient(std::string_view operation, const Shape& grad, const Shape& expected);
 
+/// The dtype in which gradients of `dtype` add up.
+[[nodiscard]] DType summing_dtype(DType dtype);
+
 /// Sums an array over the axes on which `shape`, of as many axes, has length 1 and it has not.
 /// Halves are added pairwise, so the order is fixed and the error grows slowly.
 [[nodiscard]] Array summed_to(Array array, const Shape& shape);

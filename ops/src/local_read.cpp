@@ -82,7 +82,11 @@ Array read(std::string_view operation, const Array& x, const Index& index) {
 }  // namespace detail
 
 Array Array::operator[](const Index& index) const {
-  if (index.is_basic()) return detail::view_of(*this, detail::resolve_basic("get", shape_, index));
+  if (index.is_basic()) {
+    Array view = detail::view_of(*this, detail::resolve_basic("get", shape_, index));
+    if (detail::picks_element(index, ndim())) return detail::element_copy(view);
+    return view;
+  }
   detail::require_local("get", index, "use shardex::get(array, index), or collect() the index");
   return detail::read("get", *this, index);
 }

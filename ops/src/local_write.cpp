@@ -8,6 +8,7 @@
 #include "ops/src/dtypes.h"
 #include "ops/src/local_read.h"
 #include "ops/src/views.h"
+#include "ops/src/warnings.h"
 
 namespace shardex {
 namespace detail {
@@ -37,14 +38,53 @@ Array scatter_scratch(const Array& target, std::int64_t count) {
   return Array::empty({Backend::of(target).scatter_scratch(count)}, DType::uint8, target.device());
 }
 
+// Whether repeated positions must be added by `Backend::add_widened`.
+bool adds_widened(const WriteMode& mode, const Array& target, const Array& value) {
+  return mode.accumulate &&
+         (value.dtype() != target.dtype() || (mode.exact && is_short_float(target.dtype())));
+}
+
+Commit prepare_widened(Rows target, Rows value, std::int64_t count) {
+  const Device& device = target.array.device();
+  if (target.positions &&
+      (device.kind() != DeviceKind::cpu || value.array.dtype() == target.array.dtype())) {
+    const Array sorted = position_list(count, device);
+    const Array order = position_list(count, device);
+    Backend::of(device).sort(*target.positions, product(head(target.array.shape(), target.axes)),
+                             sorted, order);
+    target.positions = sorted;
+    value.positions = value.positions ? reordered(*value.positions, order) : order;
+  }
+  value.array = apart_from(value.array, target.array);
+  CastCheck check(value.array.dtype(), target.array.dtype(), device);
+  return [=]() mutable {
+    Backend::of(target.array).add_widened(value, target, count, check.findings());
+    check.finish();
+  };
+}
+
+// For np.add.at a number has its own dtype. But a float that holds it exactly gives the same sums,
+// since the promoted one has more than twice its digits.
+Array added_number(const Scalar& number, DType dtype) {
+  Array own = as_array(number);
+  const DType promoted = promote(dtype, own.dtype());
+  if (!is_inexact(dtype) || is_complex(promoted) != is_complex(dtype)) return own;
+  Array narrow = cast_quietly(own, dtype);
+  return identical(cast_quietly(narrow, promoted), cast_quietly(own, promoted)) ? narrow : own;
+}
+
 }  // namespace
+
+DType written_dtype(const WriteMode& mode, DType target, DType value) {
+  const DType promoted = promote(target, value);
+  // Integers wrap to the same sum whenever they are cast.
+  return !mode.accumulate || (is_integer(target) && is_integer(promoted)) ? target : promoted;
+}
 
 Operand typed_value(const WriteMode& mode, const Operand& value, DType dtype) {
   const std::optional<Scalar>& number = OperandAccess::number(value);
   if (!number) return value;
-  // Sums of integers wrap, so adding -1 to an unsigned one has a meaning.
-  const bool wraps = mode.accumulate && is_integer(number->dtype());
-  return wraps ? as_array(*number).astype(dtype) : as_array(mode.operation, *number, dtype);
+  return mode.accumulate ? added_number(*number, dtype) : as_array(mode.operation, *number, dtype);
 }
 
 BasicView arrange_value(const WriteMode& mode, const Resolved& index, const Shape& shape,
@@ -75,8 +115,16 @@ Shape masked_shape(const Resolved& index, std::int64_t count) {
   return concat({count}, tail(index.view.shape(), index.selected_axes));
 }
 
-void check_mask_value(const WriteMode& mode, const Index& index, int ndim, const Shape& shape) {
-  if (index.items().size() != 1 || shape.size() <= 1 || mode.accumulate || mode.exact) return;
+void check_value_axes(const WriteMode& mode, const Index& index, int ndim, DType dtype,
+                      const Shape& shape) {
+  if (shape.empty() || mode.accumulate || mode.exact) return;
+  // For a bool NumPy takes the truth of the value, which an array of one element has.
+  if (dtype != DType::bool_ && picks_element(index, ndim)) {
+    fail(is_complex(dtype) ? ErrorKind::type : ErrorKind::value, mode.operation,
+         "got a value of shape {} for the one element [{}]; expected a number or a 0-D array",
+         to_string(shape), to_string(index));
+  }
+  if (index.items().size() != 1 || shape.size() == 1) return;
   const auto* mask = std::get_if<Operand>(&index.items()[0].value());
   if (mask != nullptr && mask->dtype() == DType::bool_ && mask->ndim() == ndim) {
     fail(ErrorKind::type, mode.operation,
@@ -85,8 +133,9 @@ void check_mask_value(const WriteMode& mode, const Index& index, int ndim, const
   }
 }
 
-Commit prepare_whole(const Array& target, const Array& value, bool accumulate) {
-  return [target, source = apart_from(value, target), accumulate] {
+Commit prepare_whole(const WriteMode& mode, const Array& target, const Array& value) {
+  if (value.dtype() != target.dtype()) return prepare_widened({target, 0}, {value, 0}, 1);
+  return [target, source = apart_from(value, target), accumulate = mode.accumulate] {
     if (accumulate) {
       Backend::of(target).binary(BinaryOp::add, target, source, target);
     } else {
@@ -104,25 +153,31 @@ Commit prepare_fill(const Array& target, const Array& mask, const Array& value) 
   };
 }
 
-Commit prepare_masked(const Array& target, CountedMask mask, const Array& value, bool accumulate) {
+Commit prepare_masked(const WriteMode& mode, const Array& target, CountedMask mask,
+                      const Array& value) {
   Backend& backend = Backend::of(target);
   if (may_overlap(mask.mask, target)) mask = backend.count(mask.mask.copy());
   Array rows = apart_from(value, target);
-  if (accumulate) {
-    rows = Array::empty(value.shape(), value.dtype(), value.device());
+  if (mode.accumulate) {
+    rows = Array::empty(value.shape(), target.dtype(), value.device());
     backend.compact(target, mask, rows);
-    backend.binary(BinaryOp::add, rows, value, rows);
+    prepare_whole(mode, rows, value)();
   }
   return [target, mask, rows] { Backend::of(target).expand(rows, mask, target); };
 }
 
-Commit prepare_put(const Array& target, std::vector<Array> positions, const Array& value,
-                   bool accumulate) {
+Commit prepare_put(const WriteMode& mode, const Array& target, std::vector<Array> positions,
+                   const Array& value) {
   if (value.size() == 0) return [] {};
   for (Array& array : positions) array = apart_from(array, target);
   const int axes = static_cast<int>(positions.size());
   const int value_axes = positions[0].ndim();
   const Locator locator = locator_for(target, std::move(positions));
+  if (adds_widened(mode, target, value)) {
+    const Array all = locator.batch(0, position_list(locator.count(), target.device()));
+    locator.fill(0, all);
+    return prepare_scatter(mode, {target, axes, all}, {value, value_axes});
+  }
   const Array buffer = position_list(locator.batch_size(), target.device());
   const Array scratch = scatter_scratch(target, buffer.size());
   const Array source = apart_from(value, target);
@@ -131,7 +186,7 @@ Commit prepare_put(const Array& target, std::vector<Array> positions, const Arra
     batches.push_back(
         {{source, value_axes, {}, first}, {target, axes, locator.batch(first, buffer)}});
   }
-  return [locator, scratch, accumulate, batches = std::move(batches)] {
+  return [locator, scratch, accumulate = mode.accumulate, batches = std::move(batches)] {
     for (const auto& [from, to] : batches) {
       locator.fill(from.first, *to.positions);
       Backend::of(to.array).scatter_rows(from, to, to.positions->size(), accumulate, scratch);
@@ -139,10 +194,13 @@ Commit prepare_put(const Array& target, std::vector<Array> positions, const Arra
   };
 }
 
-Commit prepare_scatter(const Rows& target, Rows value, bool accumulate) {
+Commit prepare_scatter(const WriteMode& mode, const Rows& target, Rows value) {
   const std::int64_t count = target.positions->size();
+  if (count > 0 && adds_widened(mode, target.array, value.array)) {
+    return prepare_widened(target, std::move(value), count);
+  }
   value.array = apart_from(value.array, target.array);
-  return [=, scratch = scatter_scratch(target.array, count)] {
+  return [=, accumulate = mode.accumulate, scratch = scatter_scratch(target.array, count)] {
     Backend::of(target.array).scatter_rows(value, target, count, accumulate, scratch);
   };
 }
@@ -150,18 +208,19 @@ Commit prepare_scatter(const Rows& target, Rows value, bool accumulate) {
 void write(const WriteMode& mode, const Array& x, const Index& index, const Operand& value) {
   require_local(mode.operation, index);
   const Resolved resolved = resolve(mode.operation, x.shape(), index);
-  check_mask_value(mode, index, x.ndim(), value.shape());
+  check_value_axes(mode, index, x.ndim(), x.dtype(), value.shape());
   const Array target = view_of(x, resolved.view);
   const Array given = local_array(mode.operation, typed_value(mode, value, x.dtype()));
+  const DType dtype = written_dtype(mode, x.dtype(), given.dtype());
   const auto as = [&](const BasicView& view, const Shape& shape) {
-    return broadcast(converted(view_of(given, view), x.dtype(), x.device()), shape);
+    return broadcast(converted(view_of(given, view), dtype, x.device()), shape);
   };
   const auto fitted = [&](const Shape& selection) {
     return as(arrange_value(mode, resolved, given.shape(), selection), selection);
   };
 
   if (resolved.selectors.empty()) {
-    prepare_whole(target, fitted(target.shape()), mode.accumulate)();
+    prepare_whole(mode, target, fitted(target.shape()))();
   } else if (resolved.is_one_mask()) {
     const Array mask = converted(local_array(mode.operation, resolved.selectors[0].array),
                                  DType::bool_, x.device());
@@ -169,12 +228,11 @@ void write(const WriteMode& mode, const Array& x, const Index& index, const Oper
       return prepare_fill(target, mask, as(*row, target.shape()))();
     }
     const CountedMask counted = Backend::of(x).count(mask);
-    prepare_masked(target, counted, fitted(masked_shape(resolved, counted.count)),
-                   mode.accumulate)();
+    prepare_masked(mode, target, counted, fitted(masked_shape(resolved, counted.count)))();
   } else {
     const std::vector<Array> positions = local_positions(mode.operation, target, resolved);
     const Shape row = tail(target.shape(), resolved.selected_axes);
-    prepare_put(target, positions, fitted(concat(positions[0].shape(), row)), mode.accumulate)();
+    prepare_put(mode, target, positions, fitted(concat(positions[0].shape(), row)))();
   }
 }
 

@@ -13,11 +13,15 @@ namespace shardex::detail {
 struct WriteMode {
   std::string_view operation;
   bool accumulate = false;
-  /// The value must have the shape of the selection, as a gradient must.
+  /// The value is a gradient: it must have the shape of the selection, and short floats add up in
+  /// float32.
   bool exact = false;
 };
 
-/// A number as a 0-D array of the target's dtype, and any other value as it is.
+/// The dtype that a value is given before it is written: the target's, unless the value is added
+/// and casting it first could give another sum than `np.add.at` does.
+[[nodiscard]] DType written_dtype(const WriteMode& mode, DType target, DType value);
+/// A number as a 0-D array, for a target of `dtype`, and any other value as it is.
 [[nodiscard]] Operand typed_value(const WriteMode& mode, const Operand& value, DType dtype);
 
 /// Throws unless a value of `shape` can be written to a `selection`, given in selection order.
@@ -30,24 +34,26 @@ struct WriteMode {
                                                    const Shape& shape);
 /// The shape that a lone mask selects, in selection order.
 [[nodiscard]] Shape masked_shape(const Resolved& index, std::int64_t count);
-/// NumPy refuses a value of several axes for `x[mask]` when the mask covers all of `x`.
-void check_mask_value(const WriteMode& mode, const Index& index, int ndim, const Shape& shape);
+/// Where NumPy drops no leading axes of a value: for one element, and for a mask over all of `x`.
+void check_value_axes(const WriteMode& mode, const Index& index, int ndim, DType dtype,
+                      const Shape& shape);
 
 /// A write for which everything is allocated, and copied if it overlaps the target. Nothing has
 /// been written yet, and calling it cannot fail.
 using Commit = std::function<void()>;
 
-// In all of these the value has the target's dtype and device, and the shape of the selection.
+// In all of these the value has the `written_dtype`, the target's device, and the shape of the
+// selection.
 
-[[nodiscard]] Commit prepare_whole(const Array& target, const Array& value, bool accumulate);
+[[nodiscard]] Commit prepare_whole(const WriteMode& mode, const Array& target, const Array& value);
 /// `value` may have any lengths on the axes of the mask; its first row is stored.
 [[nodiscard]] Commit prepare_fill(const Array& target, const Array& mask, const Array& value);
-[[nodiscard]] Commit prepare_masked(const Array& target, CountedMask mask, const Array& value,
-                                    bool accumulate);
-[[nodiscard]] Commit prepare_put(const Array& target, std::vector<Array> positions,
-                                 const Array& value, bool accumulate);
+[[nodiscard]] Commit prepare_masked(const WriteMode& mode, const Array& target, CountedMask mask,
+                                    const Array& value);
+[[nodiscard]] Commit prepare_put(const WriteMode& mode, const Array& target,
+                                 std::vector<Array> positions, const Array& value);
 /// Row `j` of `value` goes to row `j` of `target`, which has positions.
-[[nodiscard]] Commit prepare_scatter(const Rows& target, Rows value, bool accumulate);
+[[nodiscard]] Commit prepare_scatter(const WriteMode& mode, const Rows& target, Rows value);
 
 /// `x[index] = value`, for local operands.
 void write(const WriteMode& mode, const Array& x, const Index& index, const Operand& value);

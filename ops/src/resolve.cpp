@@ -49,6 +49,12 @@ std::vector<int> swapped_blocks(int ndim, int front, int back) {
 Resolved resolve(std::string_view operation, const Shape& shape, const Index& index) {
   Resolved result;
   Resolver<const Numbers>::run(numbers, operation, shape, index, result);
+  // NumPy casts positions to int64, so that 2^64 - 1 is the last.
+  for (Selector& selector : result.selectors) {
+    if (selector.array.dtype() == DType::uint64) {
+      OperandAccess::reinterpret(selector.array, DType::int64);
+    }
+  }
   return result;
 }
 
@@ -58,6 +64,25 @@ const BasicView& resolve_basic(std::string_view operation, const Shape& shape, c
   reused.view.picks.clear();
   Resolver<const Numbers>::run(numbers, operation, shape, index, reused);
   return reused.view;
+}
+
+bool picks_element(const Index& index, int ndim) {
+  const auto is_position = [](const IndexItem& item) {
+    const auto* array = std::get_if<Operand>(&item.value());
+    return array != nullptr ? array->ndim() == 0 && is_integer(array->dtype())
+                            : std::holds_alternative<std::int64_t>(item.value());
+  };
+  return std::ssize(index.items()) == ndim && std::ranges::all_of(index.items(), is_position);
+}
+
+Index viewing(const Index& index, int ndim) {
+  std::vector<IndexItem> items = index.items();
+  if (picks_element(index, ndim)) items.emplace_back(ellipsis);
+  return Index(std::move(items));
+}
+
+Array element_copy(const Array& view) {
+  return ArrayAccess::with_origin(view.copy(), Origin::element);
 }
 
 Shape common_shape(std::string_view operation, const Shape& a, const Shape& b) {

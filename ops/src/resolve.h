@@ -69,6 +69,13 @@ using Resolved = ResolvedOf<std::int64_t, Operand>;
 [[nodiscard]] const BasicView& resolve_basic(std::string_view operation, const Shape& shape,
                                              const Index& index);
 
+/// Whether an index is an integer for each of `ndim` axes, for which NumPy gives a scalar.
+[[nodiscard]] bool picks_element(const Index& index, int ndim);
+/// A basic index that gives a view, even where `index` picks an element.
+[[nodiscard]] Index viewing(const Index& index, int ndim);
+/// What `x[i, j]` holds: a copy of the view of that element.
+[[nodiscard]] Array element_copy(const Array& view);
+
 /// The shape that selectors broadcast to, among which there is no mask. Throws if they cannot.
 [[nodiscard]] Shape broadcast_positions(std::string_view operation,
                                         const std::vector<Selector>& selectors);

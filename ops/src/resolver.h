@@ -1,8 +1,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
@@ -14,9 +16,10 @@ namespace shardex::detail {
 
 template <class D>
 [[noreturn]] void out_of_range(std::string_view operation, const std::string& position, int axis,
-                               const typename D::Length& length) {
-  fail(ErrorKind::index, operation, "index {} is out of range for axis {} of length {}; {}",
-       position, axis, D::show(length),
+                               const typename D::Length& length,
+                               ErrorKind kind = ErrorKind::index) {
+  fail(kind, operation, "index {} is out of range for axis {} of length {}; {}", position, axis,
+       D::show(length),
        length == 0 ? "no index is valid"
                    : fmt::format("expected {} to {}", D::show(-length), D::show(length - 1)));
 }
@@ -127,6 +130,10 @@ class Resolver {
       fail(ErrorKind::index, operation_, "the index needs {} axes; at most {} are supported", most,
            max_axes);
     }
+    if (selected_.size() + repeated_flags_ > max_axes) {
+      fail(ErrorKind::index, operation_, "got {} arrays and bools in an index; expected at most {}",
+           selected_.size() + repeated_flags_, max_axes);
+    }
     axes.insert(axes.begin(), selected_.begin(), selected_.end());
     result_.selected_axes = static_cast<int>(selected_.size());
     if (groups_ > 1 || selected_.empty()) result_.broadcast_at = 0;
@@ -184,16 +191,22 @@ class Resolver {
       selected_.push_back({axis_, shape_[axis_]});
       ++axis_;
     } else if (const std::optional<Scalar> huge = d_.huge_position(array)) {
-      out_of_range<D>(operation_, to_string(*huge), axis_, shape_[axis_]);
+      out_of_range<D>(operation_, to_string(*huge), axis_, shape_[axis_], ErrorKind::overflow);
     } else {
       add(d_.position(array));
     }
   }
 
-  // A 0-D bool selects from a new axis of length 1.
+  // A 0-D bool selects from a new axis of length 1. Another True, or another False, adds nothing.
   void add_flag(const Operand& flag) {
+    Operand selector = d_.flag_selector(flag);
+    if (selector.dtype() != DType::bool_ &&
+        std::exchange(flags_seen_[selector.shape()[0] == 1 ? 1 : 0], true)) {
+      ++repeated_flags_;
+      return;
+    }
     selected_.emplace_back();
-    result_.selectors.push_back({d_.flag_selector(flag), axis_});
+    result_.selectors.push_back({std::move(selector), axis_});
   }
 
   void add_mask(const Operand& mask) {
@@ -219,6 +232,8 @@ class Resolver {
   int skipped_ = 0;
   int groups_ = 0;
   bool in_group_ = false;
+  std::array<bool, 2> flags_seen_{};
+  int repeated_flags_ = 0;
 };
 
 /// NumPy's broadcast of two shapes, if there is one.

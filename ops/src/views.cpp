@@ -78,6 +78,13 @@ Array unbroadcast(const Array& array) {
 
 Array contiguous(const Array& array) { return array.is_contiguous() ? array : array.copy(); }
 
+Array cast_quietly(const Array& array, DType dtype) {
+  if (array.dtype() == dtype) return array;
+  Array result = Array::empty(array.shape(), dtype, array.device());
+  Backend::of(array).cast(array, result, nullptr);
+  return result;
+}
+
 Array converted(const Array& array, DType dtype, const Device& device) {
   if (array.dtype() == dtype && array.device() == device) return array;
   const Array moved = unbroadcast(array).to(device);

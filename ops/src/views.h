@@ -25,6 +25,8 @@ namespace shardex::detail {
 /// The array itself if it is contiguous, and otherwise a copy.
 [[nodiscard]] Array contiguous(const Array& array);
 
+/// The array itself if it has `dtype`, and otherwise `astype` without its warnings.
+[[nodiscard]] Array cast_quietly(const Array& array, DType dtype);
 /// The array in another dtype or on another device: itself if it is so already, and otherwise a
 /// copy in which broadcast axes are still broadcast.
 [[nodiscard]] Array converted(const Array& array, DType dtype, const Device& device);

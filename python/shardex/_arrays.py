@@ -19,18 +19,24 @@ _LEGACY_STREAM = 1  # What DLPack calls CUDA's stream 0.
 _VERSION = (1, 0)
 
 _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}
+# The dtypes of the package ml_dtypes, which NumPy exchanges only as these integers.
+_BITS = {"bfloat16": "uint16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
 
 
 @functools.cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+    if name in _BITS:
         importlib.import_module("ml_dtypes")  # Which teaches NumPy the name.
     return np.dtype(name)
 
 
 def _name_of(dtype: np.dtype[Any]) -> str | None:
     known = _NAMES.get(dtype) or _NAMES.get(dtype.newbyteorder("="))
-    return known or ("bfloat16" if dtype.name == "bfloat16" else None)
+    return known or (dtype.name if dtype.name in _BITS else None)
+
+
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    return _name_of(dtype) is not None
 
 
 def dtype_name(dtype: DTypeLike) -> str:
@@ -41,7 +47,9 @@ def dtype_name(dtype: DTypeLike) -> str:
     known = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     if name := _name_of(known):
         return name
-    raise TypeError(f"got the dtype {known}; expected {', '.join(_NAMES.values())} or bfloat16")
+    raise TypeError(
+        f"got the dtype {known}; expected one of {', '.join([*_NAMES.values(), *_BITS])}"
+    )
 
 
 class Array(_core.Array):
@@ -76,8 +84,8 @@ class Array(_core.Array):
     def numpy(self) -> NDArray[Any]:
         """A view of host memory, or a copy of GPU memory."""
         host = self if self._device() == "cpu" else self._to_host()
-        if host._dtype() == "bfloat16":
-            return host._reinterpret("uint16").numpy().view(self.dtype)
+        if bits := _BITS.get(host._dtype()):
+            return host._reinterpret(bits).numpy().view(self.dtype)
         return np.asarray(host)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -138,8 +146,8 @@ def _from_numpy(array: NDArray[Any], shared: bool) -> Array:
                 f"such as those of astype('{name}')"
             )
         array = array.astype(numpy_dtype(name))
-    if name == "bfloat16":
-        return _from_numpy(array.view(np.uint16), shared)._reinterpret(name)
+    if name in _BITS:
+        return _from_numpy(array.view(_BITS[name]), shared)._reinterpret(name)
     return _core.from_capsule(array.__dlpack__(max_version=_VERSION), None, shared)
 
 

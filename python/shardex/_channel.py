@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from shardex._warnings import warn
+
 _SERVICE = "shardex.v1.Slicer"
 _ERRORS_BY_CODE: dict[str, type[Exception]] = {
     "DEADLINE_EXCEEDED": TimeoutError,
@@ -97,7 +99,9 @@ class Channel:
     def call(self, method: str, request: Mapping[str, Any]) -> dict[str, Any]:
         stub, message = self._methods[method]
         with self._translating():
-            return dict(_plain(stub(message(**request), **self._call_options)))
+            reply = dict(_plain(stub(message(**request), **self._call_options)))
+        warn(reply.get("warnings", ()))
+        return reply
 
     def stream(self, method: str, request: Mapping[str, Any]) -> Iterator[Any]:
         stub, message = self._methods[method]
@@ -121,7 +125,7 @@ class Channel:
         call = stub.future(messages(), **self._call_options)
         try:
             with self._translating():
-                call.result()
+                warn(call.result().warnings)
         finally:
             call.cancel()
 

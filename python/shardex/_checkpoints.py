@@ -26,7 +26,7 @@ class TensorInfo:
 
     name: str
     dtype: str
-    """NumPy's name, or else that of safetensors, such as `F8_E4M3`."""
+    """NumPy's name; for 8-bit floats and unknown types, that of safetensors: `F8_E4M3`."""
     shape: tuple[int, ...]
     bytes: int
     layouts: tuple[str, ...]
@@ -82,7 +82,7 @@ def save_checkpoint(
 
     Args:
         path: One file if it ends in .safetensors, and otherwise a folder with a file for each rank.
-        stored_as: For uint8 tensors that hold 8-bit floats, the type's name, such as `F8_E4M3`.
+        stored_as: For uint8 tensors that hold 8-bit floats, the type's name, such as `F8_E8M0`.
         sync: Whether the output is flushed to disk before it appears.
     """
     if not isinstance(tensors, Mapping):
@@ -124,6 +124,12 @@ def load_checkpoint(
         for info in tensors.values():
             if (layout := choose(info)) is None:
                 continue
+            # As uint8 it would be compared and saved as integers.
+            if info.dtype.startswith("F8_") and info.dtype not in ("F8_E4M3", "F8_E5M2"):
+                raise OSError(
+                    f"tensor {info.name!r} holds {info.dtype}, for which Shardex has no dtype; "
+                    "skip it with the layout None, and get its bytes from load(..., dtype='uint8')"
+                )
             try:
                 chosen[info.name] = _core.Layout(grid, info.shape, as_placements(layout))
             except ValueError as error:

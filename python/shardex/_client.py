@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike, NDArray
 from shardex._arrays import dtype_name, numpy_dtype
 from shardex._channel import Channel
 from shardex._operands import assigned, comparable
+from shardex._warnings import warn
 
 _CHUNK_BYTES = 1 << 20
 _INLINE_BYTES = 15 << 20  # The server takes messages of 16 MiB.
@@ -103,6 +104,7 @@ class Client:
             filled += data.size
         if filled != result.nbytes:
             raise ConnectionError(f"[fetch] got {filled} bytes; expected {result.nbytes}")
+        warn(first.header.warnings)
         return result
 
     def _describe(self, expression: str, arrays: _Arrays) -> Any:

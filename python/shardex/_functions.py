@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from shardex import _core
 from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype
@@ -85,20 +85,23 @@ def _layout(shape: ShapeLike, mesh: MeshLike, layout: LayoutLike) -> _core.Layou
 
 def full(
     shape: ShapeLike,
-    value: complex | np.generic,
+    value: ArrayLike,
     mesh: MeshLike,
     layout: LayoutLike,
     *,
     dtype: DTypeLike | None = None,
     world: World | None = None,
 ) -> Tensor:
-    """A tensor in which every element is the number `value`, by default of NumPy's dtype for it."""
+    """NumPy's `full`: `value`, which is usually a number, broadcast to `shape` and cast."""
     with Arguments("full", world) as world:
-        element = np.array(value, None if dtype is None else numpy_dtype(dtype_name(dtype)))
-        if element.ndim != 0:
-            raise TypeError(f"got a value of shape {element.shape}; expected a number")
-        arguments = _layout(shape, mesh, layout), element.item(), dtype_name(element.dtype)
-    return _core.full(world, *arguments)
+        given = None if dtype is None else numpy_dtype(dtype_name(dtype))
+        values = np.full(np.shape(value), value, given)
+        placed, name = _layout(shape, mesh, layout), dtype_name(values.dtype)
+    if values.ndim == 0:
+        return _core.full(world, placed, values.item(), name)
+    result = _core.zeros(world, placed, name)
+    result[...] = values
+    return result
 
 
 def zeros(
@@ -134,18 +137,26 @@ def collect(x: Tensor) -> Any:
     return natural(_core.collect(require_tensor("collect", x)))
 
 
-def local_map(function: Callable[[Any], Any], x: Tensor) -> Tensor:
-    """A tensor of what `function` returns for each rank's `x.local`, with the placements of `x`.
+def local_map(
+    function: Callable[[Any], Any], x: Tensor, *, out: LayoutLike | None = None
+) -> Tensor:
+    """A tensor of what `function` returns for each rank's `x.local`.
 
     This is the way to do arithmetic: `local_map(np.exp, x)`. A pending reduction is applied first.
     `function` makes no collective call. If it raises on one rank, all ranks raise.
+
+    Args:
+        out: The placements of the results, on the mesh of `x`: for `x` under `"S0"`, `"S1"` after a
+            transpose, and `"P"` after a sum over axis 0. By default they are those of `x`, and
+            each result must keep the length of its piece on every sharded axis.
     """
     placements = require_tensor("local_map", x).placements
     if any(isinstance(placement, Partial) for placement in placements):
         x = x.reshard([Replicate() if isinstance(p, Partial) else p for p in placements])
     with Arguments("local_map", x.world) as world:
+        placed = None if out is None else as_placements(out)
         piece = as_piece(() if x.box() is None else function(x.local), world)
-    return _core.local_map(x, piece)
+    return _core.local_map(x, piece, placed)
 
 
 def isnan(x: Tensor) -> Tensor:

@@ -20,11 +20,17 @@ def as_integer(number: SupportsIndex, bits: int = 64) -> int:
     return integer
 
 
+def _length(item: SupportsIndex, bits: int) -> int:
+    if isinstance(item, bool):
+        raise TypeError(f"got {item}; expected an integer")
+    return as_integer(item, bits)
+
+
 def as_shape(lengths: ShapeLike, bits: int = 64) -> list[int]:
     """One integer or several, as NumPy takes a shape."""
     several = isinstance(lengths, Iterable) and getattr(lengths, "ndim", 1) > 0
     items: Any = lengths if several else [lengths]
-    return [as_integer(item, bits) for item in items]
+    return [_length(item, bits) for item in items]
 
 
 def _joined(numbers: ShapeLike, separator: str = ",") -> str:

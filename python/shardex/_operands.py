@@ -3,24 +3,65 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
 from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shardex import _core
-from shardex._arrays import as_array
+from shardex._arrays import as_array, is_supported
 from shardex._world import World
 
 _LARGEST = 2**63 - 1
 _NOT_ARRAYS = (int, float, complex, slice, EllipsisType, NoneType, str, np.generic)
+_PYTHON_NUMBERS = (bool, int, float, complex)
+
+
+def _gathered(value: Any) -> Any:
+    """A nested list with each 0-D Tensor, such as `x[i]`, as NumPy's scalar. Collective."""
+    if isinstance(value, list | tuple):
+        return [_gathered(item) for item in value]
+    if isinstance(value, _core.Tensor) and not value._shape():
+        return _core.collect_on_host(value).numpy()[()]
+    return value
+
+
+def _numpy_array(value: Any, dtype: Any = None) -> NDArray[Any]:
+    try:
+        return np.asarray(value, dtype)
+    except TypeError:  # Which a Tensor raises. Looking for one first would slow every list.
+        if not isinstance(value, list | tuple):
+            raise
+    return np.asarray(_gathered(value), dtype)
+
+
+def _is_ours(value: Any) -> bool:
+    """Whether the library reads a value, rather than NumPy."""
+    if isinstance(value, np.ndarray | np.generic):
+        return False
+    return isinstance(value, _PYTHON_NUMBERS) or hasattr(value, "__dlpack__")
+
+
+def _nearest(array: NDArray[Any]) -> NDArray[Any]:
+    """Long doubles, and objects that are numbers, in the nearest of our dtypes."""
+    if array.dtype == object and all(isinstance(item, numbers.Number) for item in array.flat):
+        array = np.array(array.tolist())
+    elif array.dtype.kind not in "fc":
+        return array
+    if is_supported(array.dtype):
+        return array
+    return array.astype(complex if any(map(np.iscomplexobj, array.flat)) else float)
 
 
 def as_operand(value: Any, world: World | None, dtype: Any = None) -> Any:
     """A Tensor, an Array or a Python number. `dtype` is that of a target that it is written to."""
     if isinstance(value, _core.Tensor) or type(value) in (bool, float, complex):
         return value
+    if isinstance(value, list | tuple):
+        value = _numpy_array(value, dtype)
     if not isinstance(value, int):
         return as_array(value, world, dtype=dtype)
     if -(2**63) <= value < 2**64:
@@ -30,28 +71,68 @@ def as_operand(value: Any, world: World | None, dtype: Any = None) -> Any:
     return True if dtype == np.bool_ else float(value)
 
 
-def assigned(value: Any, index: Any, dtype: np.dtype[Any]) -> Any:
-    """Through a basic index NumPy checks that one of its scalars fits, and otherwise it casts."""
-    if not isinstance(value, np.number) or dtype.kind != "i" or not is_basic(index):
+def assigned(value: Any, index: Any, dtype: np.dtype[Any], ndim: int | None = None) -> Any:
+    """`value`, after NumPy's rules for a basic index. Those for shapes need the target's `ndim`.
+
+    One of NumPy's scalars must fit, one element takes no sequence, and a list must not be nested
+    deeper than the selection has axes.
+    """
+    if _is_ours(value) or not is_basic(index):
         return value
-    element = np.empty(1, dtype)
-    element[0] = value
-    return element.reshape(())
+    items = index_items(index)
+    positions = sum(isinstance(item, int) for item in items)
+    if isinstance(value, np.generic) or positions == len(items) == ndim:
+        element = np.empty(1, dtype)
+        element[0] = value
+        return element.reshape(())
+    indexed = len(items) - items.count(None) - items.count(...)
+    if ndim is not None and indexed <= ndim and isinstance(value, list | tuple | range):
+        value, axes = _numpy_array(value, dtype), ndim - positions + items.count(None)
+        if value.ndim > axes:
+            raise ValueError(
+                f"got a list that is nested {value.ndim} deep; expected at most {axes}"
+            )
+    return value
+
+
+def as_term(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
+    """What `np.add.at` adds to elements of `dtype`. Unlike an assigned value, it keeps its own."""
+    if _is_ours(value):
+        return as_operand(value, world, dtype)
+    array = _numpy_array(value)
+    if array.dtype == object and dtype.kind in "iu" and all(type(n) is int for n in array.flat):
+        array = array.astype(np.int64)  # Refuses those that no dtype holds.
+    return as_operand(_nearest(array), world)
 
 
 def comparable(symbol: str, value: Any) -> Any:
     """As in NumPy, None and text equal no element, like NaN, and have no order with any."""
-    if not isinstance(value, NoneType | str):
+    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "SU"
+    if not is_text and not isinstance(value, NoneType | str | bytes):
         return value
     if symbol not in ("==", "!="):
         raise TypeError(f"got {type(value).__name__}; expected a number or an array")
-    return math.nan
+    return np.full(value.shape, math.nan) if is_text else math.nan
 
 
 def as_comparand(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
     """An operand beside elements of `dtype`. Integers compare exactly, however large."""
-    if isinstance(value, int) and dtype.kind in "biu" and not -(2**63) <= value < 2**64:
+    if isinstance(value, int) and dtype.kind in "iu" and not -(2**63) <= value < 2**64:
         return math.inf if value > 0 else -math.inf
+    if _is_ours(value):
+        return as_bits(value, world, dtype)
+    array = _numpy_array(value)
+    nearest = _nearest(array)
+    # What would have to be rounded is refused for its dtype.
+    is_exact = nearest is array or np.all((nearest == array) | (array != array))
+    return as_operand(nearest if is_exact else array, world)
+
+
+def as_bits(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
+    """An operand beside elements of `dtype`. Beside bools, a Python integer must fit an int64."""
+    end = 2**63 if dtype.kind == "b" else 2**64
+    if isinstance(value, int) and dtype.kind in "biu" and not -(2**63) <= value < end:
+        raise OverflowError(f"an integer of {value.bit_length()} bits is out of range for {dtype}")
     return as_operand(value, world)
 
 
@@ -81,7 +162,7 @@ def _index_array(item: Any, world: World) -> Any:
     if isinstance(item, _core.Tensor):
         return item
     if isinstance(item, np.ndarray) or not hasattr(item, "__dlpack__"):
-        array = np.asarray(item)
+        array = _numpy_array(item)
         if array.size == 0 and not isinstance(item, np.ndarray):
             array = array.astype(np.intp)
         if array.dtype.kind not in "biu":
@@ -99,11 +180,13 @@ def _index_item(item: Any, world: World) -> Any:
         return bool(item)
     if isinstance(item, slice):
         return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
-    if not hasattr(item, "__index__"):
-        raise _invalid(f"{item!r:.40}")
-    position = operator.index(item)
+    try:
+        position = operator.index(item)
+    except Exception as error:
+        raise _invalid(f"{item!r:.40}") from error
     if abs(position) > _LARGEST:
-        raise IndexError(f"[index] index {position} is out of range for any axis")
+        kind = OverflowError if _LARGEST < position < 2**64 else IndexError  # As in NumPy.
+        raise kind(f"[index] index {position} is out of range for any axis")
     return position
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core
@@ -23,7 +24,16 @@ from shardex._layouts import (
     as_shape,
     placement_objects,
 )
-from shardex._operands import as_comparand, as_index, as_operand, assigned, comparable, has_arrays
+from shardex._operands import (
+    as_bits,
+    as_comparand,
+    as_index,
+    as_operand,
+    as_term,
+    assigned,
+    comparable,
+    has_arrays,
+)
 from shardex._world import Arguments, World
 
 
@@ -38,8 +48,9 @@ class Tensor(_core.Tensor):
     Make one with `distribute`, `from_local`, `load`, `zeros`, `full` or `arange`.
 
     Properties, `repr` and views are local. Views are `transpose`, and `x[...]` with integers,
-    slices, None and `...`. Everything else is collective: every rank of the World makes the call,
-    and it succeeds on all, or raises the same exception on all and changes nothing.
+    slices, None and `...`. An integer for every axis is local too, but gives a 0-D copy. Everything
+    else is collective: every rank of the World makes the call, and it succeeds on all, or raises
+    the same exception on all and changes nothing.
 
     An index or a value may be a Tensor of any layout, or anything that NumPy or DLPack can read.
     What is not a Tensor counts as replicated, and must be the same on every rank.
@@ -85,7 +96,7 @@ class Tensor(_core.Tensor):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """NumPy's dtype; bfloat16 is that of the package ml_dtypes."""
+        """NumPy's dtype; bfloat16 and the 8-bit floats are those of the package ml_dtypes."""
         return numpy_dtype(self._dtype())
 
     @property
@@ -140,13 +151,13 @@ class Tensor(_core.Tensor):
         """Write to every replica. The last of duplicate positions wins."""
         with Arguments("set", self._world()) as world:
             items, dtype = as_index(index, world), self.dtype
-            arguments = items, as_operand(assigned(value, items, dtype), world, dtype)
+            arguments = items, as_operand(assigned(value, items, dtype, self.ndim), world, dtype)
         self._set(*arguments)
 
     def accumulate(self, index: Any, value: Any) -> None:
-        """`np.add.at(x, index, value)`: duplicates add up. The value is cast to x's dtype first."""
+        """`np.add.at(x, index, value)`: duplicates add up, each in the promoted dtype."""
         with Arguments("accumulate", self._world()) as world:
-            arguments = as_index(index, world), as_operand(value, world, self.dtype)
+            arguments = as_index(index, world), as_term(value, world, self.dtype)
         self._accumulate(*arguments)
 
     def reshard(self, layout: LayoutLike, *, mesh: MeshLike | None = None) -> Tensor:
@@ -171,8 +182,13 @@ class Tensor(_core.Tensor):
 
     def transpose(self, *axes: Any) -> Tensor:
         """A view with the axes in this order, or else reversed."""
-        given: ShapeLike | None = axes[0] if len(axes) == 1 else axes
-        return self._transpose([] if given is None else as_shape(given, bits=32))
+        given: ShapeLike | None = axes[0] if len(axes) == 1 else axes or None
+        if given is None:
+            return self.T
+        order = normalize_axis_tuple(as_shape(given, bits=32), self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError(f"[transpose] got axes {given}; expected each of the {self.ndim} once")
+        return self._transpose(list(order))
 
     @property
     def T(self) -> Tensor:
@@ -181,29 +197,41 @@ class Tensor(_core.Tensor):
 
     def numpy(self) -> NDArray[Any]:
         """Gather the whole value into a new NumPy array on every rank of the World."""
-        return _core.collect(self).numpy()
+        return _core.collect_on_host(self).numpy()
 
     def item(self) -> Any:
         """The one element, as a Python number on every rank. So are `bool`, `int` and `float`."""
-        return self._only_element("item", ValueError)
+        return self._only_element("item")
 
-    def _only_element(self, operation: str, error: type[Exception]) -> Any:
+    def _only_element(self, operation: str) -> Any:
         with Arguments(operation, self._world()):
             if self.size != 1:
-                raise error(f"got shape {self._shape()}; expected exactly one element")
+                raise ValueError(f"got shape {self._shape()}; expected exactly one element")
+        return self.numpy().item()
+
+    def _number(self, operation: str) -> Any:
+        with Arguments(operation, self._world()):
+            if self.ndim != 0:
+                raise TypeError(f"got shape {self._shape()}; expected a 0-D tensor, or call item()")
         return self.numpy().item()
 
     def __bool__(self) -> bool:
-        return bool(self._only_element("bool", ValueError))
+        return bool(self._only_element("bool"))
 
     def __int__(self) -> int:
-        return int(self._only_element("int", TypeError))
+        return int(self._number("int"))
 
     def __float__(self) -> float:
-        return float(self._only_element("float", TypeError))
+        return float(self._number("float"))
 
     def __complex__(self) -> complex:
-        return complex(self._only_element("complex", TypeError))
+        return complex(self._number("complex"))
+
+    def __index__(self) -> int:
+        # Other libraries try this on whatever they are given, so a refusal is local.
+        if self.ndim != 0 or self.dtype.kind not in "iu":
+            raise TypeError(f"got the tensor {self} as an integer; expected a 0-D one of integers")
+        return int(self)
 
     def __len__(self) -> int:
         if self.ndim == 0:
@@ -248,7 +276,7 @@ class Tensor(_core.Tensor):
 
     def _bitwise(self, symbol: str, other: Any) -> Tensor:
         with Arguments(symbol, self._world()) as world:
-            other = as_operand(other, world)
+            other = as_bits(other, world, self.dtype)
         return _core.apply(symbol, self, other)
 
     def __and__(self, other: Any) -> Tensor:
@@ -268,6 +296,8 @@ class Tensor(_core.Tensor):
     def _become(self, result: Tensor) -> Self:
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise TypeError(f"[set] cannot store a result of {result.dtype} in {self.dtype}")
+        if result.shape != self.shape:
+            raise ValueError(f"[set] cannot store a result of shape {result.shape} in {self.shape}")
         self._set((), result)
         return self
 

@@ -188,9 +188,14 @@ class Arguments:
                 message = f"{sent.__name__}: {message}"
             code = error.errno if isinstance(error, OSError) else None
             text = message.encode(errors="replace").decode()
-            self.world._fail(
-                self.operation, sent, text, code if code and code in errno.errorcode else 0
-            )
+            try:
+                self.world._fail(
+                    self.operation, sent, text, code if code and code in errno.errorcode else 0
+                )
+            except RuntimeError:
+                # A cast that NumPy made, whose warning the user wants raised, keeps its class.
+                if not isinstance(error, Warning | FloatingPointError):
+                    raise
 
 
 def refuse_without_world(operation: str, problem: str) -> NoReturn:

@@ -70,15 +70,16 @@ int refuse_buffer(Py_buffer* view, const char* why) {
 void release_buffer(PyObject* /*self*/, Py_buffer* view) { PyMem_Free(view->internal); }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
-  static constexpr std::array<const char*, 15> formats{"?", "b", "h",     "i", "l", "B",  "H", "I",
-                                                       "L", "e", nullptr, "f", "d", "Zf", "Zd"};
+  static constexpr std::array<const char*, 17> formats{"?",     "b", "h", "i",     "l",     "B",
+                                                       "H",     "I", "L", nullptr, nullptr, "e",
+                                                       nullptr, "f", "d", "Zf",    "Zd"};
   static_assert(sizeof(long) == 8 && formats.size() == static_cast<int>(DType::complex128) + 1);
   if (!nb::inst_ready(self)) return refuse_buffer(view, "the array is not initialised");
   const Array& array = *nb::inst_ptr<Array>(self);
   const char* format = formats[static_cast<int>(array.dtype())];
   if (array.device().kind() != DeviceKind::cpu || format == nullptr) {
-    return refuse_buffer(view,
-                         "a buffer cannot hold GPU memory or bfloat16; use DLPack or numpy()");
+    return refuse_buffer(
+        view, "a buffer cannot hold GPU memory, bfloat16 or float8; use DLPack or numpy()");
   }
 
   const int ndim = array.ndim();

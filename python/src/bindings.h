@@ -5,10 +5,12 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <exception>
 #include <mutex>
 #include <optional>
 #include <string>
 
+#include "ops/src/warnings.h"
 #include "shardex/error.h"
 #include "shardex/tensor.h"
 
@@ -18,6 +20,17 @@ namespace shardex::python {
 
 namespace nb = nanobind;
 
+/// At its end, which needs the GIL, the warnings of a call that has succeeded become Python's. That
+/// throws where a filter makes them errors.
+class PythonWarnings {
+ public:
+  ~PythonWarnings() noexcept(false);
+
+ private:
+  int exceptions_ = std::uncaught_exceptions();
+  std::optional<detail::HeldWarnings> held_{std::in_place};
+};
+
 /// The scope of a call that may take long. Other Python threads run meanwhile, but only one at a
 /// time is in the library, as a World and MPI require.
 class Working {
@@ -25,6 +38,7 @@ class Working {
   Working();
 
  private:
+  PythonWarnings warnings_;
   nb::gil_scoped_release released_;
   std::lock_guard<std::recursive_mutex> lock_;
 };

@@ -14,6 +14,13 @@ std::vector<Tensor> write_grad(const Operand& x, const Index& index, const Opera
   return {both.target, both.value};
 }
 
+/// The wait for a GPU is within the call, so all ranks get the warnings that it brings to any.
+Array collect_on_host(const Tensor& x) {
+  Array whole;
+  x.world().together("collect", [&] { whole = collect(x).to(Device()); });
+  return whole;
+}
+
 }  // namespace
 
 Scalar number_of(const Operand& operand) { return detail::OperandAccess::number(operand).value(); }
@@ -23,11 +30,14 @@ void bind_functions(nb::module_& module) {
   module.def("from_local", &from_local, Slow());
   module.def(
       "local_map",
-      [](const Tensor& x, const Array& result) {
-        return local_map(x, [&](const Array& /*piece*/, const Box& /*box*/) { return result; });
+      [](const Tensor& x, const Array& result, const Placements* out) {
+        return local_map(
+            x, [&](const Array& /*piece*/, const Box& /*box*/) { return result; },
+            out != nullptr ? std::optional(*out) : std::nullopt);
       },
-      Slow());
+      nb::arg(), nb::arg(), nb::arg().none(), Slow());
   module.def("collect", &collect, Slow());
+  module.def("collect_on_host", collect_on_host, Slow());
   module.def("arange", &arange, Slow());
   module.def("zeros", &zeros, Slow());
   module.def(

@@ -161,6 +161,13 @@ void bind_layouts(nb::module_& module) {
 
 }  // namespace
 
+PythonWarnings::~PythonWarnings() noexcept(false) {
+  const int warnings = held_->warnings();
+  held_.reset();
+  if (warnings == 0 || std::uncaught_exceptions() > exceptions_) return;
+  nb::module_::import_("shardex._warnings").attr("warn")(detail::warning_texts(warnings));
+}
+
 Working::Working() : lock_(library_mutex) {}
 
 void raise_current_exception() noexcept {

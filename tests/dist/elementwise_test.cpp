@@ -1,3 +1,4 @@
+#include "ops/src/warnings.h"
 #include "shardex/select.h"
 #include "tests/dist/placed.h"
 
@@ -18,6 +19,7 @@ TEST(Elementwise, MatchesOneRankOnAnyLayouts) {
     EXPECT_TRUE(has_value(x < y, a < b));
     EXPECT_TRUE(has_value(((x >= 2) & ~(a == y)) | isnan(x), ((a >= 2) & ~(a == b)) | isnan(a)));
     const DType dtype = random.pick(detail::all_dtypes);
+    const detail::HeldWarnings of_complex_values;
     EXPECT_TRUE(has_value(x.astype(dtype), a.astype(dtype)));
     EXPECT_TRUE(has_value(x.transpose(), a.transpose()));
     if (a.size() == 1) {

@@ -88,7 +88,12 @@ TEST(Explain, PredictsTheBytesOfBasicIndicesAndReshards) {
       return y;
     });
     const Shape all_held = world().all_gather({held});
-    EXPECT_EQ(explanation.peak_bytes.number(), *std::max_element(all_held.begin(), all_held.end()));
+    const std::int64_t most = *std::max_element(all_held.begin(), all_held.end());
+    if (infer(x.spec(), index).is_view) {
+      EXPECT_EQ(explanation.peak_bytes.number(), most);
+    } else {  // The copy of an element comes on top.
+      EXPECT_GE(explanation.peak_bytes.bytes.number(), most);
+    }
   }
 }
 

@@ -47,6 +47,9 @@ Tensor placed(const Array& whole, const Layout& layout) {
 Tensor placed(Random& random, const Array& whole, const Mesh& mesh) {
   std::optional<ReduceOp> pending;
   if (random.chance(0.33)) pending = random.pick({ReduceOp::sum, ReduceOp::sum, ReduceOp::max});
+  // The terms of a sum would be rounded.
+  if (pending && detail::is_float(whole.dtype()) && item_size(whole.dtype()) == 1)
+    pending = ReduceOp::max;
   return placed(whole, random_layout(random, mesh, whole.shape(), pending));
 }
 

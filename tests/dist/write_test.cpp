@@ -1,3 +1,4 @@
+#include "ops/src/warnings.h"
 #include "tests/dist/placed.h"
 
 namespace shardex::testing {
@@ -8,6 +9,7 @@ void write(const auto& x, const Index& index, const Operand& value, bool accumul
 }
 
 void check_writes(IndexStyle style, int count) {
+  const detail::HeldWarnings of_complex_values;
   Random random(40 + static_cast<int>(style));
   for (int trial = 0; trial < trials(count) && !any_failure(); ++trial) {
     const DType dtype = dtype_for(trial);
@@ -27,10 +29,13 @@ void check_writes(IndexStyle style, int count) {
 
     const Array single = whole.copy();
     write(single, make_index(items), value, accumulate);
-    EXPECT_TRUE(same(single, naive_set(whole, selection, value.astype(dtype), accumulate)));
+    EXPECT_TRUE(same(
+        single, naive_set(whole, selection, accumulate ? value : value.astype(dtype), accumulate)));
     const BytesSent moved = bytes_moved([&] { write(x, index, operand, accumulate); });
     EXPECT_TRUE(has_value(x, single));
-    const bool reduces = accumulate && x.layout().pending() == ReduceOp::max;
+    const bool truncates = !detail::is_inexact(dtype) && given != dtype;
+    const bool reduces = accumulate && (x.layout().pending() == ReduceOp::max ||
+                                        (x.layout().pending() && truncates));
     EXPECT_TRUE(operand.spec().layout() || reduces || moved.data == 0) << moved.data;
   }
 }

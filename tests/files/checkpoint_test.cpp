@@ -35,14 +35,18 @@ TEST_F(Checkpoints, ASetLoadsOnAnyLayoutWhateverItWasSavedWith) {
   Random random(61);
   std::map<std::string, Array> wholes;
   TensorSet set{.metadata = {{"format", "pt"}, {"note", "caf\xc3\xa9 \"x\"\n"}}};
-  for (int number = 0; number < 42; ++number) {
+  for (int number = 0; number < 48; ++number) {
     const std::string name = "layer." + std::to_string(number);
     const DType dtype = detail::all_dtypes.at(number % (detail::all_dtypes.size() - 1));
     const Array whole = wholes[name] = random_array(random, random_shape(random), dtype);
     const bool pending = detail::is_integer(dtype) && number % 2 == 0;
     set.tensors.emplace(name, spread(whole, any_layout(random, whole.shape(), pending)));
   }
-  set.stored_as["layer.5"] = "F8_E4M3";
+  for (const int lap : {0, 16, 32}) {
+    set.stored_as["layer." + std::to_string(lap + 5)] = "F8_E8M0";
+    set.stored_as["layer." + std::to_string(lap + 9)] = "F8_E4M3";
+    set.stored_as["layer." + std::to_string(lap + 10)] = "F8_E5M2";
+  }
   save_checkpoint(world(), set, path("saved"), quick_);
   save_checkpoint(world(), set, path("one.safetensors"), quick_);
   split_checkpoint(world(), path("saved"), path("five"), {.ranks = 5}, quick_);

@@ -204,7 +204,8 @@ TEST(CudaBackend, NumbersFetchedLaterArriveInOrderByTheNextWait) {
   const std::vector<char> host(filler.size());
   std::vector<std::int64_t> arrived;
   for (int k = 0; k < 40; ++k) {  // The uploads take the relay round several times.
-    backend.download_later(numbers[k].data(), [&](std::int64_t n) { arrived.push_back(n); });
+    backend.download_later(numbers[Slice{.start = k}].data(),
+                           [&](std::int64_t n) { arrived.push_back(n); });
     backend.upload(host.data(), filler.data(), host.size());
     EXPECT_TRUE(k > 0 || arrived.empty());
   }

@@ -2,7 +2,9 @@
 #include <cstring>
 
 #include "ops/src/dtypes.h"
+#include "ops/src/kernels/cast_warnings.h"
 #include "ops/src/views.h"
+#include "shardex/index.h"
 #include "tests/kernels/model.h"
 
 namespace shardex::testing {
@@ -35,7 +37,7 @@ long double truncated(long double value, DType dtype) {
 
 void check_cast(Random& random, Modelled& from, DType dtype) {
   Modelled to(random, from.array().shape(), dtype, Strides::dense);
-  backend().cast(from.array(), to.array());
+  backend().cast(from.array(), to.array(), nullptr);
   const bool truncates = detail::is_inexact(from.array().dtype()) && detail::is_integer(dtype);
   for (std::int64_t j = 0; j < to.size(); ++j) {
     to.put(j, truncates ? truncated(from.get(j).real(), dtype) : from.get(j));
@@ -63,10 +65,31 @@ TEST(Cast, TakesAnyStrides) {
   });
 }
 
-TEST(Cast, WidensEveryHalf) {
+TEST(Cast, FindsTheOneElementThatWarns) {
+  using detail::Warning;
+  for_cases(12, 8, [&](Random& random, std::int64_t elements) {
+    const Array from = Array::zeros({elements + 1}, DType::float64, device());
+    const Array found = Array::zeros({}, DType::int64, device());
+    const auto cast_to = [&](DType dtype) {
+      backend().cast(from, Array::empty(from.shape(), dtype, device()),
+                     static_cast<std::int64_t*>(found.data()));
+      return found.item().as<int>();
+    };
+    EXPECT_EQ(cast_to(DType::int32), 0);
+    from.set(random.between(0, elements), 1e39);
+    EXPECT_EQ(cast_to(DType::complex128), 0);
+    EXPECT_EQ(cast_to(DType::int32), Warning::invalid);
+    EXPECT_EQ(cast_to(DType::float32), Warning::invalid | Warning::overflow);
+  });
+}
+
+constexpr DType short_floats[] = {DType::float8_e4m3fn, DType::float8_e5m2, DType::float16,
+                                  DType::bfloat16};
+
+TEST(Cast, WidensEveryShortFloat) {
   Random random(seed);
-  for (const DType dtype : {DType::float16, DType::bfloat16}) {
-    Modelled from(random, {1 << 16}, dtype, Strides::dense);
+  for (const DType dtype : short_floats) {
+    Modelled from(random, {1 << 8 * item_size(dtype)}, dtype, Strides::dense);
     std::uint16_t bits = 0;
     from.set([&] {
       ++bits;
@@ -76,9 +99,9 @@ TEST(Cast, WidensEveryHalf) {
   }
 }
 
-TEST(Cast, RoundsHalvesOnceAndToEven) {
+TEST(Cast, RoundsShortFloatsOnceAndToEven) {
   Random random(seed);
-  for (const DType dtype : {DType::float16, DType::bfloat16}) {
+  for (const DType dtype : short_floats) {
     for (const DType source : {DType::float32, DType::float64}) {
       const long double nudge = source == DType::float32 ? 0x1p-23L : 0x1p-52L;
       Modelled from(random, {5000}, source, Strides::dense);
@@ -89,11 +112,24 @@ TEST(Cast, RoundsHalvesOnceAndToEven) {
         const std::uint16_t pair[] = {low, static_cast<std::uint16_t>(low + 1)};
         const auto* bytes = reinterpret_cast<const std::byte*>(pair);
         long double middle = (load(dtype, bytes).real() + load(dtype, bytes + 2).real()) / 2;
-        if (random.chance(0.01)) middle = 65520;
+        if (random.chance(0.01)) middle = random.pick({464, 61440, 65520});
         return middle * (1 + nudge * random.between(-1, 1));
       });
       check_cast(random, from, dtype);
     }
+  }
+}
+
+TEST(Cast, RoundsLargeIntegersToBFloat16Once) {
+  Random random(seed);
+  for (const DType source : {DType::int32, DType::int64, DType::uint64}) {
+    Modelled from(random, few, source, Strides::dense);
+    from.set([&] {
+      const int shift = static_cast<int>(random.between(1, 8 * item_size(source) - 10));
+      const std::int64_t tie = (2 * random.between(128, 255) + 1) << shift;
+      return (detail::is_signed(source) && random.chance(0.5) ? -tie : tie) + random.between(-1, 1);
+    });
+    check_cast(random, from, DType::bfloat16);
   }
 }
 
@@ -174,7 +210,7 @@ Value folded(ReduceOp op, Modelled& terms, std::int64_t count, std::int64_t j) {
   bool same = true;
   for (std::int64_t k = 1; k < count; ++k) {
     result = combined(averages ? ReduceOp::sum : op, result, terms.get(k * length + j),
-                      averages && item_size(dtype) == 2 ? DType::float32 : dtype);
+                      averages && detail::is_short_float(dtype) ? DType::float32 : dtype);
     same = same && std::memcmp(terms.at(j), terms.at(k * length + j), item_size(dtype)) == 0;
   }
   if (!averages) return result;

@@ -29,32 +29,39 @@ void write(T value, std::byte* bytes) {
   std::memcpy(bytes, &value, sizeof(value));
 }
 
-// A 16-bit float, from its definition.
+// A float of 8 or 16 bits, from its definition.
 struct Format {
   explicit Format(DType dtype)
-      : fraction(dtype == DType::float16 ? 10 : 7), bias((1 << (14 - fraction)) - 1) {}
+      : sign(1 << (8 * item_size(dtype) - 1)),
+        fraction(item_size(dtype) == 2 ? (dtype == DType::float16 ? 10 : 7)
+                                       : (dtype == DType::float8_e4m3fn ? 3 : 2)),
+        bias((sign >> (fraction + 1)) - 1),
+        finite(dtype == DType::float8_e4m3fn) {}
 
   [[nodiscard]] double decode(int bits) const {
-    const int exponent = (bits & 0x7fff) >> fraction;
+    const int exponent = (bits % sign) >> fraction;
     const int digits = bits % (1 << fraction);
     double value = std::ldexp(digits + (exponent > 0 ? 1 << fraction : 0),
                               std::max(exponent, 1) - bias - fraction);
-    if (exponent > 2 * bias) value = digits == 0 ? INFINITY : NAN;
-    return bits >= 0x8000 ? -value : value;
+    if (finite ? bits % sign == sign - 1 : exponent > 2 * bias)
+      value = digits == 0 ? INFINITY : NAN;
+    return bits >= sign ? -value : value;
   }
 
-  [[nodiscard]] std::uint16_t encode(double value) const {
-    const int sign = std::signbit(value) ? 0x8000 : 0;
-    const int infinite = (2 * bias + 1) << fraction;
-    if (std::isnan(value)) return sign | infinite | 1 << (fraction - 1);
-    if (std::isinf(value)) return sign | infinite;
+  [[nodiscard]] std::uint16_t encode(Real value) const {
+    const int minus = std::signbit(value) ? sign : 0;
+    const int infinite = finite ? sign - 1 : (2 * bias + 1) << fraction;
+    if (std::isnan(value)) return minus | infinite | 1 << (fraction - 1);
+    if (std::isinf(value)) return minus | infinite;
     const int exponent = value == 0 ? 1 - bias : std::max(std::ilogb(value), 1 - bias);
     const auto digits = std::lrint(std::ldexp(std::abs(value), fraction - exponent));
-    return sign | std::min<long>(infinite, (long{exponent + bias - 1} << fraction) + digits);
+    return minus | std::min<long>(infinite, (long{exponent + bias - 1} << fraction) + digits);
   }
 
+  int sign;
   int fraction;
   int bias;
+  bool finite;  // NaN stands in for infinity.
 };
 
 DType part_of(DType dtype) { return dtype == DType::complex64 ? DType::float32 : DType::float64; }
@@ -109,9 +116,9 @@ Value load(DType dtype, const std::byte* element) {
   if (dtype == DType::bool_) return *element != std::byte{0} ? 1 : 0;
   if (dtype == DType::float32) return read<float>(element);
   if (dtype == DType::float64) return read<double>(element);
-  if (detail::is_float(dtype)) return Format(dtype).decode(read<std::uint16_t>(element));
   std::uint64_t bits = 0;
   for (int k = 0; k < size; ++k) bits |= std::to_integer<std::uint64_t>(element[k]) << (8 * k);
+  if (detail::is_float(dtype)) return Format(dtype).decode(static_cast<int>(bits));
   if (detail::is_unsigned(dtype)) return static_cast<Real>(bits);
   return static_cast<Real>(static_cast<std::int64_t>(bits << (64 - 8 * size)) >> (64 - 8 * size));
 }
@@ -123,10 +130,9 @@ void store(Value value, DType dtype, std::byte* element) {
     store(value.imag(), part_of(dtype), element + item_size(dtype) / 2);
   } else if (dtype == DType::bool_) {
     write(real != 0 || value.imag() != 0, element);
-  } else if (dtype == DType::float16) {
-    write(Format(dtype).encode(static_cast<double>(real)), element);
-  } else if (dtype == DType::bfloat16) {
-    write(Format(dtype).encode(static_cast<float>(real)), element);
+  } else if (detail::is_short_float(dtype)) {
+    const std::uint16_t bits = Format(dtype).encode(real);
+    std::memcpy(element, &bits, item_size(dtype));
   } else if (dtype == DType::float32) {
     write(static_cast<float>(real), element);
   } else if (dtype == DType::float64) {

@@ -217,6 +217,45 @@ TEST(ScatterRows, AddsInOrder) {
   }
 }
 
+TEST(AddWidened, RoundsEachPromotedSumAndShortFloatsOnce) {
+  using enum DType;
+  const std::pair<DType, DType> pairs[] = {
+      {float32, float64},   {float16, float32},   {int32, float64},          {bool_, int8},
+      {float32, complex64}, {bfloat16, bfloat16}, {float8_e5m2, float8_e5m2}};
+  for (const auto& pair : pairs) {
+    const DType dtype = pair.first;
+    const DType given = pair.second;
+    for_cases(9, item_size(given), [&](Random& random, std::int64_t elements) {
+      const RowCase rows(random, elements);
+      RowSide from(random, rows, given, Strides::input,
+                   random.pick({Positions::consecutive, Positions::repeating}));
+      RowSide to(random, rows, dtype, Strides::output,
+                 random.pick({Positions::consecutive, Positions::repeating, Positions::repeating}));
+      if (to.side.positions && (dtype == given || device_kind() != DeviceKind::cpu)) {
+        std::ranges::sort(to.numbers);
+        to.side.positions = Array::from(to.numbers).to(device());
+      }
+      const auto next = [&] { return Value(random.between(-999, 999), 1) / 77.0L; };
+      from.data.set(next);
+      to.data.set(next);
+      backend().add_widened(from.side, to.side, rows.count, nullptr);
+
+      std::vector<Value> sums(rows.width);
+      for (std::int64_t j = 0; j < rows.count; ++j) {
+        const bool goes_on = dtype == given && j > 0 && to.numbers[j - 1] == to.numbers[j];
+        for (std::int64_t k = 0; k < rows.width; ++k) {
+          const std::int64_t target = to.numbers[j] * rows.width + k;
+          sums[k] = sum(goes_on ? sums[k] : to.data.get(target),
+                        from.data.get(from.numbers[j] * rows.width + k),
+                        dtype == given ? float32 : given);
+          to.data.put(target, sums[k]);
+        }
+      }
+      EXPECT_TRUE(to.data.matches_by_value()) << rows.count << " rows from " << from.data.text();
+    });
+  }
+}
+
 TEST(CopyRuns, CopiesEachRunAndNothingBetween) {
   for (const DType dtype : sized_dtypes) {
     for_cases(30, item_size(dtype), [&](Random& random, std::int64_t elements) {

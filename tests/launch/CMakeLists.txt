@@ -1,4 +1,4 @@
-foreach(suite verbs explain requests npy memory limits checkpoints checkpoint_faults)
+foreach(suite verbs explain requests npy numpy_rules memory limits checkpoints checkpoint_faults)
   shardex_test(launch.${suite}
     COMMAND ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider
             ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py

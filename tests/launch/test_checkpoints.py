@@ -174,20 +174,21 @@ def test_get_reads_only_its_selection_of_a_tensor_too_large_for_memory() -> None
 
 
 def test_types_without_a_dtype_move_as_bytes() -> None:
-    header = {"fp8": entry("F8_E4M3", [3, 3], 0, 9), "half": entry("BF16", [2], 9, 13)}
+    header = {"fp8": entry("F8_E8M0", [3, 3], 0, 9), "half": entry("BF16", [2], 9, 13)}
     header |= {"fp4": entry("F4", [2, 3], 13, 16), "scalar": entry("F32", [], 16, 20)}
     header |= {"none": entry("I64", [0, 4], 9, 9)}
     write_raw("w.safetensors", b" " + json.dumps(header).encode() + b"\n", bytes(range(20)))
     rules = [{"match": ["fp8", "half", "none"], "axis": -1}]
     requests = [split("w.safetensors", "out", 2, rules), merge("out", "back.safetensors")]
-    run_well([*requests, load("x", path="out", tensor="fp8"), save("x", "x.npy")])
+    run_well([*requests, load("x", path="out", tensor="fp8", dtype="uint8"), save("x", "x.npy")])
     assert contents("back.safetensors") == contents("w.safetensors")
     last = contents("out/rank-1.safetensors")["fp8"]
-    assert last == {"dtype": "F8_E4M3", "shape": [3, 1], "data": bytes([2, 5, 8])}
+    assert last == {"dtype": "F8_E8M0", "shape": [3, 1], "data": bytes([2, 5, 8])}
     assert_holds("x.npy", np.arange(9, dtype=np.uint8).reshape(3, 3))
     cut = split("out", "bad", 2, [{"match": "fp4", "axis": 0}])
     for reply in run([cut, load("x", path="out", tensor="fp4")]):
         assert_names(reply, "'fp4'", "F4")
+    assert_names(*run([load("x", path="out", tensor="fp8")]), "'fp8'", "F8_E8M0", "uint8")
 
 
 def test_rules_load_as_people_save_them() -> None:

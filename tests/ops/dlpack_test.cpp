@@ -70,7 +70,7 @@ TEST(DLPack, LetsGoOfWhatItRefuses) {
     EXPECT_EQ(produced.deleted, 1);
   };
   using detail::dlpack::Memory;
-  check([](Versioned& x) { x.major = 2; }, ErrorKind::value, "DLPack 2.0");
+  check([](Versioned& x) { x.major = 2; }, ErrorKind::value, "DLPack 2.1");
   check([](Versioned& x) { x.flags = Versioned::read_only; }, ErrorKind::value, "read-only");
   check([](Versioned& x) { x.tensor.lanes = 4; }, ErrorKind::type, "4 lanes");
   check([](Versioned& x) { x.tensor.bits = 4; }, ErrorKind::type, "4 bits");

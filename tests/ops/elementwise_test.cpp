@@ -51,11 +51,19 @@ TEST(Elementwise, ComparesSignedWithUnsignedExactly) {
 
 TEST(Elementwise, PromotesAsNumPyDoes) {
   using enum DType;
-  const std::vector<std::array<DType, 3>> cases{
-      {int8, uint8, int16},         {int64, uint32, int64},           {int8, uint64, float64},
-      {uint8, float16, float16},    {int16, float16, float32},        {int32, float32, float64},
-      {float16, bfloat16, float32}, {float64, complex64, complex128}, {int16, complex64, complex64},
-      {bool_, bfloat16, bfloat16}};
+  const std::vector<std::array<DType, 3>> cases{{int8, uint8, int16},
+                                                {int64, uint32, int64},
+                                                {int8, uint64, float64},
+                                                {uint8, float16, float16},
+                                                {int16, float16, float32},
+                                                {int32, float32, float64},
+                                                {float16, bfloat16, float32},
+                                                {float64, complex64, complex128},
+                                                {int16, complex64, complex64},
+                                                {bool_, bfloat16, bfloat16},
+                                                {int8, float8_e5m2, float8_e5m2},
+                                                {float8_e4m3fn, float8_e5m2, float32},
+                                                {float8_e4m3fn, bfloat16, bfloat16}};
   for (const auto& [a, b, expected] : cases) {
     EXPECT_EQ(detail::promote(a, b), expected);
     EXPECT_EQ(detail::promote(b, a), expected);

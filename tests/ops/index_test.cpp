@@ -54,6 +54,8 @@ TEST(Index, FollowsNumPyInTheCorners) {
   EXPECT_EQ(shape_of({Numbers{}, Numbers{99}}), (Shape{0, 6}));
 
   const Array line = counting({5});
+  EXPECT_EQ(numbers(line[std::vector{UINT64_MAX}]), Numbers{4});
+  EXPECT_EQ(line[Index(std::vector<IndexItem>(64, true))].shape(), (Shape{1, 5}));
   EXPECT_EQ(numbers(line[Slice{3, 10, -1}]), Numbers{});
   EXPECT_EQ(numbers(line[Slice{3, -9, -1}]), (Numbers{3, 2, 1, 0}));
   EXPECT_EQ(numbers(line[Slice{INT64_MIN, INT64_MAX, INT64_MAX}]), Numbers{0});
@@ -63,7 +65,8 @@ TEST(Index, FollowsNumPyInTheCorners) {
 TEST(Index, GivesViewsOnlyForBasicIndices) {
   const Array x = counting({4});
   x[Slice{.step = -2}].set(0, 30);
-  x[1].set({}, 10);
+  x[{1, ellipsis}].set({}, 10);
+  x[0].set({}, 40);
   x[Array::full({}, 2, DType::int32)].set({}, 20);
   EXPECT_EQ(numbers(x), (Numbers{0, 10, 2, 30}));
 }
@@ -98,7 +101,8 @@ TEST(Index, RefusesBadIndicesAndLeavesTheTarget) {
        "index 6 is out of range for axis 1 of length 6; expected -6 to 5"},
       {Numbers{0, -5}, ErrorKind::index, "index -5 is out of range for axis 0 of length 4"},
       {{Slice{0, 0}, Numbers{6}}, ErrorKind::index, "index 6"},
-      {std::vector{UINT64_MAX}, ErrorKind::index, "index 18446744073709551615"},
+      {UINT64_MAX, ErrorKind::overflow, "index 18446744073709551615"},
+      {std::vector{UINT64_MAX - 4}, ErrorKind::index, "index -5"},
       {Slice{.step = 0}, ErrorKind::value, "step 0"},
       {{0, 0, 0}, ErrorKind::index, "too many indices"},
       {{ellipsis, ellipsis}, ErrorKind::index, "2 ellipses"},
@@ -115,6 +119,7 @@ TEST(Index, RefusesBadIndicesAndLeavesTheTarget) {
   }
   EXPECT_TRUE(refuses([&] { x.set(0, counting({5})); }, ErrorKind::value,
                       {"length 5 where axis 0 has length 6"}));
+  EXPECT_TRUE(refuses([&] { x.set({0, 0}, counting({1})); }, ErrorKind::value, {"one element"}));
   EXPECT_TRUE(refuses([&] { x.accumulate(0, counting({1, 6})); }, ErrorKind::value, {"2 axes"}));
   EXPECT_TRUE(refuses([&] { x.set(x > 21, counting({1, 2})); }, ErrorKind::type, {"one axis"}));
   EXPECT_TRUE(refuses([&] { x.set(x > 21, counting({3})); }, ErrorKind::value, {"selection [2]"}));

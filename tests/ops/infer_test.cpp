@@ -22,7 +22,8 @@ TEST(Infer, CutsSlicesAtShardEdges) {
   EXPECT_EQ(inferred(x, Slice{0, 1000}), "[10] S0");
   EXPECT_EQ(inferred(x, 4), "[] Only1");
   EXPECT_EQ(inferred(x, {new_axis, ellipsis}), "[1, 10] S1");
-  EXPECT_TRUE(infer(x, 4).is_view);
+  EXPECT_FALSE(infer(x, 4).is_view);
+  EXPECT_TRUE(infer(x, {4, ellipsis}).is_view);
   EXPECT_EQ(infer(x, 4).traffic, Traffic::none);
   EXPECT_EQ(inferred(spec(DType::int8, {5, 3}, "2x2x2", "S0,P,S0"), -2), "[3] Only1,P,Only0");
   EXPECT_EQ(inferred(spec(DType::int8, {3'000'000'000}, "2", "S0"), Slice{.start = 1}),

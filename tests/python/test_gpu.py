@@ -28,7 +28,7 @@ def gpu():
     return sx.World(device="cuda")
 
 
-@pytest.mark.parametrize("dtype", ["int16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16", "float8_e4m3fn"])
 def test_memory_is_shared_and_streams_are_ordered(gpu, dtype):
     other = sx.World(device="cuda")
     theirs = sx.arange((3, 4), 1, "S0", dtype=dtype, world=other)
@@ -39,6 +39,15 @@ def test_memory_is_shared_and_streams_are_ordered(gpu, dtype):
     x[[0, 1], 0] = np.array([-1, -2])
     del x  # Which waits for the write.
     assert theirs[:, 0].numpy().tolist() == [0, -2, -1]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cast_warns_at_the_next_wait(gpu):
+    x = sx.distribute([1, np.nan], 1, "S0", world=gpu)
+    for wait in (lambda y: gpu.synchronize(), sx.Tensor.numpy):
+        y = x.astype(int)
+        with pytest.warns(RuntimeWarning, match="invalid value encountered in cast on the GPU"):
+            wait(y)
 
 
 def test_the_default_stream_is_called_one():

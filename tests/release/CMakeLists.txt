@@ -20,6 +20,14 @@ shardex_test(release.0_1
               SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
 set_tests_properties(release.0_1 PROPERTIES PROCESSORS 4)
 
+add_executable(release_0_2_numpy_rules 0.2/cpp/numpy_rules.cpp)
+target_compile_options(release_0_2_numpy_rules PRIVATE -O0)
+target_link_libraries(release_0_2_numpy_rules PRIVATE shardex::shardex)
+shardex_test(release.cpp_0_2_numpy_rules RANKS 4 COMMAND release_0_2_numpy_rules)
+shardex_test(release.python_0_2_numpy_rules RANKS 4
+  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/numpy_rules.py
+  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+
 shardex_test(release.surface
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_formats.py
                     ${CMAKE_CURRENT_SOURCE_DIR}/test_surface.py

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/src/views.h"
+
 namespace shardex::testing {
 namespace {
 
@@ -73,7 +75,7 @@ Array random_array(Random& random, const Shape& shape, DType dtype, int most) {
     value.real(static_cast<double>(random.between(0, is_bool ? 1 : most)));
     if (dtype >= DType::complex64) value.imag(static_cast<double>(random.between(0, most)));
   }
-  return Array::from(values).astype(dtype).reshape(shape);
+  return detail::cast_quietly(Array::from(values), dtype).reshape(shape);
 }
 
 Array random_mask(Random& random, const Shape& shape) {

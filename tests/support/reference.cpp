@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ops/src/dtypes.h"
+#include "ops/src/views.h"
+
 namespace shardex::testing {
 namespace {
 
@@ -77,8 +80,11 @@ std::byte* element(const Array& array, std::int64_t number) {
   return static_cast<std::byte*>(array.data()) + number * item_size(array.dtype());
 }
 
-Array sum_of(const Array& a, const Array& b) {
-  const DType dtype = a.dtype();
+// In the dtype that the two promote to.
+Array sum_of(const Array& first, const Array& second) {
+  const DType dtype = detail::promote(first.dtype(), second.dtype());
+  const Array a = first.astype(dtype);
+  const Array b = second.astype(dtype);
   if (dtype <= DType::uint64) {
     return Array::from<std::uint64_t>(
                {a.to_vector<std::uint64_t>()[0] + b.to_vector<std::uint64_t>()[0]})
@@ -86,7 +92,8 @@ Array sum_of(const Array& a, const Array& b) {
   }
   // A sum in double, rounded once more, is the sum in any narrower float.
   using Wide = std::complex<double>;
-  return Array::from<Wide>({a.to_vector<Wide>()[0] + b.to_vector<Wide>()[0]}).astype(dtype);
+  return detail::cast_quietly(Array::from<Wide>({a.to_vector<Wide>()[0] + b.to_vector<Wide>()[0]}),
+                              dtype);
 }
 
 }  // namespace
@@ -208,8 +215,10 @@ Array naive_set(const Array& x, const Selection& selection, const Array& value, 
       naive_get(value, {selection.shape, broadcast_sources(value.shape(), selection.shape)});
   for (std::int64_t number = 0; number < values.size(); ++number) {
     std::byte* target = element(result, selection.sources[number]);
-    Array stored = Array::wrap(element(values, number), {}, x.dtype());
-    if (accumulate) stored = sum_of(Array::wrap(target, {}, x.dtype()), stored);
+    Array stored = Array::wrap(element(values, number), {}, value.dtype());
+    if (accumulate) {
+      stored = detail::cast_quietly(sum_of(Array::wrap(target, {}, x.dtype()), stored), x.dtype());
+    }
     std::memcpy(target, stored.data(), item_size(x.dtype()));
   }
   return result;

@@ -26,7 +26,7 @@ using Items = std::vector<Item>;
 /// `items` must be a valid index.
 [[nodiscard]] Selection naive_selection(const Shape& shape, const Items& items);
 [[nodiscard]] Array naive_get(const Array& x, const Selection& selection);
-/// A changed copy of `x`. `value` has its dtype and broadcasts to the selection.
+/// A changed copy of `x`. `value` broadcasts to the selection, and unless added has its dtype.
 [[nodiscard]] Array naive_set(const Array& x, const Selection& selection, const Array& value,
                               bool accumulate);
 

@@ -20,7 +20,7 @@ using Metadata = std::map<std::string, std::string>;
 
 struct TensorInfo {
   std::string name;
-  /// The name of a DType, or else that of safetensors, such as `F8_E4M3`.
+  /// The name of a DType; for 8-bit floats and unknown types, that of safetensors: `F8_E4M3`.
   std::string dtype;
   /// Without padding.
   Shape shape;
@@ -90,7 +90,8 @@ struct MergeOptions {
 struct TensorSet {
   std::map<std::string, Tensor> tensors = {};
   Metadata metadata = {};
-  /// For uint8 tensors that hold the bytes of an 8-bit float: its name, such as `F8_E4M3`.
+  /// The types of 8-bit floats, as safetensors names them. Loading sets it, and saving needs it for
+  /// those that are no DType, such as `F8_E8M0`, whose bytes are held as uint8.
   std::map<std::string, std::string> stored_as = {};
 };
 

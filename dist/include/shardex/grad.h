@@ -8,6 +8,7 @@
 /// Each takes the operation's arguments, then `grad`, the gradient of its result, in any layout.
 /// `x` and `value` give only their shapes and layouts, so they may be Specs. The gradient of an
 /// operand has that operand's layout (replicated, if it is local) and the dtype of `grad`.
+/// Floats narrower than float32 add up in float32, and are rounded once.
 namespace shardex {
 
 struct GradOptions {

@@ -48,11 +48,12 @@ class Tensor {
   /// This rank's piece, without a copy. On a rank that holds none, an array of no elements.
   [[nodiscard]] const Array& local() const { return piece_; }
 
-  /// NumPy's `x[index]`, placed as `infer` says. A basic index gives a view, and is local.
+  /// NumPy's `x[index]`, placed as `infer` says. A basic index is local, and gives a view,
+  /// except that an integer for every axis gives a 0-D copy.
   [[nodiscard]] Tensor operator[](const Index& index) const;
   /// NumPy's `x[index] = value`, on every replica. The last of duplicate positions wins.
   void set(const Index& index, const Operand& value) const;
-  /// NumPy's `add.at(x, index, value)`, with the value first cast to this tensor's dtype.
+  /// NumPy's `add.at(x, index, value)`: each sum is made in the promoted dtype, and cast back.
   void accumulate(const Index& index, const Operand& value) const;
 
   /// The same value in new, contiguous memory.
@@ -103,10 +104,14 @@ std::ostream& operator<<(std::ostream& out, const Tensor& x);
 [[nodiscard]] Tensor get(const Operand& x, const Index& index);
 
 /// Runs `function` on each piece of `x`, with the box that it covers, and wraps the results as
-/// `from_local` does, with the placements of `x`. A pending reduction is applied first.
-/// `function` must make no collective call, and must give the same on every replica.
+/// `from_local` does. A pending reduction is applied first. `function` must make no collective
+/// call, and must give the same on every replica.
+///
+/// The results are placed as `out` says, on the mesh of `x`; shards that run backwards in `x` still
+/// do. Without it they are placed like `x`, and must keep the piece's length on each sharded axis.
 [[nodiscard]] Tensor local_map(const Tensor& x,
-                               const std::function<Array(const Array&, const Box&)>& function);
+                               const std::function<Array(const Array&, const Box&)>& function,
+                               const std::optional<Placements>& out = {});
 
 /// The functions of `select.h`, where at least one operand is a Tensor.
 [[nodiscard]] std::vector<Tensor> nonzero(const Tensor& x);

@@ -26,6 +26,7 @@ using Edges = std::vector<std::variant<Fixed, Periodic>>;
 class Transfer {
  public:
   /// `to[...] = from`, for one shape and dtype, on any meshes and layouts. Either may be a view.
+  /// What indexing has copied, as `x[mask]`, `x[positions]` and `x[i, j]` do, is refused.
   struct Copy {
     Operand from;
     Tensor to;

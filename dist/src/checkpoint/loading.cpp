@@ -58,6 +58,13 @@ void check_loadable(const Catalog& catalog, const StoredTensor& tensor) {
 const StoredTensor& loadable(const Catalog& catalog, const LoadOptions& options) {
   const StoredTensor& tensor = named(catalog, options.tensor);
   check_loadable(catalog, tensor);
+  // A tensor does not know such a type, so it would be compared and saved as integers.
+  if (!options.dtype && tensor.dtype == DType::uint8 && tensor.format != "U8") {
+    cannot(Access::read, catalog.path,
+           fmt::format("tensor {} holds {}, for which Shardex has no dtype; to load its raw bytes, "
+                       "give the dtype uint8",
+                       shown(tensor.name), tensor.format));
+  }
   if (options.dtype && options.dtype != tensor.dtype) {
     cannot(Access::read, catalog.path,
            fmt::format("tensor {} holds {}, but the dtype {} was given; load it, then use astype",

@@ -24,7 +24,7 @@ constexpr std::array<std::string_view, 5> float8_formats{"F8_E4M3", "F8_E4M3FNUZ
 Head head_in(const TensorSet& set, const std::string& name, const Tensor& x) {
   Head head = head_of(name, x.dtype(), x.shape());
   const auto format = set.stored_as.find(name);
-  if (format == set.stored_as.end()) return head;
+  if (format == set.stored_as.end() || format->second == head.format) return head;
   if (x.dtype() != DType::uint8 || std::ranges::count(float8_formats, format->second) == 0) {
     fail(ErrorKind::type, "save",
          "cannot store tensor {} of {} as {}; expected uint8, and one of {}", shown(name),

@@ -27,6 +27,8 @@ constexpr std::array<std::array<std::string_view, 2>, all_dtypes.size()> codes{{
     {"u2", "H"},
     {"u4", "I"},
     {"u8", "Q"},
+    {"V1", "V1"},
+    {"V1", "f1"},  // NumPy saves it as f1, which it cannot load.
     {"f2", "e"},
     {"V2", "V2"},
     {"f4", "f"},
@@ -153,7 +155,13 @@ StoredArray parse_dictionary(const File& file, std::string text) {
   }
 }
 
-void check_dtype(const File& file, DType stored, std::optional<DType> named) {
+DType checked_dtype(const File& file, DType stored, std::optional<DType> named) {
+  if (stored == DType::float8_e4m3fn) {
+    if (named == DType::float8_e4m3fn || named == DType::float8_e5m2) return *named;
+    refuse_npy(file,
+               "its elements are anonymous bytes ('V1'), as NumPy saves 8-bit floats; if that is "
+               "what they are, give the dtype float8_e4m3fn or float8_e5m2");
+  }
   if (stored == DType::bfloat16 && named != stored) {
     refuse_npy(
         file,
@@ -165,6 +173,7 @@ void check_dtype(const File& file, DType stored, std::optional<DType> named) {
                fmt::format("it holds {}, but the dtype {} was given; load it, then use astype",
                            to_string(stored), to_string(*named)));
   }
+  return stored;
 }
 
 }  // namespace
@@ -201,7 +210,7 @@ StoredArray read_npy_header(const File& file, std::optional<DType> named) {
 
   StoredArray stored = parse_dictionary(file, std::move(text));
   stored.offset = 8 + width + length;
-  check_dtype(file, stored.dtype, named);
+  stored.dtype = checked_dtype(file, stored.dtype, named);
   require(stored.offset + std::min(stored.nbytes(), INT64_MAX - stored.offset),
           to_string(stored.dtype) + to_string(stored.shape));
   return stored;

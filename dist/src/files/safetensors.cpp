@@ -20,8 +20,8 @@ constexpr std::string_view metadata_key = "__metadata__";
 
 // In the order of DType.
 constexpr std::array<std::string_view, all_dtypes.size()> formats{
-    "BOOL", "I8",  "I16",  "I32", "I64", "U8",  "U16", "U32",
-    "U64",  "F16", "BF16", "F32", "F64", "C64", ""};
+    "BOOL",    "I8",      "I16", "I32",  "I64", "U8",  "U16", "U32", "U64",
+    "F8_E4M3", "F8_E5M2", "F16", "BF16", "F32", "F64", "C64", ""};
 
 [[noreturn]] void refuse(const File& file, std::string_view reason) {
   cannot(Access::read, file.path(), reason);
@@ -125,7 +125,7 @@ void check_coverage(const File& file, std::vector<HeaderEntry>& entries, std::in
 }  // namespace
 
 std::string Head::type_name() const {
-  return format == formats.at(static_cast<int>(dtype)) ? to_string(dtype) : format;
+  return opaque_bytes || format.starts_with("F8_") ? format : to_string(dtype);
 }
 
 Head head_of(std::string name, DType dtype, Shape shape) {

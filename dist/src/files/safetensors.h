@@ -18,7 +18,7 @@ struct Head {
   std::string name;
   /// The type as safetensors calls it. Empty if it has no such type.
   std::string format;
-  /// What its data moves as: uint8 for 8-bit floats and for opaque tensors.
+  /// What its data moves as: uint8 for 8-bit floats that are no DType, and for opaque tensors.
   DType dtype = DType::uint8;
   Shape shape;
   /// The size of a tensor whose type is unknown or narrower than a byte. It is only copied whole.
@@ -27,7 +27,7 @@ struct Head {
   /// The shape in elements of `dtype`.
   [[nodiscard]] Shape extent() const { return opaque_bytes ? Shape{*opaque_bytes} : shape; }
   [[nodiscard]] std::int64_t nbytes() const { return element_count(extent()) * item_size(dtype); }
-  /// The name of its DType where that says it all, and otherwise `format`.
+  /// `format` for an 8-bit float or an opaque tensor, and otherwise the name of its DType.
   [[nodiscard]] std::string type_name() const;
 
   bool operator==(const Head&) const = default;

@@ -7,6 +7,15 @@
 
 namespace shardex::detail {
 
+namespace {
+
+void print_warnings(const v1::Reply& reply) {
+  for (const std::string& text : reply.warnings())
+    fmt::print(stderr, "shardex: warning: {}\n", text);
+}
+
+}  // namespace
+
 struct Connection::State {
   ClientSettings settings;
   std::unique_ptr<v1::Slicer::Stub> stub;
@@ -61,6 +70,7 @@ v1::Reply Connection::run(const v1::Request& request) const {
   Context context(state_->settings);
   v1::Reply reply;
   context.check(state_->stub->Run(&context, request, &reply));
+  print_warnings(reply);
   return reply;
 }
 
@@ -68,7 +78,10 @@ void Connection::fetch(const v1::FetchRequest& request,
                        const std::function<void(const v1::FetchResponse&)>& take) const {
   Context context(state_->settings);
   const auto reader = state_->stub->Fetch(&context, request);
-  for (v1::FetchResponse response; reader->Read(&response);) take(response);
+  for (v1::FetchResponse response; reader->Read(&response);) {
+    print_warnings(response.header());
+    take(response);
+  }
   context.check(reader->Finish());
 }
 
@@ -82,6 +95,7 @@ v1::Reply Connection::upload(const v1::UploadRequest::Header& header,
   while (writer->Write(request) && next(*request.mutable_data())) request.clear_header();
   writer->WritesDone();
   context.check(writer->Finish());
+  print_warnings(reply);
   return reply;
 }
 

@@ -15,6 +15,8 @@
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
+#include "ops/src/resolve.h"
+#include "ops/src/warnings.h"
 
 namespace shardex::detail {
 namespace {
@@ -110,7 +112,7 @@ Store::Store(const World& world, const Options& options)
     if (downloads_.empty()) return;
     Operand written = view;
     try {
-      if (index.is_basic()) written = executor_.workspace().get(view, index);
+      if (index.is_basic()) written = executor_.workspace().get(view, viewing(index, view.ndim()));
     } catch (const Error&) {
       return;  // Making a view is local, and the write is about to fail likewise.
     }
@@ -127,6 +129,7 @@ void Store::follow() {
     step = static_cast<Step>(order[0]);
     std::int64_t transfer = 0;
     std::memcpy(&transfer, &order[1], sizeof transfer);
+    const HeldWarnings left_to_rank_0;
     perform(step, transfer, std::string_view(order).substr(order_prefix_bytes), nullptr);
   }
 }
@@ -137,7 +140,10 @@ StepResult Store::lead(Step step, std::int64_t transfer, const std::string& mess
   std::memcpy(&order[1], &transfer, sizeof transfer);
   doorbell_.ring();
   (void)hand_out(world_, order + message);
-  return perform(step, transfer, message, data);
+  const HeldWarnings held;  // They are for the client, and not for the log.
+  StepResult result = perform(step, transfer, message, data);
+  for (const std::string& text : warning_texts(held.warnings())) result.reply.add_warnings(text);
+  return result;
 }
 
 StepResult Store::perform(Step step, std::int64_t transfer, std::string_view message,

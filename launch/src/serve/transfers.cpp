@@ -17,10 +17,11 @@ Layout on_front(const Shape& shape) { return {Mesh({Mesh::Dim{"", 1}}), shape}; 
 
 Tensor chunk_of(const Tensor& x, const Box& box) {
   std::vector<IndexItem> items;
-  items.reserve(box.shape.size());
+  items.reserve(box.shape.size() + 1);
   for (std::size_t axis = 0; axis < box.shape.size(); ++axis) {
     items.emplace_back(Slice{box.offset[axis], box.offset[axis] + box.shape[axis]});
   }
+  items.emplace_back(ellipsis);  // A view, even of a 0-D tensor.
   return x[Index(std::move(items))];
 }
 

@@ -19,7 +19,10 @@ class Operand;
 
 namespace detail {
 struct ArrayAccess;
-}
+
+/// Whether memory is a copy that indexing made, which users may mistake for a view.
+enum class Origin : std::uint8_t { other, selection, element };
+}  // namespace detail
 
 /// A strided array in one process, on the host or a GPU. Copies of the handle share the data.
 class Array {
@@ -69,11 +72,12 @@ class Array {
   /// Whether the elements are dense and in row-major order.
   [[nodiscard]] bool is_contiguous() const;
 
-  /// NumPy's `a[index]`: a view for a basic index, new memory otherwise.
+  /// NumPy's `a[index]`: a view for a basic index, except that an integer for every axis gives a
+  /// 0-D copy; new memory otherwise.
   [[nodiscard]] Array operator[](const Index& index) const;
   /// NumPy's `a[index] = value`.
   void set(const Index& index, const Operand& value) const;
-  /// NumPy's `add.at(a, index, value)`, with the value first cast to this array's dtype.
+  /// NumPy's `add.at(a, index, value)`: each sum is made in the promoted dtype, and cast back.
   void accumulate(const Index& index, const Operand& value) const;
 
   /// A view with the axes in this order; reversed if `axes` is empty.
@@ -82,7 +86,7 @@ class Array {
   [[nodiscard]] Array reshape(const Shape& shape) const;
   /// New row-major memory.
   [[nodiscard]] Array copy() const;
-  /// New row-major memory of another dtype.
+  /// New row-major memory of another dtype. Where NumPy would warn, so does this, on stderr.
   [[nodiscard]] Array astype(DType dtype) const;
   /// This array if it is on `device`, and otherwise a copy there.
   [[nodiscard]] Array to(const Device& device) const;
@@ -108,6 +112,7 @@ class Array {
   Shape shape_;
   Shape strides_;
   DType dtype_ = DType::float32;
+  detail::Origin origin_ = detail::Origin::other;
 };
 
 /// Whether shape, dtype and every bit of every element are the same.

@@ -6,6 +6,7 @@
 ///
 /// Each takes the operation's arguments, of which `x` and `value` give only their shapes, then
 /// `grad`, the gradient of its result. What it returns has the dtype and device of `grad`.
+/// Floats narrower than float32 add up in float32, and are rounded once.
 namespace shardex {
 
 /// The gradients of a write: for the target as it was before, and for the value.

@@ -21,6 +21,8 @@ enum class DType : std::uint8_t {
   uint16,
   uint32,
   uint64,
+  float8_e4m3fn,  ///< Has no infinity: what would round past 448 becomes NaN.
+  float8_e5m2,
   float16,
   bfloat16,
   float32,

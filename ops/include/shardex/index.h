@@ -72,7 +72,8 @@ class Index {
       : items_(arrays.begin(), arrays.end()) {}
 
   [[nodiscard]] const std::vector<IndexItem>& items() const { return items_; }
-  /// Whether it has only integers, slices, None and Ellipsis, and so gives a view.
+  /// Whether it has only integers, slices, None and Ellipsis, and so is local. It gives a view,
+  /// unless it is an integer for every axis.
   [[nodiscard]] bool is_basic() const;
 
  private:

@@ -17,6 +17,7 @@ target_sources(shardex_ops PRIVATE
   positions.cpp
   rows.cpp
   threads.cpp
+  widened.cpp
   ${loops})
 target_link_libraries(shardex_ops PRIVATE hwy::hwy $<BUILD_INTERFACE:OpenMP::OpenMP_CXX>)
 

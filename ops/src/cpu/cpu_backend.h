@@ -24,7 +24,7 @@ class CpuBackend final : public Backend {
 
   // math.cpp
   void iota(std::int64_t start, std::int64_t step, const Array& to) override;
-  void cast(const Array& from, const Array& to) override;
+  void cast(const Array& from, const Array& to, std::int64_t* warnings) override;
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
@@ -42,6 +42,10 @@ class CpuBackend final : public Backend {
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;
   void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
+
+  // widened.cpp
+  void add_widened(const Rows& from, const Rows& to, std::int64_t count,
+                   std::int64_t* warnings) override;
 
   // positions.cpp
   [[nodiscard]] std::optional<std::int64_t> find_outside(const Array& index,

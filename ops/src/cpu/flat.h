@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "ops/src/backend.h"
 #include "ops/src/cpu/loops/loops.h"
 #include "ops/src/cpu/threads.h"
 #include "ops/src/kernels/walk.h"
@@ -104,5 +105,12 @@ class Flat {
   std::int64_t unit_;
   Walk<1> walk_;  ///< In bytes.
 };
+
+/// Rows `first` to `first + count` of a sequence.
+inline Side side_of(const Rows& rows, const Flat& flat, std::int64_t first, std::int64_t count,
+                    std::int64_t* scratch) {
+  const std::int64_t* positions = rows.positions ? numbers_of(*rows.positions) + first : nullptr;
+  return flat.side(rows.first + first, positions, count, scratch);
+}
 
 }  // namespace shardex::detail::cpu

@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "ops/src/cpu/cpu_backend.h"
 #include "ops/src/cpu/flat.h"
 
@@ -34,16 +36,18 @@ void CpuBackend::iota(std::int64_t start, std::int64_t step, const Array& to) {
   });
 }
 
-void CpuBackend::cast(const Array& from, const Array& to) {
+void CpuBackend::cast(const Array& from, const Array& to, std::int64_t* warnings) {
   const Flat source(from);
   const int size = item_size(to.dtype());
   const CastLoop loop = cast_loop(from.dtype(), to.dtype());
   parallel(parts_for(source.size() * (source.unit() + size) / 2), [&](Part part) {
     Reader reader(source);
+    int found = 0;
     for_each_block(part.of(source.size(), grain), source.block(),
                    [&](std::int64_t first, std::int64_t count) {
-                     loop(reader.read(first, count), bytes_of(to) + first * size, count);
+                     found |= loop(reader.read(first, count), bytes_of(to) + first * size, count);
                    });
+    if (warnings != nullptr) std::atomic_ref(*warnings) |= found;
   });
 }
 

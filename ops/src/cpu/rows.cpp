@@ -6,13 +6,6 @@
 namespace shardex::detail::cpu {
 namespace {
 
-// Rows `first` to `first + count` of a sequence.
-Side side_of(const Rows& rows, const Flat& flat, std::int64_t first, std::int64_t count,
-             std::int64_t* scratch) {
-  const std::int64_t* positions = rows.positions ? numbers_of(*rows.positions) + first : nullptr;
-  return flat.side(rows.first + first, positions, count, scratch);
-}
-
 void move_range(const RowMover& mover, const Rows& from, const Rows& to, Range rows, Range units) {
   std::int64_t from_scratch[batch_rows];
   std::int64_t to_scratch[batch_rows];

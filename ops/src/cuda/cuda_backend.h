@@ -53,7 +53,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void copy(const Array& from, const Array& to) override;
   void fill(const void* element, const Array& to) override;
   void iota(std::int64_t start, std::int64_t step, const Array& to) override;
-  void cast(const Array& from, const Array& to) override;
+  void cast(const Array& from, const Array& to, std::int64_t* warnings) override;
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
@@ -68,6 +68,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   std::int64_t scatter_scratch(std::int64_t count) override;
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;
+  void add_widened(const Rows& from, const Rows& to, std::int64_t count,
+                   std::int64_t* warnings) override;
   void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
 
   std::optional<std::int64_t> find_outside(const Array& index, std::int64_t length) override;

@@ -2,14 +2,17 @@
 
 #include "ops/src/cuda/kernel.cuh"
 #include "ops/src/kernels/arithmetic.h"
+#include "ops/src/kernels/cast_warnings.h"
 
 namespace shardex::detail::cuda {
 namespace {
 
 template <class To>
 __global__ void __launch_bounds__(block_threads)
-    cast_kernel(const void* from, DType dtype, To* to, const __grid_constant__ Walk<1> walk) {
-  constexpr int together = 2;  // Each one more is another copy of all 225 conversions.
+    cast_kernel(const void* from, DType dtype, To* to, unsigned long long* warnings,
+                const __grid_constant__ Walk<1> walk) {
+  constexpr int together = 2;  // Each one more is another copy of all 289 conversions.
+  int found = 0;
   const Count step = grid_threads();
   for (Count i = grid_thread(); i < walk.size; i += together * step) {
     std::int64_t at[together];
@@ -21,13 +24,17 @@ __global__ void __launch_bounds__(block_threads)
     dispatch_dtype(dtype, [&](auto type) {
       const auto* source = static_cast<const decltype(type)*>(from);
 #pragma unroll
-      for (int k = 0; k < together; ++k) values[k] = convert<To>(source[at[k]]);
+      for (int k = 0; k < together; ++k) {
+        values[k] = convert<To>(source[at[k]]);
+        found |= cast_warnings<To>(source[at[k]]);
+      }
     });
 #pragma unroll
     for (int k = 0; k < together; ++k) {
       if (i + k * step < walk.size) to[i + k * step] = values[k];
     }
   }
+  if (found != 0 && warnings != nullptr) atomicOr(warnings, found);
 }
 
 /// Adjacent elements that are loaded or stored at once.
@@ -111,11 +118,11 @@ __global__ void __launch_bounds__(block_threads)
 
 }  // namespace
 
-void CudaBackend::cast(const Array& from, const Array& to) {
+void CudaBackend::cast(const Array& from, const Array& to, std::int64_t* warnings) {
   if (to.size() == 0) return;
   dispatch_dtype(to.dtype(), [&]<class To>(To) {
     launch(cast_kernel<To>, batched_blocks_for(to.size()), from.data(), from.dtype(),
-           data_of<To>(to), walk_of(from));
+           data_of<To>(to), reinterpret_cast<unsigned long long*>(warnings), walk_of(from));
   });
 }
 

@@ -70,6 +70,8 @@ class Costing {
     const auto is_array = [](const Item& item) { return std::holds_alternative<Sketch>(item); };
     if (std::ranges::any_of(items, is_array)) {
       enter_read(ledger_, x.known, index, result.known, result.traffic);
+    } else if (read_copies(x, items)) {
+      ledger_.allocate(result.known);
     }
     return {result, gather(x, index)};
   }

@@ -1,6 +1,7 @@
 #include "ops/src/expression/evaluate.h"
 
 #include "ops/src/expression/evaluator.h"
+#include "ops/src/resolve.h"
 
 namespace shardex {
 namespace detail {
@@ -73,6 +74,11 @@ Target target(const Evaluator<RealValues>& evaluator, const Operations& operatio
         ErrorKind::index, node,
         "the write would be lost, because the mask or array index before this gives a copy; "
         "make that the last index, or join the two");
+  }
+  if (picks_element(inner.index, inner.view.ndim())) {
+    evaluator.refuse(ErrorKind::type, node,
+                     "the write would be lost, because an integer for every axis gives a copy; "
+                     "make that the last index");
   }
   const Operand view = operations.get(inner.view, inner.index);
   if (node.kind == Kind::transpose) return {inner.name, evaluator.transposed(view, node), ellipsis};

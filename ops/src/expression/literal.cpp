@@ -8,7 +8,9 @@
 #include <cmath>
 #include <limits>
 
+#include "mesh/src/fail.h"
 #include "ops/src/dtypes.h"
+#include "ops/src/resolve.h"
 
 namespace shardex::detail {
 namespace {
@@ -104,6 +106,16 @@ void check_number(const Scalar& number, DType dtype) {
   if (!plain && !is_complex(dtype)) (void)as_array("set", number, dtype);
 }
 
+// Returns how deep the list is nested.
+std::size_t check_numbers(const Node& list, DType dtype) {
+  std::size_t inner = 0;
+  for (const Node& child : list.children) {
+    if (is_number(child)) check_number(child.number, dtype);
+    if (is_sequence(child)) inner = std::max(inner, check_numbers(child, dtype));
+  }
+  return inner + 1;
+}
+
 }  // namespace
 
 std::optional<Node> read_number(std::string_view literal) {
@@ -170,12 +182,15 @@ Array list_array(std::string_view text, const Node& list, DType if_empty) {
   return is_complex(widest) ? array_of<Complex>(numbers, shape) : array_of<double>(numbers, shape);
 }
 
-void check_list_fits(const Node& node, DType dtype) {
+void check_list_fits(const Node& node, const Spec& x, const Index& index) {
   if (!is_sequence(node)) return;
-  for (const Node& child : node.children) {
-    if (is_number(child)) check_number(child.number, dtype);
-    check_list_fits(child, dtype);
-  }
+  const std::size_t depth = check_numbers(node, x.dtype());
+  if (!index.is_basic()) return;
+  const std::size_t axes = resolve_basic("set", x.shape(), index).axes.size();
+  if (depth <= axes) return;
+  fail(picks_element(index, x.ndim()) && !is_float(x.dtype()) ? ErrorKind::type : ErrorKind::value,
+       "set", "got a list that is nested {} deep for [{}]; expected at most {}", depth,
+       to_string(index), axes);
 }
 
 }  // namespace shardex::detail

@@ -20,7 +20,8 @@ namespace shardex::detail {
 
 /// NumPy's `array()` of a nested list or tuple. One with no elements has the dtype `if_empty`.
 [[nodiscard]] Array list_array(std::string_view text, const Node& list, DType if_empty);
-/// NumPy assigns a list number by number, so each must suit `dtype`. Other nodes pass.
-void check_list_fits(const Node& node, DType dtype);
+/// NumPy assigns a list to `x[index]` number by number, so each must suit its dtype, and through a
+/// basic index the list must not be nested deeper than that has axes. Other nodes pass.
+void check_list_fits(const Node& node, const Spec& x, const Index& index);
 
 }  // namespace shardex::detail

@@ -24,7 +24,7 @@ template <class T>
 SHARDEX_HOST_DEVICE bool same_bits(T a, T b) {
   if constexpr (is_complex_v<T>) {
     return same_bits(a.real, b.real) & same_bits(a.imag, b.imag);
-  } else if constexpr (is_half_v<T>) {
+  } else if constexpr (is_short_float_v<T>) {
     return a.bits == b.bits;
   } else {
     using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
@@ -35,7 +35,7 @@ SHARDEX_HOST_DEVICE bool same_bits(T a, T b) {
 /// `first ? a : b`, in a form that the compiler vectorises.
 template <class T>
 SHARDEX_HOST_DEVICE T choose(bool first, T a, T b) {
-  if constexpr (is_half_v<T>) {
+  if constexpr (is_short_float_v<T>) {
     return {choose(first, a.bits, b.bits)};
   } else {
     return first ? a : b;

@@ -15,6 +15,17 @@ namespace shardex::detail {
 struct Bool {
   std::uint8_t byte;
 };
+/// With 3 bits of fraction it is e4m3fn, which has no infinity, and with 2 it is e5m2.
+template <int fraction>
+struct Float8 {
+  static constexpr int fraction_bits = fraction;
+  static constexpr std::uint32_t bias = fraction == 3 ? 7 : 15;
+  /// What follows the largest number: NaN, or infinity.
+  static constexpr std::uint32_t beyond = fraction == 3 ? 0x7f : 0x7c;
+  static constexpr std::uint32_t nan = fraction == 3 ? 0x7f : 0x7e;
+
+  std::uint8_t bits;
+};
 struct Half {
   std::uint16_t bits;
 };
@@ -30,12 +41,16 @@ struct Complex {
 template <class T>
 inline constexpr bool is_bool_v = std::is_same_v<T, Bool>;
 template <class T>
-inline constexpr bool is_half_v = std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
+inline constexpr bool is_float8_v = std::is_same_v<T, Float8<3>> || std::is_same_v<T, Float8<2>>;
+template <class T>
+inline constexpr bool is_short_float_v =
+    is_float8_v<T> || std::is_same_v<T, Half> || std::is_same_v<T, BFloat16>;
 template <class T>
 inline constexpr bool is_complex_v =
     std::is_same_v<T, Complex<float>> || std::is_same_v<T, Complex<double>>;
 template <class T>
-inline constexpr bool is_inexact_v = std::is_floating_point_v<T> || is_half_v<T> || is_complex_v<T>;
+inline constexpr bool is_inexact_v =
+    std::is_floating_point_v<T> || is_short_float_v<T> || is_complex_v<T>;
 
 /// Calls `f(T{})` with the type of an integer dtype.
 SHARDEX_DISPATCHER
@@ -60,6 +75,8 @@ decltype(auto) dispatch_dtype(DType dtype, F&& f) {
   // clang-format off
   switch (dtype) {
     case DType::bool_: return f(Bool{});
+    case DType::float8_e4m3fn: return f(Float8<3>{});
+    case DType::float8_e5m2: return f(Float8<2>{});
     case DType::float16: return f(Half{});
     case DType::bfloat16: return f(BFloat16{});
     case DType::float32: return f(float{});
@@ -94,7 +111,7 @@ SHARDEX_HOST_DEVICE To bits_as(From from) {
   return to;
 }
 
-/// An element as a type that C++ computes with: bool for Bool, and float for the half types.
+/// An element as a type that C++ computes with: bool for Bool, and float for the short floats.
 template <class T>
 SHARDEX_HOST_DEVICE T widen(T x) {
   return x;
@@ -108,6 +125,18 @@ SHARDEX_HOST_DEVICE float widen(Half x) {
   const auto subnormal = bits_as<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
   const std::uint32_t sign = (x.bits & 0x8000U) << 16;
   return bits_as<float>(sign | (magnitude < 0x400 ? subnormal : normal));
+}
+
+template <int fraction>
+SHARDEX_HOST_DEVICE float widen(Float8<fraction> x) {
+  using T = Float8<fraction>;
+  constexpr float smallest = 1.0F / (1 << (T::bias - 1 + fraction));
+  const std::uint32_t magnitude = x.bits & 0x7fU;
+  const std::uint32_t normal = (magnitude << (23 - fraction)) + ((127 - T::bias) << 23);
+  const auto subnormal = bits_as<std::uint32_t>(static_cast<float>(x.bits & 0x7f) * smallest);
+  const std::uint32_t special = magnitude == 0x7c ? 0x7f800000 : 0x7fc00000;
+  const std::uint32_t finite = magnitude < 1U << fraction ? subnormal : normal;
+  return bits_as<float>((x.bits & 0x80U) << 24 | (magnitude < T::beyond ? finite : special));
 }
 
 /// Rounds a float or a double once, to nearest even. A NaN keeps the top of its payload.
@@ -142,6 +171,44 @@ SHARDEX_HOST_DEVICE BFloat16 to_bfloat16(float x) {
   return {static_cast<std::uint16_t>(is_nan ? ((bits >> 16) & 0x8000) | 0x7fc0 : rounded)};
 }
 
+/// The same, in the way of `to_half`.
+template <class T>
+SHARDEX_HOST_DEVICE T to_float8(float x) {
+  constexpr int dropped = 23 - T::fraction_bits;
+  const auto bits = bits_as<std::uint32_t>(x);
+  const std::uint32_t magnitude = bits & 0x7fffffff;
+  constexpr std::uint32_t aligner = (128 - T::bias + dropped) << 23;
+  const std::uint32_t subnormal =
+      bits_as<std::uint32_t>(bits_as<float>(magnitude) + bits_as<float>(aligner)) - aligner;
+  const std::uint32_t rounding = (1U << (dropped - 1)) - 1 + ((magnitude >> dropped) & 1);
+  const std::uint32_t normal = (magnitude - ((127 - T::bias) << 23) + rounding) >> dropped;
+
+  std::uint32_t result = magnitude < (128 - T::bias) << 23 ? subnormal : normal;
+  result = result < T::beyond ? result : T::beyond;
+  result = magnitude > 0x7f800000 ? T::nan : result;
+  return {static_cast<std::uint8_t>(result | ((bits >> 24) & 0x80))};
+}
+
+/// A number cut to a float, with the last bit kept set if any was dropped. Rounding that to a short
+/// float gives what rounding the number itself would.
+template <class From>
+SHARDEX_HOST_DEVICE float to_odd_float(From x) {
+  if constexpr (std::is_same_v<From, float> || sizeof(From) <= 2) {
+    return static_cast<float>(x);
+  } else {
+    if constexpr (std::is_integral_v<From> && sizeof(From) == 8) {
+      // The same for the last 11 bits, where a double would drop some of them.
+      const bool is_large = (x >> 53) + 1 != 0 && (x >> 53) != 0;
+      const From low = is_large ? 0x7ff : 0;
+      x = (x | ((x & low) + low)) & ~low;
+    }
+    // 12 bits of fraction are enough, and a float holds them even among bfloat16's subnormals.
+    constexpr std::uint64_t dropped = (std::uint64_t{1} << 40) - 1;
+    const auto bits = bits_as<std::uint64_t>(static_cast<double>(x));
+    return static_cast<float>(bits_as<double>((bits | ((bits & dropped) + dropped)) & ~dropped));
+  }
+}
+
 /// Drops the fraction. C++ leaves NaN and numbers out of range undefined; here they give what
 /// x86's scalar instructions do, and so what NumPy does there.
 template <class Integer, class Float>
@@ -159,14 +226,14 @@ SHARDEX_HOST_DEVICE Integer to_integer(Float x) {
   }
 }
 
-/// NumPy's `astype`. bfloat16, which NumPy lacks, is reached through float32, as in PyTorch.
+/// NumPy's `astype`, with ml_dtypes for bfloat16 and the 8-bit floats.
 template <class To, class From>
 SHARDEX_HOST_DEVICE To convert(From x) {
   if constexpr (std::is_same_v<To, From>) {
     return x;
   } else if constexpr (is_bool_v<From>) {
     return convert<To>(x.byte != 0 ? 1 : 0);  // An int vectorises better than a bool.
-  } else if constexpr (is_half_v<From>) {
+  } else if constexpr (is_short_float_v<From>) {
     return convert<To>(widen(x));
   } else if constexpr (is_complex_v<To>) {
     using Part = decltype(To::real);
@@ -186,7 +253,11 @@ SHARDEX_HOST_DEVICE To convert(From x) {
   } else if constexpr (std::is_same_v<To, Half>) {
     return to_half(static_cast<float>(x));
   } else if constexpr (std::is_same_v<To, BFloat16>) {
-    return to_bfloat16(static_cast<float>(x));
+    return to_bfloat16(to_odd_float(x));
+  } else if constexpr (is_float8_v<To> && std::is_same_v<From, double>) {
+    return to_float8<To>(to_odd_float(x));
+  } else if constexpr (is_float8_v<To>) {
+    return to_float8<To>(static_cast<float>(x));
   } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
     return to_integer<To>(x);
   } else {

@@ -179,7 +179,7 @@ Index Window::index(const Shape& shape) const {
     items.emplace_back(kept.start);
   }
   items.insert(items.end(), new_axes.back(), new_axis);
-  return Index(std::move(items));
+  return viewing(Index(std::move(items)), static_cast<int>(shape.size()));
 }
 
 void Window::refuse_to_drop(int axis, const Length& length) const {

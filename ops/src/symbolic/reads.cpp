@@ -4,6 +4,7 @@
 #include "ops/src/expression/operations.h"
 #include "ops/src/placer.h"
 #include "ops/src/selections.h"
+#include "ops/src/warnings.h"
 
 namespace shardex {
 namespace detail {
@@ -134,9 +135,7 @@ Sketch Reads::get(const Sketch& x, const SketchIndex& index) const {
   const std::vector<int> order = resolved.to_numpy_order(static_cast<int>(lengths.size()));
 
   Sketch result = derived(x, x.dtype(), permuted(shape, order));
-  result.is_view = x.is_view && std::ranges::none_of(index, [](const SketchItem& item) {
-                     return std::holds_alternative<Sketch>(item);
-                   });
+  result.is_view = x.is_view && !read_copies(x, index);
   if (const auto known = x.known.values ? concrete_index(known_index(index)) : std::nullopt) {
     carry_values(x, result, [&](const Array& numbers) { return numbers[*known]; });
   }
@@ -152,6 +151,7 @@ Sketch Reads::get(const Sketch& x, const SketchIndex& index) const {
 
 Sketch Reads::apply(Operator op, const Sketch& a, const Sketch& b) const {
   const SymbolicShape shape = common_shape(symbols_, name_of(op), a.shape(), b.shape());
+  const HeldWarnings unheard;  // Nothing runs, so nothing warns.
   Sketch result = derived(a, Operations().apply(op, specimen(a), specimen(b)).dtype(), shape);
   result.traffic = std::max(a.traffic, b.traffic);
   if (!a.known.mesh && !b.known.mesh) return result;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,6 +34,16 @@ struct Sketch {
 
 using SketchItem = std::variant<Length, SymbolicSlice, NewAxis, Ellipsis, Sketch>;
 using SketchIndex = std::vector<SketchItem>;
+
+/// Whether `x[index]` is new memory: the index has an array, or an integer for every axis.
+[[nodiscard]] inline bool read_copies(const Sketch& x, const SketchIndex& index) {
+  const auto is_array = [](const SketchItem& item) { return std::holds_alternative<Sketch>(item); };
+  const auto is_position = [](const SketchItem& item) {
+    return std::holds_alternative<Length>(item);
+  };
+  return std::ranges::any_of(index, is_array) ||
+         (std::ssize(index) == x.ndim() && std::ranges::all_of(index, is_position));
+}
 
 [[nodiscard]] SymbolicIndex known_index(const SketchIndex& index);
 using shardex::to_string;

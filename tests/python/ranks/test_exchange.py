@@ -13,7 +13,7 @@ from helpers import LINE, RANK, SIZE, assert_same, numbers
 
 import shardex as sx
 
-DTYPES = [*"?bhilqBHILQefdFD", ml_dtypes.bfloat16]
+DTYPES = [*"?bhilqBHILQefdFD", ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
 
 
 class Producer:

@@ -64,7 +64,8 @@ def test_a_basic_index_is_a_view(case: Any, data: st.DataObject) -> None:
     assert_same(view, whole[index])
     with moves(0):
         view[...] = -1
-    whole[index] = -1
+    if isinstance(whole[index], np.ndarray):  # An element is a copy.
+        whole[index] = -1
     assert_same(x, whole)
 
 

@@ -110,7 +110,7 @@ def test_writes_to_the_local_piece() -> None:
 
 def test_which_results_are_views() -> None:
     x = sx.distribute(numbers(4), LINE, "S0")
-    element = x[0]
+    element = x[0, ...]
     x[x > 1][0] = 9  # Into a copy, as in NumPy.
     x[[0, 3]] = x[[3, 0]]
     x[[1, 1]] |= 8
@@ -181,7 +181,7 @@ def test_nothing_gathers_implicitly(convert: Any) -> None:
 
 BAD_CALLS = [
     (ValueError, "exactly one element", bool),
-    (TypeError, "exactly one element", float),
+    (TypeError, "a 0-D tensor", float),
     (TypeError, "0-D", lambda x: list(x[0, 0])),
     (TypeError, "ufunc", np.exp),
     (TypeError, "got NoneType; expected a number", lambda x: x > None),
@@ -207,7 +207,7 @@ BAD_CALLS = [
     (ValueError, "", lambda x: sx.zeros(-1, 1, "R")),
     (ValueError, "64 bits", lambda x: sx.zeros(2**70, 1, "R")),
     (ValueError, "do not broadcast", lambda x: x > [1, 2, 3]),
-    (TypeError, "expected a number", lambda x: sx.full(2, [1, 2], 1, "R")),
+    (ValueError, "does not fit", lambda x: sx.full(2, [1, 2, 3], 1, "R")),
 ]
 
 

@@ -112,12 +112,18 @@ using BlendLoop = void (*)(const std::byte* value, const std::byte* mask, std::b
 void locate_all(const std::int64_t* indices, std::int64_t count, const std::int64_t* edges,
                 std::int64_t intervals, bool leading, std::int64_t* positions, std::int64_t* cells);
 
-// Arithmetic, on dense elements.
+// Arithmetic, on dense elements unless it takes sides.
 
-using CastLoop = void (*)(const void* from, void* to, std::int64_t count);
+/// Returns the `cast_warnings` of all elements.
+using CastLoop = int (*)(const void* from, void* to, std::int64_t count);
 [[nodiscard]] CastLoop cast_loop(DType from, DType to);
-/// For casts to or from float32. To save build time, the others have one instruction set only.
+/// For casts from float32 or float64, or to float32. To save build time, the others have one
+/// instruction set only.
 [[nodiscard]] CastLoop float_cast_loop(DType from, DType to);
+
+/// `add_promoted` for `count` elements, in order. Returns their warnings.
+using PromotedLoop = int (*)(const Side& from, const Side& to, std::int64_t count);
+[[nodiscard]] PromotedLoop promoted_loop(DType from, DType to);
 
 /// `to` may be exactly `a`.
 using BinaryLoop = void (*)(const void* a, const void* b, void* to, std::int64_t count);

@@ -4,6 +4,7 @@
 #include "ops/src/cpu/loops/lookahead.h"
 #include "ops/src/cpu/loops/loops.h"
 #include "ops/src/kernels/arithmetic.h"
+#include "ops/src/kernels/cast_warnings.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "ops/src/cpu/loops/simd_math.cpp"
@@ -19,11 +20,14 @@ using Signless = typename std::conditional_t<std::is_integral_v<T>, std::make_un
                                              std::type_identity<T>>::type;
 
 template <class From, class To>
-void cast(const void* from, void* to, std::int64_t count) {
+int cast(const void* from, void* to, std::int64_t count) {
+  const auto* source = static_cast<const From*>(from);
   SHARDEX_INDEPENDENT
-  for (std::int64_t j = 0; j < count; ++j) {
-    static_cast<To*>(to)[j] = convert<To>(static_cast<const From*>(from)[j]);
-  }
+  for (std::int64_t j = 0; j < count; ++j) static_cast<To*>(to)[j] = convert<To>(source[j]);
+  // A loop of its own is vectorised even where the conversion is not.
+  int warnings = 0;
+  for (std::int64_t j = 0; j < count; ++j) warnings |= cast_warnings<To>(source[j]);
+  return warnings;
 }
 
 template <BinaryOp op, class T>
@@ -84,6 +88,9 @@ void add_units(const Side& from_side, const Side& to_side, std::int64_t count, s
 CastLoop choose_cast(DType from, DType to) {
   if (from == DType::float32) {
     return dispatch_dtype(to, []<class To>(To) -> CastLoop { return cast<float, To>; });
+  }
+  if (from == DType::float64) {
+    return dispatch_dtype(to, []<class To>(To) -> CastLoop { return cast<double, To>; });
   }
   return dispatch_dtype(from, []<class From>(From) -> CastLoop { return cast<From, float>; });
 }

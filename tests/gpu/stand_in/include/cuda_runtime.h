@@ -153,6 +153,9 @@ inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned long long atomicAdd(unsigned long long* at, unsigned long long value) {
   return std::exchange(*at, *at + value);
 }
+inline unsigned long long atomicOr(unsigned long long* at, unsigned long long value) {
+  return std::exchange(*at, *at | value);
+}
 inline unsigned long long atomicMin(unsigned long long* at, unsigned long long value) {
   return std::exchange(*at, value < *at ? value : *at);
 }

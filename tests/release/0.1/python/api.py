@@ -213,7 +213,8 @@ merged = sx.merge_checkpoint(
     world=world,
 )
 assert (merged.kind, len(merged.files)) == ("indexed", 2)
-same(sx.load_checkpoint("whole", mesh, lambda tensor: "S1,R")["fp8"], a.astype("uint8"))
+fp8 = sx.load_checkpoint("whole", mesh, lambda tensor: "S1,R")["fp8"]
+same(fp8.numpy().view("uint8"), a.astype("uint8"))
 
 # Explaining.
 cost = sx.explain(
