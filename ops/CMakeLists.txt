@@ -19,7 +19,8 @@ shardex_library(ops
   src/scalar.cpp
   src/selections.cpp
   src/streams.cpp
-  src/views.cpp)
+  src/views.cpp
+  src/warnings.cpp)
 target_link_libraries(shardex_ops PUBLIC shardex_mesh)
 
 add_subdirectory(src/cpu)

@@ -88,12 +88,12 @@ TEST(KernelChoice, OnlySumsWhoseOrderMattersSort) {
   }
 }
 
-TEST(KernelChoice, ScratchFollowsTheIndexUpToABound) {
+TEST(KernelChoice, ScratchFollowsTheIndex) {
   const Device device = Device::cuda();
   detail::Backend& backend = detail::Backend::of(device);
   for (const bool add : {false, true}) {
     EXPECT_LT(backend.scatter_scratch(1000, add), 50'000);
-    EXPECT_LT(backend.scatter_scratch(std::int64_t{1} << 40, add), 100 << 20);
+    EXPECT_LT(backend.scatter_scratch(1 << 20, add), 50 << 20);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "shardex/array_grad.h"
 #include "shardex/elementwise.h"
 #include "shardex/index.h"
 #include "shardex/select.h"
@@ -91,6 +92,31 @@ TEST_F(Scale, SkewedPositions) {
         };
         EXPECT_TRUE(same(scattered(device()), scattered(Device()))) << dtype << width << add;
       }
+    }
+  }
+}
+
+TEST_F(Scale, SkewedSumsInAWiderDtype) {
+  const std::int64_t count = full_scale() ? 300'000 : 3000;
+  const Array ids = Array::empty({count}, DType::int64);
+  std::generate_n(static_cast<std::int64_t*>(ids.data()), count,
+                  [&] { return 255 / random_.between(1, 255); });
+  for (const std::int64_t width : {3, 16}) {
+    const Array terms = numbers<int>({count, width}, 7);
+    for (const DType dtype : {DType::bfloat16, DType::float8_e5m2}) {
+      EXPECT_TRUE(agree(ids, [&](In x, In i) {
+        return get_grad(Array::empty({256, width}, dtype, x.device()), i,
+                        terms.astype(dtype).to(x.device()));
+      }));
+    }
+    for (const auto& [target, term] : {std::pair{DType::bfloat16, DType::float32},
+                                       {DType::int32, DType::float64},
+                                       {DType::complex64, DType::complex128},
+                                       {DType::bool_, DType::int8}}) {
+      EXPECT_TRUE(agree(ids, [&, to = target, from = term](In x, In i) {
+        Array sums = Array::zeros({256, width}, to, x.device());
+        return sums.accumulate(i, terms.astype(from)), sums;
+      }));
     }
   }
 }

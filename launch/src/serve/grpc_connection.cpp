@@ -7,6 +7,15 @@
 
 namespace shardex::detail {
 
+namespace {
+
+void print_warnings(const v1::Reply& reply) {
+  for (const std::string& text : reply.warnings())
+    fmt::print(stderr, "shardex: warning: {}\n", text);
+}
+
+}  // namespace
+
 struct Connection::State {
   ClientSettings settings;
   std::unique_ptr<v1::Slicer::Stub> stub;
@@ -61,6 +70,7 @@ v1::Reply Connection::run(const v1::Request& request) const {
   Context context(state_->settings);
   v1::Reply reply;
   context.check(state_->stub->Run(&context, request, &reply));
+  print_warnings(reply);
   return reply;
 }
 
@@ -73,7 +83,10 @@ void Connection::evaluate(const v1::EvaluateRequest::Header& header,
   *request.mutable_header() = header;
   while (stream->Write(request) && next(*request.mutable_data())) request.clear_header();
   stream->WritesDone();
-  for (v1::FetchResponse response; stream->Read(&response);) take(response);
+  for (v1::FetchResponse response; stream->Read(&response);) {
+    print_warnings(response.header());
+    take(response);
+  }
   context.check(stream->Finish());
 }
 

@@ -27,6 +27,8 @@ template <class T>
   return static_cast<T*>(array.data());
 }
 
+struct Sorted;
+
 /// One stream of one GPU. Each group of kernels is in a .cu file of its own.
 class CudaBackend final : public Backend, public std::enable_shared_from_this<CudaBackend> {
  public:
@@ -53,7 +55,7 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void copy(const Array& from, const Array& to) override;
   void fill(const void* element, const Array& to) override;
   void iota(std::int64_t start, std::int64_t step, const Array& to) override;
-  void cast(const Array& from, const Array& to) override;
+  void cast(const Array& from, const Array& to, std::int64_t* warnings) override;
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
@@ -69,6 +71,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   std::int64_t scatter_scratch(std::int64_t count, bool add) override;
   void scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
                     const Array& scratch) override;
+  void add_widened(const Rows& from, const Rows& to, std::int64_t count, const Array& scratch,
+                   std::int64_t* warnings) override;
   void copy_runs(const Array& from, const Array& to, std::span<const RowRun> runs) override;
 
   Pending find_outside(const Array& index, std::int64_t length) override;
@@ -136,8 +140,18 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
                      bool to_dense);
   /// One batch of `scatter_rows`.
   void store_rows(const RowSide& from, RowSide to, std::int64_t count, void* scratch);
-  void add_rows(const RowSide& from, const RowSide& to, std::int64_t count, void* scratch,
-                std::size_t bytes);
+  void add_rows(const RowSide& from, const RowSide& to, std::int64_t count,
+                std::span<std::byte> scratch);
+  [[nodiscard]] Sorted sort_rows(const RowSide& from, const RowWalk& from_rows, const RowSide& to,
+                                 std::int64_t count, std::span<std::byte> scratch);
+  template <class T, class Partial>
+  void add_in_order(const RowSide& from, const RowSide& to, std::int64_t count,
+                    std::span<std::byte> scratch);
+  template <class Adder, class Wide>
+  void add_sorted(Adder adder, Wide wide, const Ends& ends, const Walk<1>& to_rows,
+                  const Sorted& sorted, const Walk<2>& row, const Walk<2>* in_vectors);
+  /// The part of it that is aligned for int64.
+  [[nodiscard]] static std::span<std::byte> aligned(const Array& scratch);
   [[nodiscard]] std::size_t sum_scratch(std::int64_t count);
   /// In place.
   void exclusive_sum(const Array& numbers);

@@ -2,6 +2,7 @@
 
 #include "ops/src/cuda/vectors.cuh"
 #include "ops/src/kernels/arithmetic.h"
+#include "ops/src/kernels/cast_warnings.h"
 
 namespace shardex::detail::cuda {
 namespace {
@@ -83,10 +84,22 @@ using Carrier = std::conditional_t<
 template <class Held>
 constexpr int cast_size = 2 * vector_bytes / sizeof(Held);
 
+/// `cast_warnings` for what a carrier holds. `strict` says that it was a float of ml_dtypes, all of
+/// which warn as bfloat16 does.
+template <class To, class Held>
+__device__ __forceinline__ int warnings_for(Held held, bool strict) {
+  if constexpr (std::is_same_v<Held, float> && std::is_integral_v<To>) {
+    if (strict) return cast_warnings<To>(to_bfloat16(held));
+  }
+  return cast_warnings<To>(held);
+}
+
 template <class Held>
 __global__ void __launch_bounds__(block_threads)
     cast_kernel(const char* from, DType from_dtype, int width, const __grid_constant__ Walk<1> walk,
-                char* to, DType to_dtype) {
+                char* to, DType to_dtype, unsigned long long* warnings) {
+  const bool strict = width == 1 || from_dtype == DType::bfloat16;
+  int found = 0;
   constexpr int size = cast_size<Held>;
   for (Count first = grid_thread() * size; first < walk.size; first += grid_threads() * size) {
     const Elements<1> elements(walk, first, size);
@@ -105,6 +118,12 @@ __global__ void __launch_bounds__(block_threads)
       Pack<To, size> values;
 #pragma unroll
       for (int k = 0; k < size; ++k) values.of[k] = convert<To>(held[k]);
+      if (warnings != nullptr) {
+#pragma unroll
+        for (int k = 0; k < size; ++k) {
+          found |= k < elements.count ? warnings_for<To>(held[k], strict) : 0;
+        }
+      }
       To* target = reinterpret_cast<To*>(to) + first;
       if (elements.count == size && offset_in_vector(to) == 0) return store_pack(target, values);
 #pragma unroll
@@ -113,6 +132,7 @@ __global__ void __launch_bounds__(block_threads)
       }
     });
   }
+  if (found != 0) atomicOr(warnings, found);
 }
 
 /// The results lie at the start of the vector.
@@ -237,13 +257,15 @@ __global__ void __launch_bounds__(block_threads)
 
 }  // namespace
 
-void CudaBackend::cast(const Array& from, const Array& to) {
+void CudaBackend::cast(const Array& from, const Array& to, std::int64_t* warnings) {
   if (to.size() == 0) return;
   dispatch_dtype(from.dtype(), [&]<class From>(From) {
     using Held = Carrier<From>;
+    const bool may_warn =
+        dispatch_dtype(to.dtype(), []<class To>(To) { return may_warn_v<To, From>; });
     launch(cast_kernel<Held>, blocks_for(divide_up(to.size(), cast_size<Held>)),
            data_of<char>(from), from.dtype(), sizeof(From), walk_of(from), data_of<char>(to),
-           to.dtype());
+           to.dtype(), may_warn ? reinterpret_cast<unsigned long long*>(warnings) : nullptr);
   });
 }
 

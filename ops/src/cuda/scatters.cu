@@ -8,8 +8,8 @@
 namespace shardex::detail::cuda {
 namespace {
 
-/// Rows are scattered so many at a time, which bounds the scratch and keeps it in the cache.
-constexpr std::int64_t scatter_batch = std::int64_t{1} << 21;
+/// Rows are taken so many at a time. For stores that keeps the table in the cache.
+std::int64_t scatter_batch(bool add) { return std::int64_t{1} << (add ? 31 : 21); }
 /// Up to so many rows, one block does it all in shared memory.
 constexpr int few_rows = 2048;
 
@@ -113,27 +113,31 @@ void CudaBackend::store_rows(const RowSide& from, RowSide to, std::int64_t count
 }
 
 std::int64_t CudaBackend::scatter_scratch(std::int64_t count, bool add) {
-  count = std::min(count, scatter_batch);
+  count = std::min(count, scatter_batch(add));
   const std::int64_t slack = alignof(std::int64_t);
   return slack + static_cast<std::int64_t>(add ? sum_scratch(count)
                                                : count * sizeof(std::int64_t) +
                                                      table_slots(count) * sizeof(unsigned));
 }
 
-void CudaBackend::scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
-                               const Array& scratch) {
-  if (to.array.size() == 0) return;
+std::span<std::byte> CudaBackend::aligned(const Array& scratch) {
   void* memory = scratch.data();
   auto bytes = static_cast<std::size_t>(scratch.nbytes());
   std::align(alignof(std::int64_t), 0, memory, bytes);
-  for (std::int64_t done = 0; done < count; done += scatter_batch) {
+  return {static_cast<std::byte*>(memory), bytes};
+}
+
+void CudaBackend::scatter_rows(const Rows& from, const Rows& to, std::int64_t count, bool add,
+                               const Array& scratch) {
+  if (to.array.size() == 0) return;
+  for (std::int64_t done = 0; done < count; done += scatter_batch(add)) {
     const RowSide source = RowSide(from).after(done);
     const RowSide target = RowSide(to).after(done);
-    const std::int64_t rows = std::min(scatter_batch, count - done);
+    const std::int64_t rows = std::min(scatter_batch(add), count - done);
     if (add) {
-      add_rows(source, target, rows, memory, bytes);
+      add_rows(source, target, rows, aligned(scratch));
     } else {
-      store_rows(source, target, rows, memory);
+      store_rows(source, target, rows, aligned(scratch).data());
     }
   }
 }

@@ -168,6 +168,10 @@ T atomicAdd(T* at, std::type_identity_t<T> value) {
   return std::exchange(*at, *at + value);
 }
 template <Atomic T>
+T atomicOr(T* at, std::type_identity_t<T> value) {
+  return std::exchange(*at, *at | value);
+}
+template <Atomic T>
 T atomicMin(T* at, std::type_identity_t<T> value) {
   return std::exchange(*at, value < *at ? value : *at);
 }
