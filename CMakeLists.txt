@@ -39,6 +39,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 find_library(ISAL_LIBRARY isal REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)  # Compiled in, so users need nothing of it.
 
 add_subdirectory(mesh)
 add_subdirectory(ops)

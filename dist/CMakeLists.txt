@@ -1,5 +1,6 @@
 shardex_library(dist
   src/agreement.cpp
+  src/array_hashes.cpp
   src/box_reads.cpp
   src/checker.cpp
   src/communicator.cpp
@@ -15,12 +16,14 @@ shardex_library(dist
   src/paddle.cpp
   src/position_routes.cpp
   src/prepared.cpp
+  src/process.cpp
   src/read.cpp
   src/redistribute.cpp
   src/rounds.cpp
   src/run_lists.cpp
   src/runtime.cpp
   src/selections.cpp
+  src/serials.cpp
   src/survey.cpp
   src/tensor.cpp
   src/tensor_access.cpp

@@ -5,6 +5,7 @@ shardex_library(ops
   src/dlpack.cpp
   src/dtypes.cpp
   src/elementwise.cpp
+  src/fork.cpp
   src/gradients.cpp
   src/index.cpp
   src/local_read.cpp

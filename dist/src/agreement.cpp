@@ -18,6 +18,13 @@ std::uint64_t fingerprint_of(std::string_view call, std::string_view step) {
   return mix(hash(call), hash(step));
 }
 
+std::string advice_on_local_arrays(int ranks) {
+  return fmt::format(
+      "A local array must be the same on every rank. To pass each rank's own ids or values, join "
+      "them into a tensor first, as in from_local(ids, \"{}\", \"S0\")",
+      ranks);
+}
+
 }  // namespace
 
 // As much of a text as fits, without a part of a UTF-8 character at either end.
@@ -51,14 +58,18 @@ struct Agreement::Ballot {
   std::int64_t limit;
   int first_failed;
   int failures;
+  std::int64_t serial;
+  ArrayHashes::Votes arrays;
 
   void add(const Ballot& other) {
-    *this = {std::min(lowest_fingerprint, other.lowest_fingerprint),
-             std::max(highest_fingerprint, other.highest_fingerprint),
-             ledger ^ other.ledger,
-             std::min(limit, other.limit),
-             std::min(first_failed, other.first_failed),
-             failures + other.failures};
+    lowest_fingerprint = std::min(lowest_fingerprint, other.lowest_fingerprint);
+    highest_fingerprint = std::max(highest_fingerprint, other.highest_fingerprint);
+    ledger ^= other.ledger;
+    limit = std::min(limit, other.limit);
+    first_failed = std::min(first_failed, other.first_failed);
+    failures += other.failures;
+    serial = std::max(serial, other.serial);
+    arrays.add(other.arrays);
   }
 };
 
@@ -101,13 +112,14 @@ void Agreement::note(std::string_view operation, std::string_view description) {
 
 // By recursive doubling, since MPI's own non-blocking reduction allocates and takes several times
 // as long. Each rank past the largest power of two votes through one below it.
-Agreement::Ballot Agreement::vote(const Terms& terms, bool failed) {
+Agreement::Ballot Agreement::vote(const Terms& terms, bool failed,
+                                  const ArrayHashes::Votes& arrays) {
   communicator_.check_usable();
   const int rank = communicator_.rank();
   const std::uint64_t fingerprint = fingerprint_of(call_, terms.step);
   agreed_size_ = call_.size();
   Ballot total{fingerprint, fingerprint, terms.ledger, terms.limit, failed ? rank : INT_MAX,
-               failed};
+               failed,      serial_,     arrays};
   Ballot arrived{};
   const auto swap = [&](int peer, const Ballot* sent, Ballot* received) {
     communicator_.swap(peer, sent, received, sizeof(Ballot), terms.patience);
@@ -143,22 +155,46 @@ void Agreement::throw_agreed(Make make) {
 }
 
 std::int64_t Agreement::reach(const Terms& terms) {
-  const Ballot result = vote(terms, false);
+  const Ballot result = vote(terms, false, arrays_.votes());
   if (result.failures > 0) {
     Failure unknown;
     throw_failure(result, unknown);
   }
   if (result.lowest_fingerprint != result.highest_fingerprint) {
-    throw_difference(fingerprint_of(call_, terms.step));
+    start_afresh(result);
+    throw_difference(fingerprint_of(call_, terms.step), result.arrays.latest.disputed());
   }
+  compare_arrays(result.arrays);
   if (result.ledger != 0) {
     throw_agreed([&] {
       return Error(ErrorKind::mismatch, communicator_.operation(),
-                   "the ranks disagree on what to exchange; expected local arrays and replicas to "
-                   "be the same on every rank (SHARDEX_CHECK_LEVEL=data tells which differs)");
+                   "the ranks disagree on what to exchange; expected replicas to be the same on "
+                   "every rank (SHARDEX_CHECK_LEVEL=data tells which differs)");
     });
   }
   return result.limit;
+}
+
+std::optional<int> Agreement::first_rank(bool holds) {
+  const std::int64_t rank = vote({.limit = holds ? communicator_.rank() : INT_MAX}, false).limit;
+  return rank == INT_MAX ? std::nullopt : std::optional(static_cast<int>(rank));
+}
+
+// The vote has compared the ranks that know the most. If the others know some of that too, a second
+// one compares that part among all.
+void Agreement::compare_arrays(const ArrayHashes::Votes& result) {
+  const std::uint64_t common = result.known_to_all;
+  if (result.latest.disputed() || result.known.disputed() ||
+      (common > 0 && common < result.known.key &&
+       vote({}, false, {.known = arrays_.claim(common)}).arrays.known.disputed())) {
+    throw_different_arrays();
+  }
+  arrays_.settle(common);
+}
+
+void Agreement::start_afresh(const Ballot& result) {
+  arrays_.drop_latest();
+  serial_ = result.serial;
 }
 
 void Agreement::share_current_exception() {
@@ -170,6 +206,7 @@ void Agreement::share_current_exception() {
 
 void Agreement::throw_failure(const Ballot& result, Failure& failure) {
   static_assert(sizeof failure <= Communicator::short_message);
+  start_afresh(result);
   communicator_.broadcast(&failure, sizeof failure, result.first_failed);
   throw_agreed([&] {
     std::string text = fmt::format("{}{}", failure.message.text(), failure.message.dots());
@@ -181,11 +218,10 @@ void Agreement::throw_failure(const Ballot& result, Failure& failure) {
 }
 
 // Shows the calls of rank 0 and of the first rank that differs from it, around where they part.
-void Agreement::throw_difference(std::uint64_t fingerprint) {
+void Agreement::throw_difference(std::uint64_t fingerprint, bool arrays_differ) {
   std::uint64_t expected = fingerprint;
   communicator_.broadcast(&expected, sizeof expected, 0);
-  const auto other = static_cast<int>(
-      vote({.limit = fingerprint != expected ? communicator_.rank() : INT_MAX}, false).limit);
+  const int other = *first_rank(fingerprint != expected);
   const auto excerpt_of = [&](int rank, std::string_view text, std::size_t from) {
     Excerpt<1000> excerpt(text, from);
     communicator_.broadcast(&excerpt, sizeof excerpt, rank);
@@ -200,10 +236,37 @@ void Agreement::throw_difference(std::uint64_t fingerprint) {
       const auto show = [&](const auto& call) {
         return fmt::format("{}{}{}", from > 0 ? "..." : "", call.text(), call.dots());
       };
-      return Error(
-          ErrorKind::mismatch, operation.text(),
+      std::string text =
           fmt::format("expected the same call on every rank; rank 0 is in {}, and rank {} is in {}",
-                      show(first), other, first == second ? "another step of it" : show(second)));
+                      show(first), other, first == second ? "another step of it" : show(second));
+      if (arrays_differ) text += ". " + advice_on_local_arrays(communicator_.size());
+      return Error(ErrorKind::mismatch, operation.text(), text);
+    });
+  }
+}
+
+// Shows the first array for which two ranks know different hashes. The list then starts empty.
+void Agreement::throw_different_arrays() {
+  for (std::size_t at = 0;; ++at) {
+    const ArrayHashes::Entry& entry = arrays_.entries().at(at);
+    const std::optional<int> first = first_rank(entry.hash.has_value());
+    if (!first) continue;
+    std::uint64_t expected = entry.hash.value_or(0);
+    communicator_.broadcast(&expected, sizeof expected, *first);
+    const std::optional<int> other = first_rank(entry.hash.value_or(expected) != expected);
+    if (!other) continue;
+    const bool late = arrays_.is_late(at);
+    const auto spec = entry.spec;
+    const Excerpt<1000> call(late ? entry.call : call_);
+    arrays_.clear();
+    throw_agreed([&] {
+      const char* const when = late ? "an earlier call or step: " : "";
+      const char* const harm =
+          late ? " That did not wait for the GPU, so its target or result may be wrong." : "";
+      return Error(ErrorKind::mismatch, communicator_.operation(),
+                   fmt::format("the local array {} differs on rank {} and rank {}, in {}{}{}.{} {}",
+                               spec.data(), *first, *other, when, call.text(), call.dots(), harm,
+                               advice_on_local_arrays(communicator_.size())));
     });
   }
 }

@@ -2,18 +2,20 @@
 
 #include <cstdint>
 #include <exception>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "dist/src/array_hashes.h"
 #include "dist/src/communicator.h"
 #include "shardex/error.h"
 
 namespace shardex::detail {
 
 /// Lets ranks fail together. Each step of communication opens with one small message in which the
-/// ranks compare their calls and say whether they have failed. A rank that throws goes straight to
-/// that message, so the others learn of it before they send anything. None of these messages needs
-/// an allocation, so they stay in step when memory has run out.
+/// ranks compare their calls and local arrays, and say whether they have failed. A rank that throws
+/// goes straight to that message, so the others learn of it before they send anything. None of
+/// these messages needs an allocation, so they stay in step when memory has run out.
 class Agreement {
  public:
   /// What a step adds to the vote.
@@ -34,6 +36,9 @@ class Agreement {
   void note(std::string_view operation, std::string_view description);
   /// The description, to which more may be appended right after a note.
   [[nodiscard]] std::string& call() { return call_; }
+  [[nodiscard]] ArrayHashes& arrays() { return arrays_; }
+  /// A number that no earlier call has returned, and the same on ranks that call it together.
+  [[nodiscard]] std::int64_t next_serial() { return ++serial_; }
   /// Throws the same Error on every rank if any has failed or they differ.
   std::int64_t reach(const Terms& terms);
   /// For a handler: makes every rank throw the current exception, unless they all have already.
@@ -46,9 +51,15 @@ class Agreement {
   struct Ballot;
   struct Failure;
 
-  [[nodiscard]] Ballot vote(const Terms& terms, bool failed);
+  [[nodiscard]] Ballot vote(const Terms& terms, bool failed, const ArrayHashes::Votes& arrays = {});
+  /// The lowest rank for which `holds` is true.
+  [[nodiscard]] std::optional<int> first_rank(bool holds);
+  void compare_arrays(const ArrayHashes::Votes& result);
+  /// After a vote that failed: the ranks may have counted different arrays and tensors before it.
+  void start_afresh(const Ballot& result);
   [[noreturn]] void throw_failure(const Ballot& result, Failure& failure);
-  [[noreturn]] void throw_difference(std::uint64_t fingerprint);
+  [[noreturn]] void throw_difference(std::uint64_t fingerprint, bool arrays_differ);
+  [[noreturn]] void throw_different_arrays();
   /// Throws what `make` returns.
   template <class Make>
   [[noreturn]] void throw_agreed(Make make);
@@ -57,6 +68,8 @@ class Agreement {
   std::string call_;
   std::size_t agreed_size_ = 0;  // How much of `call_` the ranks have compared.
   std::exception_ptr agreed_error_;
+  ArrayHashes arrays_;
+  std::int64_t serial_ = 0;
 };
 
 }  // namespace shardex::detail

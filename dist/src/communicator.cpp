@@ -5,9 +5,11 @@
 #include <chrono>
 #include <climits>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <thread>
 
+#include "dist/src/process.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
 
@@ -19,6 +21,14 @@ using Patience = Communicator::Patience;
 using Seconds = std::chrono::duration<double>;
 
 constexpr std::size_t longest_note = 1000;
+
+// MPI lets only one thread at a time make a collective call on a communicator.
+std::mutex& mutex_of(MPI_Comm parent) {
+  static std::mutex of_map;
+  static std::map<MPI_Comm, std::mutex> mutexes;
+  const std::lock_guard held(of_map);
+  return mutexes[parent];
+}
 
 // A short wait spins, for latency. A long one leaves the core to others. The longer a dozing rank
 // has waited, the longer its naps: a busy server stays quick, and an idle one cheap.
@@ -56,6 +66,8 @@ void Communicator::complete(Patience patience, Function function, Arguments... a
 }
 
 Communicator::Communicator(MPI_Comm parent, double timeout_seconds) : timeout_(timeout_seconds) {
+  refuse_forked_child("world");
+  if (parent == MPI_COMM_WORLD) refuse_torchrun();
   start_mpi();
   operation_.reserve(longest_note);
   broken_.reserve(longest_note);
@@ -69,21 +81,38 @@ Communicator::Communicator(MPI_Comm parent, double timeout_seconds) : timeout_(t
   }
   call(MPI_Comm_rank, parent, &rank_);
   call(MPI_Comm_size, parent, &size_);
+  if (parent == MPI_COMM_WORLD && size_ == 1) refuse_lone_task();
   parcel_.resize(std::max(2 * short_message, 2 * sizeof(std::int64_t) * size_));
   keep_spare_memory();
   join(parent);
 }
 
-// Only a duplicate can be made without blocking, but it may inherit hints such as
-// mpi_assert_allow_overtaking, which do not hold for our messages. A split inherits none. It
-// blocks, so it follows a barrier, which unlike other collectives proves that every rank has come.
+// A duplicate may inherit hints such as mpi_assert_allow_overtaking, which do not hold for our
+// messages. A split inherits none. It blocks, so it follows a barrier, which has a deadline.
 void Communicator::join(MPI_Comm parent) {
-  auto* const duplicate = new (parcel_.data()) MPI_Comm(MPI_COMM_NULL);
-  complete(Patience::limited, MPI_Comm_idup, parent, duplicate);
-  call(MPI_Comm_set_errhandler, *duplicate, MPI_ERRORS_RETURN);
-  complete(Patience::limited, MPI_Ibarrier, *duplicate);
-  call(MPI_Comm_split, *duplicate, 0, rank_, &comm_);
-  call(MPI_Comm_free, duplicate);
+  const std::lock_guard held(mutex_of(parent));
+  complete(Patience::limited, MPI_Ibarrier, parent);
+  const auto allowed = allow_blocking(parent);
+  call(MPI_Comm_split, parent, 0, rank_, &comm_);
+  call(MPI_Comm_set_errhandler, comm_, MPI_ERRORS_RETURN);
+}
+
+// A call that blocks holds `lock_mpi`, so two threads that make a World each would deadlock if
+// their ranks began with different ones. So a World goes ahead only with a process's lock on every
+// rank. Otherwise it lets go of all, and tries again after a pause that rank 0 picks at random.
+std::unique_lock<std::mutex> Communicator::allow_blocking(MPI_Comm ranks) {
+  static std::mutex mutex;
+  auto& vote = *new (parcel_.data()) std::array<int, 2>;
+  for (int longest = 100;; longest = std::min(2 * longest, 100'000)) {
+    std::unique_lock held(mutex, std::try_to_lock);
+    const auto chance = static_cast<int>(Clock::now().time_since_epoch().count() % longest);
+    vote = {held ? 1 : 0, rank_ == 0 ? chance : INT_MAX};
+    complete(Patience::limited, MPI_Iallreduce, MPI_IN_PLACE, vote.data(), 2, MPI_INT, MPI_MIN,
+             ranks);
+    if (vote[0] == 1) return held;
+    held = {};
+    std::this_thread::sleep_for(std::chrono::microseconds(vote[1]));
+  }
 }
 
 Communicator::~Communicator() {
@@ -310,6 +339,7 @@ void Communicator::mark_broken(std::string_view reason) noexcept {
 }
 
 void Communicator::check_usable() const {
+  refuse_forked_child(operation_);
   if (broken()) fail(ErrorKind::other, operation_, "the World is unusable since {}", broken_);
   if (mpi_finished()) {
     fail(ErrorKind::other, operation_,

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <span>
 #include <string>
@@ -65,6 +66,9 @@ class Communicator {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] double timeout() const { return timeout_; }
 
+  /// Held for each call, so that threads which share a World take turns.
+  [[nodiscard]] std::recursive_mutex& turn() { return turn_; }
+
   /// The operation under way, which errors name.
   [[nodiscard]] const std::string& operation() const { return operation_; }
   void set_operation(std::string_view operation) noexcept;
@@ -99,6 +103,8 @@ class Communicator {
   /// Their memory must be left to MPI.
   static void withdraw(std::span<MPI_Request> requests, std::size_t receives) noexcept;
 
+  /// Collective. MPI's blocking collectives may be called only while the result is held.
+  [[nodiscard]] std::unique_lock<std::mutex> allow_blocking() { return allow_blocking(comm_); }
   /// Calls a function of MPI, and throws for its error code.
   template <class Function, class... Arguments>
   void call(Function function, Arguments... arguments) {
@@ -121,6 +127,7 @@ class Communicator {
 
  private:
   void join(MPI_Comm parent);
+  [[nodiscard]] std::unique_lock<std::mutex> allow_blocking(MPI_Comm ranks);
   /// Starts a non-blocking collective, and waits for it.
   template <class Function, class... Arguments>
   void complete(Patience patience, Function function, Arguments... arguments);
@@ -138,6 +145,7 @@ class Communicator {
   /// What MPI is given in place of the caller's memory, which a time-out would free.
   std::vector<std::byte> parcel_;
   std::unique_ptr<std::byte[]> spare_;
+  std::recursive_mutex turn_;
 };
 
 }  // namespace shardex::detail

@@ -1,30 +1,16 @@
 #include "dist/src/description.h"
 
-#include "dist/src/hash.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
 #include "ops/src/access.h"
 #include "ops/src/backend.h"
-#include "ops/src/views.h"
 
 namespace shardex::detail {
 namespace {
 
 constexpr std::string_view preposition = " of ";
-
-// Of the elements in row-major order, which pass through the host a little at a time.
-std::int64_t hash_of(const Array& array) {
-  const Chunks chunks(array.shape(), (1 << 20) / item_size(array.dtype()));
-  std::uint64_t hash = 0;
-  for (std::int64_t at = 0; at < chunks.count(); ++at) {
-    const Array dense = contiguous(window(array, chunks[at]).to(Device()));
-    const std::string_view bytes(static_cast<const char*>(dense.data()), dense.nbytes());
-    hash = mix(hash, std::hash<std::string_view>()(bytes));
-  }
-  return static_cast<std::int64_t>(hash);
-}
 
 // Two ranks that should hold the same and do not, if there are any.
 std::optional<std::pair<int, int>> differing(const Layout& layout,
@@ -48,10 +34,16 @@ std::optional<std::pair<int, int>> differing(const Layout& layout,
 }  // namespace
 
 Description::Description(Runtime& runtime, std::string_view operation)
-    : runtime_(runtime), text_(runtime.agreement().call()) {
+    : runtime_(runtime),
+      text_(runtime.agreement().call()),
+      operation_(operation),
+      outer_(runtime.innermost_) {
   runtime.agreement().note(operation, "");
   start_ = text_.size();
+  runtime.innermost_ = this;
 }
+
+Description::~Description() { runtime_.innermost_ = outer_; }
 
 void Description::append(std::string_view text) {
   if (text_.size() == start_ && !text.empty()) text_ += preposition;
@@ -59,7 +51,8 @@ void Description::append(std::string_view text) {
 }
 
 void Description::append_view(const ViewSteps& view) {
-  if (view[0] != '\0') text_.append(" (view ").append(view.data()).append(")");
+  if (view.origin) text_.append(" (tensor ").append(std::to_string(view.origin->serial)) += ')';
+  if (view.text[0] != '\0') text_.append(" (view ").append(view.text.data()) += ')';
 }
 
 void Description::add_target(const Tensor& x) {
@@ -67,14 +60,36 @@ void Description::add_target(const Tensor& x) {
   append_view(TensorAccess::view(x));
 }
 
+void Description::add_target(const Operand& operand) {
+  append(to_string(operand.spec()));
+  append_view(OperandAccess::view(operand));
+}
+
 void Description::add_contents(const Operand& operand) {
-  if (runtime_.check_level() != CheckLevel::data || !OperandAccess::array(operand)) return;
-  // A tensor of another World is for the call to refuse.
+  const std::optional<Array>& array = OperandAccess::array(operand);
   const std::optional<Layout>& layout = operand.spec().layout();
-  if (!layout || (OperandAccess::runtime(operand).get() == &runtime_ &&
-                  !dims_placed<Replicate>(*layout).empty())) {
+  if (runtime_.size() == 1 || !array) return;
+  if (!layout) return keeping_ ? operands_.push_back(operand) : add_local_array(*array);
+  // A tensor of another World is for the call to refuse.
+  if (runtime_.check_level() == CheckLevel::data &&
+      OperandAccess::runtime(operand).get() == &runtime_ &&
+      !dims_placed<Replicate>(*layout).empty()) {
     operands_.push_back(operand);
   }
+}
+
+// An array on another device than the World's passes through the host, and is waited for anyway.
+void Description::add_local_array(const Array& array) {
+  for (const Description* call = outer_; call != nullptr; call = call->outer_) {
+    if (call->hashed_ > 0) return;  // That call is passing on its own arguments.
+  }
+  // Nothing can be read back while a graph is being recorded.
+  if (Backend::of(array).capturing()) return;
+  const bool later = array.device().kind() == DeviceKind::cuda &&
+                     array.device() == runtime_.device() &&
+                     runtime_.check_level() != CheckLevel::data;
+  runtime_.agreement().arrays().add(array, later);
+  ++hashed_;
 }
 
 void Description::add_one(const Tensor& x) {
@@ -89,12 +104,12 @@ void Description::add_one(const Operand& operand) {
 
 void Description::add_identity(const Operand& operand) {
   const std::optional<Array>& array = OperandAccess::array(operand);
-  // This is how NumPy's scalars arrive. One on a GPU could be read only by waiting for it.
-  if (array && array->ndim() == 0 && !operand.spec().layout() && array->device() == Device()) {
-    add(" (", array->item(), ")");
-  }
+  // This is how NumPy's scalars arrive. Where another rank may have it on a GPU, it is hashed.
+  const bool is_number = array && array->ndim() == 0 && !operand.spec().layout() &&
+                         runtime_.device().kind() == DeviceKind::cpu;
+  if (is_number) add(" (", array->item(), ")");
   append_view(OperandAccess::view(operand));
-  add_contents(operand);
+  if (!is_number || keeping_) add_contents(operand);
 }
 
 void Description::add_one(const Array& array) { add_one(Operand(array)); }
@@ -111,24 +126,32 @@ Description::Kept Description::keep() {
           std::exchange(operands_, {})};
 }
 
-void Description::compare_contents() const {
-  // Nothing can be read back while a graph is being recorded.
-  if (operands_.empty() || Backend::of(runtime_.device()).capturing()) return;
+void Description::finish() const {
+  if (hashed_ > 0 && runtime_.device().kind() == DeviceKind::cuda) {
+    const std::string_view arguments = std::string_view(text_).substr(start_);
+    runtime_.agreement().arrays().name_call(hashed_,
+                                            fmt::format("{}{:.1000}", operation_, arguments));
+  }
+  if (runtime_.check_level() != CheckLevel::data) return;
+  if (hashed_ > 0) runtime_.agree();  // Before the difference can lead to some other error.
+  if (!operands_.empty() && !Backend::of(runtime_.device()).capturing()) compare_replicas();
+}
+
+void Description::compare_replicas() const {
   std::vector<std::int64_t> hashes;
   hashes.reserve(operands_.size());
-  for (const Operand& operand : operands_)
-    hashes.push_back(hash_of(*OperandAccess::array(operand)));
+  for (const Operand& operand : operands_) {
+    hashes.push_back(static_cast<std::int64_t>(hash_now(*OperandAccess::array(operand))));
+  }
   hashes = runtime_.all_gather(hashes);
-  const Layout everywhere(runtime_.everyone(), {});
   for (std::size_t at = 0; at < operands_.size(); ++at) {
-    const std::optional<Layout>& layout = operands_[at].spec().layout();
     const auto ranks =
-        differing(layout.value_or(everywhere), std::span(hashes).subspan(at), operands_.size());
+        differing(*operands_[at].spec().layout(), std::span(hashes).subspan(at), operands_.size());
     if (!ranks) continue;
-    fail(ErrorKind::mismatch, runtime_.communicator().operation(),
-         "the {} {} {} on rank {} and rank {}; expected the same elements, in {:.1000}",
-         layout ? "replicas of" : "local array", to_string(operands_[at]),
-         layout ? "differ" : "differs", ranks->first, ranks->second, text_);
+    fail(
+        ErrorKind::mismatch, runtime_.communicator().operation(),
+        "the replicas of {} differ on rank {} and rank {}; expected the same elements, in {:.1000}",
+        to_string(operands_[at]), ranks->first, ranks->second, text_);
   }
 }
 

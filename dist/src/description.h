@@ -11,8 +11,8 @@ namespace shardex::detail {
 
 class Runtime;
 
-/// Where the arguments of a collective call enter it. The ranks compare their text, and at
-/// `CheckLevel::data` the contents of the arrays and tensors among them.
+/// Where the arguments of a collective call enter it. The ranks compare their text and the
+/// hashes of local arrays, and at `CheckLevel::data` also those of replicas.
 class Description {
  public:
   /// What a prepared call keeps for its runs.
@@ -22,22 +22,27 @@ class Description {
   };
 
   Description(Runtime& runtime, std::string_view operation);
+  Description(const Description&) = delete;
+  Description& operator=(const Description&) = delete;
+  ~Description();
 
   /// Appends texts, integers, operands, indices, and whatever else has a `to_string`.
   template <class... Parts>
   void add(const Parts&... parts) {
     (add_one(parts), ...);
   }
-  /// A tensor whose contents do not matter.
+  /// An operand whose contents do not matter.
   void add_target(const Tensor& x);
+  void add_target(const Operand& operand);
   /// The contents alone.
   void add_contents(const Operand& operand);
 
-  /// The contents that were added are then not compared now.
+  /// The contents that are added from here on are for `keep`, and are not compared now.
+  void start_keeping() { keeping_ = true; }
   [[nodiscard]] Kept keep();
-  /// Throws a mismatch unless each local array is the same on all ranks, and each piece of a tensor
-  /// on all that hold it. Collective at `CheckLevel::data`, and otherwise it does nothing.
-  void compare_contents() const;
+  /// After the last addition. At `CheckLevel::data` it is collective, and throws a mismatch unless
+  /// each piece of a tensor is the same on all ranks that hold it.
+  void finish() const;
 
  private:
   void add_one(const Tensor& x);
@@ -56,13 +61,19 @@ class Description {
   }
   /// What tells `operand` from others of its spec.
   void add_identity(const Operand& operand);
+  void add_local_array(const Array& array);
+  void compare_replicas() const;
   void append(std::string_view text);
   void append_view(const ViewSteps& view);
 
   Runtime& runtime_;
   std::string& text_;
+  std::string_view operation_;
   std::size_t start_;
-  std::vector<Operand> operands_;
+  const Description* outer_;  // That of the call which this one is a part of.
+  bool keeping_ = false;
+  std::size_t hashed_ = 0;
+  std::vector<Operand> operands_;  // Those to keep, or else the tensors with replicas.
 };
 
 /// For `Runtime::collective`, which turns the parts into text once a failure can be shared. So they

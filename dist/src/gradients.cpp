@@ -73,14 +73,17 @@ struct Backward {
   }
 };
 
-// Runs `work` on a Backward as one collective call.
+// Runs `work` on a Backward as one collective call. The first `shaped` operands give only a spec.
 template <class Work>
 auto backward(std::string_view operation, std::initializer_list<const Operand*> operands,
-              const Index& index, const GradOptions& options, Work work) {
+              const Index& index, const GradOptions& options, Work work, int shaped = 1) {
   const World world = world_of(operation, operands, index);
   const auto call = [&](Description& description) {
     description.add(index);
-    for (const Operand* operand : operands) description.add(", ", *operand);
+    for (int at = 0; const Operand* operand : operands) {
+      description.add(", ");
+      at++ < shaped ? description.add_target(*operand) : description.add(*operand);
+    }
     if (options.allow_partial) description.add(", partial allowed");
   };
   return Runtime::of(world).collective(operation, call, [&] {
@@ -95,7 +98,7 @@ auto backward(std::string_view operation, std::initializer_list<const Operand*> 
 WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Index& given,
                              const Operand& value, const Operand& grad,
                              const GradOptions& options) {
-  return backward(mode.operation, {&x, &value, &grad}, given, options, [&](const Backward& step) {
+  const auto work = [&](const Backward& step) {
     check_gradient(mode.operation, grad.shape(), x.shape());
     const Index index = with_scalars_known(step.world, given);
     const Tensor target = step.placed_for(x, grad);
@@ -109,7 +112,8 @@ WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Inde
     WriteGrad<Tensor> result{target, step.reduced_for(value, selection)};
     if (!mode.accumulate) write(mode, target, index, 0);
     return result;
-  });
+  };
+  return backward(mode.operation, {&x, &value, &grad}, given, options, work, 2);
 }
 
 }  // namespace

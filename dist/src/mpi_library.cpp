@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "dist/src/process.h"
 #include "mesh/src/fail.h"
 
 namespace shardex::detail {
@@ -16,7 +17,6 @@ namespace {
 
 std::mutex mutex;
 std::atomic<bool> aborts = false;
-pid_t starter = 0;
 
 // Finishing waits for the other ranks. If they have failed too, they get the time to say why. If
 // they are waiting for this one, its death makes the launcher end them.
@@ -34,7 +34,7 @@ void exit_soon(int status) {
 
 void finish_mpi(int status, void* /*argument*/) {
   // A forked child inherits the handler, but is no rank.
-  if (getpid() != starter || mpi_finished()) return;
+  if (is_forked_from_rank() || mpi_finished()) return;
   const auto held = lock_mpi();
   if (aborts) MPI_Abort(MPI_COMM_WORLD, status != 0 ? status : 1);
   if (status != 0) exit_soon(status);
@@ -59,13 +59,14 @@ void start_mpi() {
   }
   int started = 0;
   MPI_Initialized(&started);
-  if (started != 0) return;
+  if (started != 0) return claim_rank();
+  leave_inherited_job();
   // Without mpirun, Open MPI would otherwise spawn a daemon that a single rank has no use for.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-  starter = getpid();
   on_exit(finish_mpi, nullptr);
+  claim_rank();
 }
 
 bool mpi_finished() {

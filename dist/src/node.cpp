@@ -18,6 +18,7 @@ int launched_here() {
 }  // namespace
 
 NodePlace survey_node(Communicator& communicator) {
+  const auto allowed_to_block = communicator.allow_blocking();
   MPI_Comm local = MPI_COMM_NULL;
   communicator.call(MPI_Comm_split_type, communicator.handle(), MPI_COMM_TYPE_SHARED,
                     communicator.rank(), MPI_INFO_NULL, &local);

@@ -40,8 +40,6 @@ void Prepared::add_fill(const Array& element, const Array& to) {
 
 void Prepared::finish(Description::Kept description) {
   Exchange::prepare(runtime_, exchanges_);
-  // A rank that failed just now would skip a number, and differ from the others ever after.
-  runtime_.agree();
   const std::int64_t serial = runtime_.next_serial();
   description_ = {fmt::format("number {}, {:.200}", serial, description.text),
                   std::move(description.operands)};

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "dist/src/process.h"
 #include "mesh/src/fail.h"
 #include "ops/src/backend.h"
 
@@ -82,6 +83,7 @@ Runtime::Runtime(MPI_Comm parent, const WorldOptions& options)
     if (staging_bytes_ < 1) {
       fail(ErrorKind::value, "world", "got {} staging bytes; expected 1 or more", staging_bytes_);
     }
+    agreement_.arrays().reserve();
     everyone_ = Mesh{{"", size()}};
     const bool checks_data = check_level_of(options) == CheckLevel::data;
     if (agreement_.reach({.step = "level", .limit = checks_data ? 0 : 1}) == 0) {
@@ -135,6 +137,8 @@ void Runtime::start_gpu(const WorldOptions& options, const NodePlace& node) {
 }
 
 Runtime::Call::Call(Runtime& runtime, std::string_view operation) : runtime_(runtime) {
+  refuse_forked_child(operation);  // First, since the lock may be that of a thread it lacks.
+  turn_ = std::unique_lock(runtime.communicator_.turn());
   if (runtime.depth_ == 0) {
     runtime.communicator_.set_operation(operation);
     runtime.communicator_.check_usable();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <type_traits>
@@ -11,6 +12,7 @@
 #include "dist/src/communicator.h"
 #include "dist/src/description.h"
 #include "dist/src/node.h"
+#include "dist/src/serials.h"
 #include "dist/src/transport/transport.h"
 #include "shardex/array.h"
 #include "shardex/mesh.h"
@@ -75,12 +77,13 @@ class Runtime {
       } else {
         description.add(arguments);
       }
-      description.compare_contents();
+      description.finish();
       if constexpr (std::is_void_v<decltype(work())>) {
         work();
         call.close();
       } else {
         auto result = work();
+        if constexpr (requires { number_tensors(result); }) number_tensors(result);
         call.close();
         return result;
       }
@@ -100,8 +103,7 @@ class Runtime {
     });
   }
 
-  /// A number that no earlier call has returned, and the same on ranks that call it together.
-  [[nodiscard]] std::int64_t next_serial() { return ++serial_; }
+  [[nodiscard]] std::int64_t next_serial() { return agreement_.next_serial(); }
 
   /// Returns only if no rank has failed so far. A write calls it before it changes anything.
   void agree() { agreement_.reach({"agree"}); }
@@ -117,6 +119,8 @@ class Runtime {
                                                       const std::vector<std::int64_t>& counts);
 
  private:
+  friend class Description;
+
   class Call {
    public:
     Call(Runtime& runtime, std::string_view operation);
@@ -131,6 +135,7 @@ class Runtime {
 
    private:
     Runtime& runtime_;
+    std::unique_lock<std::recursive_mutex> turn_;
   };
 
   void start_gpu(const WorldOptions& options, const NodePlace& node);
@@ -148,7 +153,7 @@ class Runtime {
   BytesSent bytes_sent_;
   bool control_ = false;
   int depth_ = 0;
-  std::int64_t serial_ = 0;
+  const Description* innermost_ = nullptr;
 };
 
 }  // namespace shardex::detail

@@ -11,8 +11,11 @@ namespace shardex {
 
 using namespace detail;
 
-Tensor::Tensor(World world, Layout layout, Array piece, const ViewSteps& view)
-    : world_(std::move(world)), layout_(std::move(layout)), piece_(std::move(piece)), view_(view) {}
+Tensor::Tensor(World world, Layout layout, Array piece, ViewSteps view)
+    : world_(std::move(world)),
+      layout_(std::move(layout)),
+      piece_(std::move(piece)),
+      view_(std::move(view)) {}
 
 Tensor::operator Operand() const {
   Operand operand(spec());

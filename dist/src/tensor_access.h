@@ -11,10 +11,11 @@
 namespace shardex::detail {
 
 struct TensorAccess {
-  static Tensor make(World world, Layout layout, Array piece, const ViewSteps& view = {}) {
-    return {std::move(world), std::move(layout), std::move(piece), view};
+  static Tensor make(World world, Layout layout, Array piece, ViewSteps view = {}) {
+    return {std::move(world), std::move(layout), std::move(piece), std::move(view)};
   }
   static const ViewSteps& view(const Tensor& x) { return x.view_; }
+  static std::shared_ptr<Origin>& origin(Tensor& x) { return x.view_.origin; }
 };
 
 [[nodiscard]] inline Runtime& runtime_of(const Tensor& x) { return Runtime::of(x.world()); }

@@ -78,6 +78,7 @@ Transfer::Transfer(const Operand& from, const Tensor& to)
 Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
   Description::Kept kept;
   const auto call = [&](Description& description) {
+    description.start_keeping();
     description.add(copies.size(), copies.size() == 1 ? " copy" : " copies");
     for (const Copy& copy : copies) {
       description.add(", ", copy.from, " to ");
@@ -102,6 +103,7 @@ Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
 Transfer Transfer::box(const Tensor& x, const Box& box, const Array& to, const Edges& edges) {
   Description::Kept kept;
   const auto call = [&](Description& description) {
+    description.start_keeping();
     description.add(x, " with the edges [", show(edges), "]");
     kept = description.keep();
   };

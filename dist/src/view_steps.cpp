@@ -25,7 +25,7 @@ class StepText {
   [[nodiscard]] std::string_view text() const { return {characters_.data(), size_}; }
 
  private:
-  std::array<char, sizeof(ViewSteps) + std::size_t{80} * max_axes> characters_;
+  std::array<char, sizeof(ViewSteps::text) + std::size_t{80} * max_axes> characters_;
   std::size_t size_ = 0;
 };
 
@@ -81,7 +81,7 @@ void add_transpose(StepText& out, const BasicView& view) {
 }  // namespace
 
 ViewSteps with_step(const ViewSteps& steps, const BasicView& view, const Shape& shape) {
-  const std::string_view earlier = steps.data();
+  const std::string_view earlier = steps.text.data();
   StepText all;
   all.add(earlier);
   add_index(all, view, shape);
@@ -89,17 +89,17 @@ ViewSteps with_step(const ViewSteps& steps, const BasicView& view, const Shape& 
 
   std::string_view text = all.text();
   StepText shorter;
-  if (text.size() >= steps.size()) {
+  if (text.size() >= steps.text.size()) {
     shorter.add_hash_of(earlier);
     shorter.add(text.substr(earlier.size()));
-    if (shorter.text().size() >= steps.size()) {
+    if (shorter.text().size() >= steps.text.size()) {
       shorter.cut(0);
       shorter.add_hash_of(text);
     }
     text = shorter.text();
   }
-  ViewSteps result{};
-  text.copy(result.data(), text.size());
+  ViewSteps result{steps.origin};
+  text.copy(result.text.data(), text.size());
   return result;
 }
 

@@ -1,13 +1,30 @@
 #include "shardex/world.h"
 
+#include "dist/src/process.h"
 #include "dist/src/runtime.h"
 
 namespace shardex {
+namespace {
+
+// A forked child must not free the communicators and streams that its parent goes on using.
+void delete_runtime(detail::Runtime* runtime) {
+  if (!detail::is_forked_from_rank()) delete runtime;
+}
+
+// The count of handles comes first: failing to allocate it later would leave the others behind.
+std::shared_ptr<detail::Runtime> make_runtime(MPI_Comm communicator, const WorldOptions& options) {
+  using Owner = std::unique_ptr<detail::Runtime, void (*)(detail::Runtime*)>;
+  const auto owner = std::make_shared<Owner>(nullptr, delete_runtime);
+  owner->reset(new detail::Runtime(communicator, options));
+  return {owner, owner->get()};
+}
+
+}  // namespace
 
 World::World(const WorldOptions& options) : World(MPI_COMM_WORLD, options) {}
 
 World::World(MPI_Comm communicator, const WorldOptions& options)
-    : runtime_(std::make_shared<detail::Runtime>(communicator, options)) {}
+    : runtime_(make_runtime(communicator, options)) {}
 
 int World::rank() const { return runtime_->rank(); }
 

@@ -7,6 +7,7 @@
 #include <exception>
 #include <filesystem>
 
+#include "dist/src/process.h"
 #include "launch/src/checkpoint_command.h"
 #include "launch/src/command.h"
 #include "launch/src/doctor.h"
@@ -83,6 +84,7 @@ int execute(Options options, std::vector<std::string> arguments) {
 
 // Rank 0 speaks for all. The others end with 0, so that the launcher does not cut it short.
 int run_program(int argc, char** argv) {
+  leave_inherited_job();
   const bool speaks = launcher_rank().value_or(0) == 0;
   int status = 1;
   try {

@@ -18,6 +18,7 @@
 #include <thread>
 #include <utility>
 
+#include "dist/src/process.h"
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
 
@@ -207,6 +208,7 @@ int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFil
 
 int start_job(int count, const std::vector<std::string>& arguments, Job job) {
   refuse_tasks_of_srun();
+  refuse_torchrun();
   // A slip such as --mesh 100x100 must not bring the machine down.
   const int most = std::max(64, 2 * static_cast<int>(std::thread::hardware_concurrency()));
   if (count < 1 || count > most) {
@@ -235,18 +237,7 @@ std::optional<int> launcher_rank() {
   return static_cast<int>(std::strtol(rank, nullptr, 10));
 }
 
-World join_job(DeviceKind device) {
-  World world({.device = device});
-  // Open MPI 5 has no PMI-2, and makes each task of such a launcher a job of its own.
-  const char* started = std::getenv("PMI_SIZE");
-  if (world.size() == 1 && started != nullptr && std::string_view(started) != "1") {
-    fail(ErrorKind::value, "start",
-         "{} tasks were started through PMI, but MPI sees only one; expected srun --mpi=pmix, or "
-         "Open MPI's mpirun",
-         started);
-  }
-  return world;
-}
+World join_job(DeviceKind device) { return World({.device = device}); }
 
 int ranks_for(const Mesh& mesh) {
   const int last = *std::max_element(mesh.ranks().begin(), mesh.ranks().end());

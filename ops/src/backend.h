@@ -113,6 +113,10 @@ class Backend {
   /// contiguous, and `to` may be exactly `terms[0]`.
   virtual void fold(ReduceOp op, const Array& terms, const Array& to) = 0;
 
+  /// A hash of the elements' bytes in row-major order, into 8 bytes of this device's memory. It is
+  /// the same on every device and for any strides: see `kernels/hash.h`. `array` is not empty.
+  virtual void hash(const Array& array, std::uint64_t* to) = 0;
+
   // Masks. A mask has at least one axis, and covers the leading axes of the data.
 
   /// Allocates and waits.

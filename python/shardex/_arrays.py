@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core
+from shardex._sharing import Sharers, watch_torch_imports
 from shardex._world import World
 
 _HOST, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLPack's device types.
@@ -51,7 +52,13 @@ class Array(_core.Array):
     `np.asarray` or `memoryview`. What they return keeps the memory alive.
     """
 
-    __slots__ = ()
+    __slots__ = ("_shared_with",)
+
+    def _sharers(self) -> Sharers | None:
+        return getattr(self, "_shared_with", None)
+
+    def _set_sharers(self, sharers: Sharers) -> None:
+        self._shared_with = sharers
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,6 +121,7 @@ class Array(_core.Array):
         else:
             consumer = 0 if stream in (None, _LEGACY_STREAM) else stream
         versioned = max_version is not None and max_version[0] >= 1
+        watch_torch_imports()
         return array._to_capsule(consumer, versioned, array is not self)
 
     def __repr__(self) -> str:

@@ -4,19 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import os
+import io
 import sys
 from types import TracebackType
 from typing import Any, NoReturn
 
 from shardex import _core
-
-# Which process made the first World. A child that it forks is no rank, and ends alone.
-_rank_process: int | None = None
-
-
-def _is_forked() -> bool:
-    return _rank_process not in (None, os.getpid())
 
 
 def end_job_on_uncaught_exception() -> None:
@@ -26,13 +19,21 @@ def end_job_on_uncaught_exception() -> None:
         try:
             previous(kind, error, trace)
         finally:
-            for stream in (sys.stdout, sys.stderr):
-                with contextlib.suppress(Exception):
-                    stream.flush()
-            if not _is_forked():
+            if _core.has_peers():
+                _print_what_is_held_back()
                 _core.end_job(1)
 
     sys.excepthook = hook
+
+
+def _print_what_is_held_back() -> None:
+    # PyTorch's hook calls ours with a buffer for standard error, which it prints when ours returns.
+    if isinstance(sys.stderr, io.StringIO):
+        with contextlib.suppress(Exception):
+            print(sys.stderr.getvalue(), end="", file=sys.__stderr__)
+    for stream in (sys.stdout, sys.stderr, sys.__stderr__):
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
 
 
 class _Exit(SystemExit):
@@ -40,7 +41,7 @@ class _Exit(SystemExit):
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
-        if name == "code" and sys._getframe().f_back is None and not _is_forked():
+        if name == "code" and sys._getframe().f_back is None and _core.has_peers():
             importlib.import_module("mpi4py.run").set_abort_status(value)
         return value
 
@@ -52,7 +53,5 @@ def _exit(status: Any = None, /) -> NoReturn:
 
 def end_job_on_failing_exit() -> None:
     """For when mpi4py finishes MPI: it does so before any exit handler can see the status."""
-    global _rank_process
-    _rank_process = _rank_process or os.getpid()
     if "mpi4py.MPI" in sys.modules and getattr(sys.exit, "__self__", None) is sys:
         sys.exit = _exit

@@ -22,6 +22,7 @@ from shardex._layouts import (
     as_shape,
 )
 from shardex._operands import as_operand
+from shardex._sharing import sharers_of
 from shardex._tensor import Tensor
 from shardex._world import Arguments, World, refuse_without_world
 
@@ -45,9 +46,9 @@ def as_tensor(x: Any) -> Tensor:
 def distribute(
     array: Any, mesh: MeshLike, layout: LayoutLike, *, world: World | None = None
 ) -> Tensor:
-    """A tensor of `array`, which is the same on every rank. Each copies its piece; nothing is sent.
+    """A tensor of `array`, which must be the same on every rank. Each copies its own piece.
 
-    `array` is anything that NumPy or DLPack can read.
+    `array` is anything that NumPy or DLPack can read. The ranks compare only a hash of it.
     """
     with Arguments("distribute", world) as world:
         arguments = as_array(array, world), as_mesh(mesh), as_placements(layout)
@@ -68,7 +69,12 @@ def from_local(
         if piece is None and _holds_piece(world, grid, placements):
             raise TypeError(f"got None; expected the piece that this rank holds under {placements}")
         array = as_array(() if piece is None else piece, world, shared=True)
-    return _core.from_local(world, array, grid, placements)
+    return _in_memory_of(piece, _core.from_local(world, array, grid, placements))
+
+
+def _in_memory_of(source: Any, x: Tensor) -> Tensor:
+    x._set_sharers(sharers_of(source))
+    return x
 
 
 def _holds_piece(world: World, mesh: Mesh, placements: _core.Placements) -> bool:
@@ -144,8 +150,9 @@ def local_map(function: Callable[[Any], Any], x: Tensor) -> Tensor:
     if any(isinstance(placement, Partial) for placement in placements):
         x = x.reshard([Replicate() if isinstance(p, Partial) else p for p in placements])
     with Arguments("local_map", x.world) as world:
-        piece = as_piece(() if x.box() is None else function(x.local), world)
-    return _core.local_map(x, piece)
+        result = () if x.box() is None else function(x.local)
+        piece = as_piece(result, world)
+    return _in_memory_of(result, _core.local_map(x, piece))
 
 
 def isnan(x: Tensor) -> Tensor:

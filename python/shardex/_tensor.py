@@ -24,6 +24,7 @@ from shardex._layouts import (
     placement_objects,
 )
 from shardex._operands import as_comparand, as_index, as_operand, assigned, comparable, has_arrays
+from shardex._sharing import sharers_of
 from shardex._world import Arguments, World
 
 
@@ -42,7 +43,8 @@ class Tensor(_core.Tensor):
     and it succeeds on all, or raises the same exception on all and changes nothing.
 
     An index or a value may be a Tensor of any layout, or anything that NumPy or DLPack can read.
-    What is not a Tensor counts as replicated, and must be the same on every rank.
+    What is not a Tensor counts as replicated, and must be the same on every rank, or the call
+    raises. Each rank's own ids or values go in as a Tensor: `from_local(ids, ranks, "S0")`.
     """
 
     __slots__ = ()
@@ -105,7 +107,7 @@ class Tensor(_core.Tensor):
         Writes to it change this rank's memory alone, so all replicas must make the same ones.
         On a rank that holds no piece it has no elements.
         """
-        return natural(self._piece())
+        return natural(self.piece)
 
     @local.setter
     def local(self, value: Any) -> None:
@@ -114,11 +116,14 @@ class Tensor(_core.Tensor):
         arrays = isinstance(own, np.ndarray) and isinstance(value, np.ndarray)
         if not arrays or _identity(value) != _identity(own):
             raise AttributeError("a tensor keeps its memory; write into it: x.local[...] = value")
+        sharers_of(self).note_write()
 
     @property
     def piece(self) -> Array:
         """The same memory as `local`, for `torch.from_dlpack` and its like, on any device."""
-        return self._piece()
+        piece = self._piece()
+        piece._set_sharers(self._sharers() or sharers_of(self))
+        return piece
 
     def box(self, rank: int | None = None) -> tuple[slice, ...] | None:
         """The slices of the whole that a rank holds, by default this one; None if it holds none."""
@@ -181,7 +186,7 @@ class Tensor(_core.Tensor):
 
     def numpy(self) -> NDArray[Any]:
         """Gather the whole value into a new NumPy array on every rank of the World."""
-        return _core.collect(self).numpy()
+        return _core.collect_on_host(self).numpy()
 
     def item(self) -> Any:
         """The one element, as a Python number on every rank. So are `bool`, `int` and `float`."""

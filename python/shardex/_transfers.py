@@ -13,6 +13,7 @@ from shardex._arrays import Array, as_array, natural
 from shardex._functions import as_tensor, require_tensor
 from shardex._layouts import ShapeLike, as_integer, as_shape
 from shardex._operands import as_operand
+from shardex._sharing import sharers_of
 from shardex._tensor import Tensor
 from shardex._world import Arguments, World, refuse_without_world
 
@@ -72,7 +73,7 @@ class Transfer:
     It keeps all that memory alive.
     """
 
-    __slots__ = ("_prepared",)
+    __slots__ = ("_prepared", "_written")
 
     def __init__(self, *copies: tuple[Any, Tensor]) -> None:
         expected = "expected one or more pairs of a source and a target, which is a shardex.Tensor"
@@ -85,11 +86,12 @@ class Transfer:
                 raise TypeError(expected)
             pairs = [(_source(source, world), as_tensor(target)) for source, target in given]
         self._prepared = _core.prepare_copies(pairs)
+        self._written = {sharers_of(target) for _, target in pairs}
 
     @classmethod
-    def _of(cls, prepared: _core.Transfer) -> Transfer:
+    def _of(cls, prepared: _core.Transfer, target: Any) -> Transfer:
         transfer = cls.__new__(cls)
-        transfer._prepared = prepared
+        transfer._prepared, transfer._written = prepared, {sharers_of(target)}
         return transfer
 
     @classmethod
@@ -97,7 +99,7 @@ class Transfer:
         """`read_box` into `to`, which is this rank's own array of the box's shape."""
         with Arguments("transfer", require_tensor("transfer", x).world) as world:
             arguments = *_box(box, x.shape), _destination(to, world), _edges(edges)
-        return cls._of(_core.prepare_box(x, *arguments))
+        return cls._of(_core.prepare_box(x, *arguments), to)
 
     @classmethod
     def halo(cls, x: Tensor, widths: ShapeLike, padded: Any, edges: Edges) -> Transfer:
@@ -110,11 +112,13 @@ class Transfer:
             each = as_shape(widths) * (x.ndim if np.ndim(widths) == 0 else 1)  # type: ignore[arg-type]
             memory = _destination(np.empty(0) if padded is None else padded, world)
             arguments = each, memory, _edges(edges)
-        return cls._of(_core.prepare_halo(x, *arguments))
+        return cls._of(_core.prepare_halo(x, *arguments), padded)
 
     def run(self) -> None:
         """Do the copies. On a GPU this only queues them on the World's stream."""
         self._prepared.run()
+        for sharers in self._written:
+            sharers.note_write()
 
 
 def read_box(x: Tensor, box: Any, edges: Edges = None) -> Any:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import errno
 import operator
+import os
 import sys
+import threading
 from typing import Any, Literal, NamedTuple, NoReturn
 
-from shardex import _core
+from shardex import _core, _launchers
 from shardex._exits import end_job_on_failing_exit
 from shardex._layouts import as_integer
 
@@ -63,8 +65,8 @@ class World(_core.World):
         staging_bytes: The most memory that a rank uses for packing messages; by default 16 MiB.
         ranks_per_node: How many ranks count as one node. By default SHARDEX_RANKS_PER_NODE, or
             else those of a machine.
-        check_level: With `"data"`, ranks also compare local arrays and replicas. By default
-            SHARDEX_CHECK_LEVEL, or else `"calls"`.
+        check_level: With `"data"`, ranks also compare replicas. By default SHARDEX_CHECK_LEVEL,
+            or else `"calls"`.
     """
 
     __slots__ = ()
@@ -83,6 +85,7 @@ class World(_core.World):
         check_level: Literal["calls", "data"] | None = None,
     ) -> None:
         global _worlds_made
+        _launchers.refuse_worker_of_rank()
         super().__init__(
             None if comm is None else _handle_of(comm),
             _choice("device", device, _DEVICES) == 1,
@@ -94,6 +97,9 @@ class World(_core.World):
             None if ranks_per_node is None else as_integer(ranks_per_node, bits=32),
             None if check_level is None else _choice("check_level", check_level, _CHECK_LEVELS),
         )
+        _launchers.note_rank_taken()
+        if comm is None and self.size == 1:
+            _launchers.refuse_lone_member_of_torch_group()
         _worlds_made += 1
         end_job_on_failing_exit()
 
@@ -140,6 +146,15 @@ class World(_core.World):
 
 _default: World | None = None
 _worlds_made = 0
+_making_default = threading.Lock()
+
+
+def _renew_lock() -> None:
+    global _making_default
+    _making_default = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)  # The child lacks the thread that may hold it.
 
 
 def world() -> World:
@@ -150,7 +165,8 @@ def world() -> World:
     """
     global _default
     if _default is None:
-        _default = World()
+        with _making_default:
+            _default = _default or World()
     return _default
 
 

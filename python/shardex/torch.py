@@ -13,7 +13,6 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-import torch.distributed as dist
 import torch.distributed.tensor as dt
 from torch.autograd.function import once_differentiable
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
@@ -23,8 +22,10 @@ from torch.distributed.tensor import DTensor
 import shardex as sx
 from shardex import _core
 from shardex._arrays import as_piece
+from shardex._device_meshes import mesh_of
 from shardex._functions import require_tensor
 from shardex._operands import as_index, as_operand, assigned, index_items, is_basic
+from shardex._sharing import sharers_of
 from shardex._world import Arguments
 
 __all__ = ["from_dtensor", "getitem", "setitem", "to_dtensor"]
@@ -32,19 +33,6 @@ __all__ = ["from_dtensor", "getitem", "setitem", "to_dtensor"]
 _REDUCTIONS: dict[Any, Any] = {op: op for op in ("sum", "avg", "max", "min")} | {"product": "prod"}
 _TORCH_REDUCTIONS = {ours: theirs for theirs, ours in _REDUCTIONS.items()}
 _SAVED = object()  # Stands in an index for a tensor that autograd keeps.
-
-
-def _mesh_of(device_mesh: DeviceMesh, world: sx.World) -> sx.Mesh:
-    if (dist.get_rank(), dist.get_world_size()) != (world.rank, world.size):
-        raise ValueError(
-            f"this is rank {dist.get_rank()} of {dist.get_world_size()} in torch.distributed, and "
-            f"rank {world.rank} of {world.size} in MPI; expected a job that mpirun started, with "
-            "the same ranks in both"
-        )
-    shape, names = device_mesh.mesh.shape, device_mesh.mesh_dim_names or ()
-    named = names and all(name.isascii() and name.isidentifier() for name in names)
-    dims = dict(zip(names, shape, strict=True)) if named else shape
-    return sx.Mesh(dims, device_mesh.mesh.flatten().tolist())
 
 
 def _ours(placement: Any) -> sx.Placement:
@@ -76,8 +64,16 @@ def _plain(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def from_dtensor(x: DTensor, *, world: sx.World | None = None) -> sx.Tensor:
-    """A Tensor in the memory of `x`. Autograd does not see what is done to it."""
-    return _from_dtensor(x, world, shared=True)
+    """A Tensor in the memory of `x`, without a gradient.
+
+    A write to it is an in-place change of `x`, so a backward pass that needs the old value raises.
+    """
+    result = _from_dtensor(x, world, shared=True)
+    sharers = sharers_of(result)
+    sharers.add(x)
+    with torch.no_grad():
+        sharers.add(x.to_local())
+    return result
 
 
 def _from_dtensor(x: DTensor, world: sx.World | None, shared: bool = False) -> sx.Tensor:
@@ -85,32 +81,39 @@ def _from_dtensor(x: DTensor, world: sx.World | None, shared: bool = False) -> s
     with Arguments("from_dtensor", world) as world:
         if not isinstance(x, DTensor):
             raise TypeError(f"got {type(x).__name__}; expected a DTensor")
-        mesh, placements = _mesh_of(x.device_mesh, world), [_ours(p) for p in x.placements]
+        placements = [_ours(p) for p in x.placements]
         piece = _plain(x.detach().to_local())
         memory = piece if shared else as_piece(piece, world)
+    mesh = mesh_of("from_dtensor", x.device_mesh, x.shape, placements, world)
     result = sx.from_local(memory, mesh, placements, world=world)
     with Arguments("from_dtensor", world):
         if result.shape != tuple(x.shape):
             raise ValueError(f"the pieces make the shape {result.shape}; expected {tuple(x.shape)}")
+        uneven = any(isinstance(p, sx.Shard) and p.sizes for p in result.placements)
+        if uneven and list(mesh.ranks) != x.device_mesh.mesh.flatten().tolist():
+            raise ValueError(
+                f"the pieces lie as {result.layout} on {mesh}, which full_tensor() does not join "
+                "rightly; expected a DeviceMesh whose ranks ascend, or lengths that divide evenly"
+            )
     return result
 
 
 def _as_dtensor(
-    x: sx.Tensor, device_mesh: DeviceMesh, placements: Sequence[Any] | None, fresh: bool
-) -> DTensor:
+    x: sx.Tensor, device_mesh: DeviceMesh, placements: Sequence[Any] | None, fresh: bool = False
+) -> tuple[DTensor, sx.Tensor]:
+    """The DTensor, and the Tensor whose memory it has."""
     with Arguments("to_dtensor", x.world) as world:
-        mesh = _mesh_of(device_mesh, world)
         theirs = [_nearest(p) for p in x.placements] if placements is None else list(placements)
         ours = tuple(_ours(p) for p in theirs)
+    mesh = mesh_of("to_dtensor", device_mesh, x.shape, ours, world)
     in_place = (x.mesh.shape, x.mesh.ranks, x.placements) == (mesh.shape, mesh.ranks, ours)
     # A DTensor has one set of strides for all ranks, and none is negative.
     if fresh or not in_place or not all(world._all_gather([int(x.piece._is_contiguous())])):
         x = x.reshard(ours, mesh=mesh)
     strides = [math.prod(max(n, 1) for n in x.shape[axis + 1 :]) for axis in range(x.ndim)]
     piece = torch.from_dlpack(x.piece)
-    return DTensor.from_local(
-        piece, device_mesh, theirs, shape=torch.Size(x.shape), stride=tuple(strides)
-    )
+    shape = torch.Size(x.shape)
+    return DTensor.from_local(piece, device_mesh, theirs, shape=shape, stride=tuple(strides)), x
 
 
 def to_dtensor(
@@ -121,7 +124,19 @@ def to_dtensor(
     `placements` are PyTorch's. By default they are the nearest to those of `x`: each Shard has the
     default split, and Only becomes Replicate.
     """
-    return _as_dtensor(require_tensor("to_dtensor", x), device_mesh, placements, fresh=False)
+    result, shared = _as_dtensor(require_tensor("to_dtensor", x), device_mesh, placements)
+    if shared is x and not result.is_inference():  # It counts its versions apart from its piece.
+        stand_in = result.detach()
+        storage = stand_in._local_tensor.untyped_storage()
+        stand_in._local_tensor = stand_in._local_tensor.new_empty(0)
+        sharers_of(x).add_taker(stand_in, storage)
+    return result
+
+
+def _gradient(grad: sx.Tensor, device_mesh: DeviceMesh, placements: Sequence[Any]) -> DTensor:
+    """For an operand with these placements. Each term of a pending one has the whole gradient."""
+    whole = [dt.Replicate() if placement.is_partial() else placement for placement in placements]
+    return _as_dtensor(grad, device_mesh, whole)[0]
 
 
 def _converted(operand: Any, world: sx.World) -> Any:
@@ -161,15 +176,15 @@ class _Read(torch.autograd.Function):
         with Arguments("get", source.world) if is_view else nullcontext():
             result = _core.get(source, items)
         _save_index(ctx, index, source.world)
-        ctx.spec, ctx.device_mesh, ctx.placements = source._spec(), x.device_mesh, x.placements
+        ctx.spec, ctx.place = source._settled_spec(), (x.device_mesh, x.placements)
         # Autograd would not know that a view shares the memory of x.
-        return _as_dtensor(result, x.device_mesh, placements, fresh=is_view)
+        return _as_dtensor(result, x.device_mesh, placements, fresh=is_view)[0]
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: DTensor) -> Any:
         result = _core.get_grad(ctx.spec, _saved_index(ctx), _from_dtensor(grad, ctx.world))
-        return to_dtensor(result, ctx.device_mesh, ctx.placements), None, None, None
+        return _gradient(result, *ctx.place), None, None, None
 
 
 class _Write(torch.autograd.Function):
@@ -182,13 +197,14 @@ class _Write(torch.autograd.Function):
             operand = as_operand(operand, target.world, target.dtype)
         (target.accumulate if add else target.__setitem__)(items, operand)
         _save_index(ctx, index, target.world)
-        ctx.spec, ctx.device_mesh, ctx.placements = target._spec(), x.device_mesh, x.placements
-        ctx.add, ctx.value = add, operand._spec() if isinstance(operand, sx.Tensor) else operand
+        ctx.spec, ctx.place = target._settled_spec(), (x.device_mesh, x.placements)
+        ctx.add = add
+        ctx.value = operand._settled_spec() if isinstance(operand, sx.Tensor) else operand
         ctx.value_place = (
             (value.device_mesh, value.placements) if isinstance(value, DTensor) else None
         )
         ctx.value_device = getattr(value, "device", None)
-        return to_dtensor(target, x.device_mesh, x.placements)
+        return _as_dtensor(target, *ctx.place)[0]
 
     @staticmethod
     @once_differentiable
@@ -197,10 +213,10 @@ class _Write(torch.autograd.Function):
         target, value = _core.write_grad(ctx.spec, _saved_index(ctx), ctx.value, given, ctx.add)
         value_grad: torch.Tensor | None = None
         if ctx.needs_input_grad[2] and ctx.value_place is not None:
-            value_grad = to_dtensor(value, *ctx.value_place)
+            value_grad = _gradient(value, *ctx.value_place)
         elif ctx.needs_input_grad[2]:
             value_grad = torch.from_dlpack(_core.collect(value)).to(ctx.value_device)
-        return to_dtensor(target, ctx.device_mesh, ctx.placements), None, value_grad, None, None
+        return _gradient(target, *ctx.place), None, value_grad, None, None
 
 
 def getitem(

@@ -1,6 +1,11 @@
 // Local arrays, and their way in and out: DLPack capsules and the buffer protocol.
 
+#include <dlfcn.h>
+#include <execinfo.h>
+
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
 
 #include "ops/src/dlpack_abi.h"
@@ -16,26 +21,43 @@ constexpr const char* versioned_name = "dltensor_versioned";
 
 /// A consumer renames the capsule. One that still has its name was never taken.
 template <class Managed>
-nb::object capsule_of(void* managed, const char* name) {
-  return nb::steal(PyCapsule_New(managed, name, [](PyObject* capsule) {
-    const char* unused =
-        std::is_same_v<Managed, detail::dlpack::Legacy> ? legacy_name : versioned_name;
-    if (PyCapsule_IsValid(capsule, unused) == 0) return;
-    auto* tensor = static_cast<Managed*>(PyCapsule_GetPointer(capsule, unused));
-    const nb::error_scope pending;  // The deleter may run Python code.
-    tensor->deleter(tensor);
-  }));
+void destroy_capsule(PyObject* capsule) {
+  const nb::error_scope pending;  // What follows may run Python code.
+  Py_XDECREF(static_cast<PyObject*>(PyCapsule_GetContext(capsule)));
+  const char* unused =
+      std::is_same_v<Managed, detail::dlpack::Legacy> ? legacy_name : versioned_name;
+  if (PyCapsule_IsValid(capsule, unused) == 0) return;
+  auto* tensor = static_cast<Managed*>(PyCapsule_GetPointer(capsule, unused));
+  tensor->deleter(tensor);
 }
 
-nb::object to_capsule(const Array& array, std::optional<std::uintptr_t> stream, bool versioned,
-                      bool copied) {
+template <class Managed>
+nb::object capsule_of(void* managed, const char* name, nb::handle exporter) {
+  nb::object capsule = nb::steal(PyCapsule_New(managed, name, destroy_capsule<Managed>));
+  if (capsule.is_valid()) PyCapsule_SetContext(capsule.ptr(), exporter.inc_ref().ptr());
+  return capsule;
+}
+
+nb::object to_capsule(nb::pointer_and_handle<Array> self, std::optional<std::uintptr_t> stream,
+                      bool versioned, bool copied) {
+  const Array& array = *self.p;
   std::optional<void*> consumer;
   if (stream) consumer = reinterpret_cast<void*>(*stream);
   using detail::dlpack::Legacy, detail::dlpack::Versioned;
-  if (!versioned) return capsule_of<Legacy>(to_legacy_dlpack(array, consumer), legacy_name);
+  if (!versioned) return capsule_of<Legacy>(to_legacy_dlpack(array, consumer), legacy_name, self.h);
   auto* tensor = reinterpret_cast<Versioned*>(to_dlpack(array, consumer));
   if (copied) tensor->flags |= Versioned::copied;
-  return capsule_of<Versioned>(tensor, versioned_name);
+  return capsule_of<Versioned>(tensor, versioned_name, self.h);
+}
+
+/// The Array that made a capsule, or None for any other object.
+nb::object exporter_of(nb::handle capsule) {
+  if (!PyCapsule_CheckExact(capsule.ptr())) return nb::none();
+  const PyCapsule_Destructor destructor = PyCapsule_GetDestructor(capsule.ptr());
+  const bool ours = destructor == destroy_capsule<detail::dlpack::Legacy> ||
+                    destructor == destroy_capsule<detail::dlpack::Versioned>;
+  return ours ? nb::borrow(static_cast<PyObject*>(PyCapsule_GetContext(capsule.ptr())))
+              : nb::none();
 }
 
 Array from_capsule(nb::handle capsule, const World* world, bool writable) {
@@ -67,6 +89,18 @@ int refuse_buffer(Py_buffer* view, const char* why) {
   return -1;
 }
 
+/// torch.asarray prefers a buffer to DLPack, and takes its bytes for float32. It asks for them just
+/// as `file.write` does, so only the stack tells the two apart.
+bool is_called_by_torch() {
+  if (PyDict_GetItemString(PyImport_GetModuleDict(), "torch") == nullptr) return false;
+  std::array<void*, 5> callers{};
+  const int count = backtrace(callers.data(), callers.size());
+  return std::any_of(callers.begin(), callers.begin() + count, [](void* caller) {
+    Dl_info found{};
+    return dladdr(caller, &found) != 0 && std::strstr(found.dli_fname, "/libtorch") != nullptr;
+  });
+}
+
 void release_buffer(PyObject* /*self*/, Py_buffer* view) { PyMem_Free(view->internal); }
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -79,6 +113,10 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   if (array.device().kind() != DeviceKind::cpu || format == nullptr) {
     return refuse_buffer(view,
                          "a buffer cannot hold GPU memory or bfloat16; use DLPack or numpy()");
+  }
+  if ((flags & PyBUF_FORMAT) == 0 && is_called_by_torch()) {
+    return refuse_buffer(view,
+                         "PyTorch reads a buffer as bare bytes; use torch.from_dlpack(piece)");
   }
 
   const int ndim = array.ndim();
@@ -122,6 +160,7 @@ void bind_arrays(nb::module_& module) {
       {0, nullptr}};
   nb::class_<Array>(module, "Array", nb::type_slots(slots))
       .def("_shape", &Array::shape)
+      .def("_strides", &Array::strides)
       .def("_is_contiguous", &Array::is_contiguous)
       .def("_may_overlap_itself", detail::may_overlap_itself)
       .def("_dtype", [](const Array& array) { return to_string(array.dtype()); })
@@ -131,6 +170,7 @@ void bind_arrays(nb::module_& module) {
           "_to_host", [](const Array& array) { return array.to(Device()); }, Slow())
       .def("_reinterpret", reinterpreted)
       .def("_to_capsule", to_capsule, nb::arg().none(), nb::arg(), nb::arg());
+  module.def("exporter_of", exporter_of, nb::arg().none());
   module.def("from_capsule", from_capsule, nb::arg(), nb::arg().none(), nb::arg());
 }
 

@@ -5,7 +5,6 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <mutex>
 #include <optional>
 #include <string>
 
@@ -18,15 +17,9 @@ namespace shardex::python {
 
 namespace nb = nanobind;
 
-/// The scope of a call that may take long. Other Python threads run meanwhile, but only one at a
-/// time is in the library, as a World and MPI require.
+/// The scope of a call that may take long. Other Python threads run meanwhile.
 class Working {
- public:
-  Working();
-
- private:
   nb::gil_scoped_release released_;
-  std::lock_guard<std::recursive_mutex> lock_;
 };
 using Slow = nb::call_guard<Working>;
 

@@ -28,6 +28,15 @@ void bind_functions(nb::module_& module) {
       },
       Slow());
   module.def("collect", &collect, Slow());
+  // As one call, so that the ranks compare what the wait for a GPU brings to light.
+  module.def(
+      "collect_on_host",
+      [](const Tensor& x) {
+        Array whole;
+        x.world().together("collect", [&] { whole = collect(x).to(Device()); });
+        return whole;
+      },
+      Slow());
   module.def("arange", &arange, Slow());
   module.def("zeros", &zeros, Slow());
   module.def(

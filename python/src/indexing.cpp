@@ -2,6 +2,8 @@
 
 #include <complex>
 
+#include "dist/src/tensor_access.h"
+#include "mesh/src/split.h"
 #include "python/src/bindings.h"
 
 namespace shardex::python {
@@ -84,6 +86,28 @@ nb::object box_of(const Tensor& x, int rank) {
   return box ? nb::object(nb::make_tuple(box->offset, box->shape)) : nb::none();
 }
 
+/// The `Sharers` of a tensor and all its views, or None.
+nb::object sharers_of(const Tensor& x) {
+  const std::shared_ptr<detail::Origin>& origin = detail::TensorAccess::view(x).origin;
+  if (!origin || !origin->attached) return nb::none();
+  return nb::borrow(static_cast<PyObject*>(origin->attached.get()));
+}
+
+void set_sharers(const Tensor& x, nb::object sharers) {
+  const std::shared_ptr<detail::Origin>& origin = detail::TensorAccess::view(x).origin;
+  if (!origin) return;
+  origin->attached = {sharers.release().ptr(), [](void* object) {
+                        const nb::gil_scoped_acquire held;
+                        Py_DECREF(static_cast<PyObject*>(object));
+                      }};
+}
+
+template <void (Tensor::*write)(const Index&, const Operand&) const>
+void write_and_tell(const Tensor& x, const Index& index, const Operand& value) {
+  working([&] { (x.*write)(index, value); });
+  if (const nb::object sharers = sharers_of(x); !sharers.is_none()) sharers.attr("note_write")();
+}
+
 Tensor apply_operator(const std::string& name, const Operand& a, const Operand& b) {
   using enum detail::Operator;
   static const std::pair<std::string_view, detail::Operator> operators[] = {
@@ -127,12 +151,15 @@ void bind_indexing(nb::module_& module) {
       .def("_shape", &Tensor::shape)
       .def("_dtype", [](const Tensor& x) { return to_string(x.dtype()); })
       .def("_placements", [](const Tensor& x) { return x.layout().placements(); })
-      .def("_spec", &Tensor::spec)
+      .def("_settled_spec",
+           [](const Tensor& x) { return Spec(x.dtype(), detail::settled(x.layout())); })
+      .def("_sharers", sharers_of)
+      .def("_set_sharers", set_sharers)
       .def("_box", box_of)
       .def("_piece", &Tensor::local)
       .def("_transpose", &Tensor::transpose)
-      .def("_set", &Tensor::set, Slow())
-      .def("_accumulate", &Tensor::accumulate, Slow())
+      .def("_set", write_and_tell<&Tensor::set>)
+      .def("_accumulate", write_and_tell<&Tensor::accumulate>)
       .def("_astype", &Tensor::astype, Slow())
       .def(
           "_reshard",

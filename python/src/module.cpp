@@ -2,12 +2,11 @@
 
 #include <cstdio>
 
+#include "dist/src/process.h"
 #include "python/src/bindings.h"
 
 namespace shardex::python {
 namespace {
-
-std::recursive_mutex library_mutex;
 
 bool mpi_finished() {
   int finished = 0;
@@ -21,11 +20,15 @@ bool mpi_running() {
   return started != 0 && !mpi_finished();
 }
 
+/// Whether this process is one of several ranks.
+bool has_peers() {
+  int size = 1;
+  if (!detail::is_forked_from_rank() && mpi_running()) MPI_Comm_size(MPI_COMM_WORLD, &size);
+  return size > 1;
+}
+
 /// Finishing MPI would wait for ranks that may be waiting for this one.
 void end_job(int status) {
-  int size = 1;
-  if (mpi_running()) MPI_Comm_size(MPI_COMM_WORLD, &size);
-  if (size == 1) return;
   std::fflush(nullptr);
   MPI_Abort(MPI_COMM_WORLD, status);
 }
@@ -111,6 +114,7 @@ void bind_world(nb::module_& module) {
           "_release_memory", [](const World& world) { world.device().release_memory(); }, Slow())
       .def("_all_gather", &World::all_gather, Slow())
       .def("_fail", fail_together);
+  module.def("has_peers", has_peers);
   module.def("end_job", end_job);
 }
 
@@ -160,8 +164,6 @@ void bind_layouts(nb::module_& module) {
 }
 
 }  // namespace
-
-Working::Working() : lock_(library_mutex) {}
 
 void raise_current_exception() noexcept {
   try {

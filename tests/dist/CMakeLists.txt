@@ -7,6 +7,7 @@ shardex_test_objects(dist_tests
   explain_test.cpp
   failure_test.cpp
   grad_test.cpp
+  operands_test.cpp
   paddle_test.cpp
   placed.cpp
   read_test.cpp

@@ -113,15 +113,6 @@ TEST_F(Failure, RanksMakeDifferentCalls) {
                          {"collect of", "set of"}));
 }
 
-TEST_F(Failure, RanksPassDifferentLocalArrays) {
-  if (world().size() == 1) GTEST_SKIP() << "needs two ranks";
-  // Enough that the last rank receives some: an array that a rank never uses cannot disagree.
-  const Array ids = Array::full({std::int64_t{6} * world().size()}, last ? 0 : 6, DType::int32);
-  EXPECT_TRUE(all_refuse([&] { (void)x[ids]; }, ErrorKind::mismatch, {"the same on every rank"}));
-  const Array mask = Array::from<bool>({true, last, false});
-  EXPECT_TRUE(all_refuse([&] { (void)x[{all, mask}]; }, ErrorKind::mismatch, {"the same mask"}));
-}
-
 // The last rank makes another call than the others, and both are shown.
 class Mismatch : public Failure {
  protected:

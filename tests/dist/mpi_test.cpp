@@ -195,6 +195,21 @@ TEST(CallersMpi, MayHaveAThreadForEachWorld) {
   work(first);
 }
 
+TEST(CallersMpi, MayMakeWorldsOnSeveralThreadsAtOnce) {
+  std::array<MPI_Comm, 2> parents{};
+  for (MPI_Comm& parent : parents) MPI_Comm_dup(MPI_COMM_WORLD, &parent);
+  const auto work = [](MPI_Comm parent) {
+    for (int turn = 0; turn < 5; ++turn) {
+      EXPECT_TRUE(same(collect(rows(World(parent))), Array::arange({20, 3})));
+    }
+  };
+  {
+    const std::jthread other(work, parents[1]);
+    work(parents[0]);
+  }
+  for (MPI_Comm& parent : parents) MPI_Comm_free(&parent);
+}
+
 }  // namespace
 }  // namespace shardex::testing
 

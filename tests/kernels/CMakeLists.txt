@@ -1,5 +1,6 @@
 # What every backend must pass. It has no main.
 shardex_test_objects(kernel_tests
+  hash_test.cpp
   masks_test.cpp
   math_test.cpp
   model.cpp

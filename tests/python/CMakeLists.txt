@@ -19,9 +19,15 @@ python_test(ranks_3 RANKS 3 ranks)
 python_test(ranks_4 RANKS 4 ranks)
 python_test(faults test_faults.py)
 python_test(jobs test_jobs.py test_package.py)
+python_test(processes test_processes.py ENVIRONMENT SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
+python_test(torch_jobs test_torch_jobs.py)
+set_tests_properties(python.torch_jobs PROPERTIES SKIP_RETURN_CODE 5)  # pytest's, if it ran none.
 
 # The same bindings, linked against the stand-ins for the GPU libraries.
 if(TARGET shardex_bindings)
   shardex_python_package(emulated_python ${CMAKE_CURRENT_BINARY_DIR}/emulated emulated_gpu)
 endif()
 python_test(emulated test_gpu.py ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/emulated)
+python_test(emulated_2 RANKS 2 test_gpu_ranks.py
+  ENVIRONMENT PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}/emulated SHARDEX_FAKE_GPUS=2
+              SHARDEX_NCCL_LIBRARY=$<TARGET_FILE:fake_nccl>)

@@ -70,7 +70,7 @@ class Tensor {
 
  private:
   friend struct detail::TensorAccess;
-  Tensor(World world, Layout layout, Array piece, const detail::ViewSteps& view);
+  Tensor(World world, Layout layout, Array piece, detail::ViewSteps view);
 
   World world_;
   Layout layout_;
@@ -81,7 +81,8 @@ class Tensor {
 /// Prints the Spec, and never communicates.
 std::ostream& operator<<(std::ostream& out, const Tensor& x);
 
-/// Each rank copies its piece out of `whole`, which is the same on every rank. Nothing is sent.
+/// Each rank copies its piece out of `whole`, which must be the same on every rank, as they check
+/// by its hash. No element is sent.
 [[nodiscard]] Tensor distribute(const World& world, const Array& whole, const Mesh& mesh,
                                 const Placements& placements);
 

@@ -28,8 +28,8 @@ enum class GpuTransport {
 
 /// What the ranks compare before a collective call.
 enum class CheckLevel {
-  calls,  ///< The operation, its shapes, layouts, indices and numbers, and how views were made.
-  data,   ///< Also a hash of each local array and of each replica, which reads all of them.
+  calls,  ///< The operation, which tensors and views it takes, its numbers and its local arrays.
+  data,   ///< Also a hash of each replica, which reads all of them. It waits for a GPU's hashes.
 };
 
 struct WorldOptions {
@@ -60,9 +60,10 @@ struct BytesSent {
   std::int64_t control = 0;  ///< Masks, positions and counts.
 };
 
-/// The ranks that work together. Each of them makes every collective call, in the same order and
-/// from one thread at a time, also for meshes that it is not part of. Copies share one state,
-/// which lives as long as any handle or tensor does.
+/// The ranks that work together. Each of them makes every collective call, in the same order, also
+/// for meshes that it is not part of. Threads that share a World take turns, and those with a World
+/// each do not wait for one another. Copies share one state, which lives as long as any handle or
+/// tensor does. A forked child is refused every collective call.
 class World {
  public:
   /// All ranks of the job. Starts MPI if nobody has, and then finishes it at exit. Collective.

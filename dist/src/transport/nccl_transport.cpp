@@ -206,6 +206,9 @@ class NcclTransport final : public Transport {
   /// The backend's watchdog. With no round under way, a wait may take as long as it likes.
   /// Launches of a graph are not seen here, so after a capture every wait may be for a round.
   void watch(double waited) {
+    // A thread that is in a call of this World keeps watch itself.
+    const std::unique_lock turn(communicator_.turn(), std::try_to_lock);
+    if (!turn) return;
     if (communicator_.broken())
       communicator_.check_usable();  // What an abort left must not be read.
     abandon_on_error([&] {

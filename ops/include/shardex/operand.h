@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,8 +18,19 @@ namespace detail {
 class Runtime;
 struct OperandAccess;
 
-/// The steps that made a view, as text that ends in a null, for ranks to compare.
-using ViewSteps = std::array<char, 48>;
+/// What the result of a collective call shares with all its views, also on ranks without a piece.
+struct Origin {
+  std::int64_t serial = 0;         ///< The same on every rank.
+  std::shared_ptr<void> attached;  ///< For a binding to another language.
+};
+
+/// Where a tensor comes from, for ranks to compare.
+struct ViewSteps {
+  /// None for the tensors that a call makes for its own use.
+  std::shared_ptr<Origin> origin;
+  /// The steps that made a view of that. It ends in a null.
+  std::array<char, 48> text{};
+};
 }  // namespace detail
 
 /// A parameter that takes a number, an Array or a Tensor. Beside a Tensor, a number or an Array

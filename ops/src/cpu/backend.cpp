@@ -1,4 +1,5 @@
 #include <hwy/targets.h>
+#include <pthread.h>
 
 #include <cstring>
 
@@ -9,7 +10,13 @@
 namespace shardex::detail {
 
 const std::shared_ptr<Backend>& cpu_backend() {
-  static const auto* const backend = new std::shared_ptr<Backend>(new cpu::CpuBackend);
+  static const auto* const backend = [] {
+    static auto* const host = new cpu::CpuBackend;
+    // A fork must not find the pool in the hands of a thread that the child will not have.
+    const auto unlock = [] { host->pool().unlock(); };
+    pthread_atfork([] { host->pool().lock(); }, unlock, unlock);
+    return new std::shared_ptr<Backend>(host);
+  }();
   return *backend;
 }
 

@@ -9,6 +9,8 @@ namespace shardex::detail::cpu {
 /// into calls of the loops in `loops/`.
 class CpuBackend final : public Backend {
  public:
+  [[nodiscard]] Pool& pool() { return pool_; }
+
   // backend.cpp
   [[nodiscard]] DeviceKind kind() const override { return DeviceKind::cpu; }
   [[nodiscard]] std::shared_ptr<void> allocate(std::size_t bytes) override;
@@ -27,6 +29,9 @@ class CpuBackend final : public Backend {
   void cast(const Array& from, const Array& to) override;
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
+
+  // hash.cpp
+  void hash(const Array& array, std::uint64_t* to) override;
 
   // masks.cpp
   [[nodiscard]] CountedMask count(const Array& mask) override;

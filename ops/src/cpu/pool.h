@@ -23,6 +23,9 @@ class Pool {
   /// Returns the kept buffers to the system.
   void release();
   [[nodiscard]] std::size_t kept_bytes();
+  /// Keeps all other threads out, for the time of a fork.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
 
  private:
   struct Block {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "ops/src/backend.h"
+#include "ops/src/fork.h"
 
 namespace shardex::detail {
 namespace {
@@ -17,6 +18,7 @@ std::atomic<int> thread_limit = 0;
 void set_cpu_threads(int threads) { thread_limit = std::max(threads, 1); }
 
 int cpu_threads() {
+  if (is_forked()) return 1;  // OpenMP would wait for the threads of the parent's team.
   // OpenMP's own default is OMP_NUM_THREADS, or else the cores of the affinity mask.
   static const int available = omp_get_max_threads();
   static const bool overridden = [] {

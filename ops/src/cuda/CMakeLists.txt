@@ -1,5 +1,5 @@
 # tests/gpu compiles the same files against stand-ins, so they are listed in every build.
-set(kernels copies.cu elements.cu jobs.cu masks.cu positions.cu rows.cu)
+set(kernels copies.cu elements.cu hash.cu jobs.cu masks.cu positions.cu rows.cu)
 set(sources device.cpp memory.cpp relay.cpp runtime.cpp steps.cpp words.cpp)
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 list(TRANSFORM kernels PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/ OUTPUT_VARIABLE kernel_paths)

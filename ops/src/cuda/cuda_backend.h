@@ -57,6 +57,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
+  void hash(const Array& array, std::uint64_t* to) override;
+
   CountedMask count(const Array& mask) override;
   void count_rows(const Array& mask, int axes, const Array& to) override;
   void compact(const Array& from, const CountedMask& mask, const Array& to) override;

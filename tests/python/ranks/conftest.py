@@ -3,7 +3,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
-from helpers import COMM, RANK
+from helpers import COMM, RANK, SIZE
 from hypothesis import HealthCheck, Phase, settings
 
 # Every rank must draw the same examples, so nothing may depend on chance or on a clock.
@@ -27,3 +27,15 @@ def folder() -> Iterator[Path]:
     with TemporaryDirectory() as own:
         yield Path(COMM.bcast(own if RANK == 0 else None))
         COMM.Barrier()
+
+
+@pytest.fixture(scope="session")
+def torch_group(tmp_path_factory: pytest.TempPathFactory) -> Iterator[None]:
+    """PyTorch's default process group, with the ranks of MPI."""
+    dist = pytest.importorskip("torch.distributed")
+    store = COMM.bcast(tmp_path_factory.mktemp("torch") / "store" if RANK == 0 else None)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
+        dist.init_process_group("gloo", f"file://{store}", rank=RANK, world_size=SIZE)
+        yield
+        dist.destroy_process_group()

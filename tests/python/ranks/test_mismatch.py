@@ -1,5 +1,6 @@
 """Ranks that make different calls, or pass different data."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -47,15 +48,52 @@ def test_one_rank_asks_many_elements_for_one(convert: Callable[[sx.Tensor], Any]
     assert_same(x, numbers(4))
 
 
-def test_the_data_level_compares_arrays(monkeypatch: pytest.MonkeyPatch) -> None:
+def test_each_ranks_own_ids_are_refused_and_the_advice_works() -> None:
+    x = sx.zeros(4, LINE, "R", dtype=int)
+    for ids in ([ONE], [1] * ONE):
+        with pytest.raises(RuntimeError, match="from_local") as caught:
+            x.accumulate(ids, 1)
+        advice = re.search(r"from_local\(.*\)", str(caught.value))[0]
+        x.accumulate(eval(advice, {"from_local": sx.from_local, "ids": ids}), 1)
+    assert_same(x, [0, 2 * SIZE, 1, 0])
+
+
+def test_plain_arrays_are_compared_by_value(folder: Path) -> None:
+    x, own = sx.distribute(numbers(4, 3), LINE, "S0"), np.full(3, ONE)
+    sx.save(folder / "x.npy", x)
+    for call in (
+        lambda: sx.distribute(own, LINE, "S0"),
+        lambda: x.__setitem__(0, own),
+        lambda: x[:, [ONE]],
+        lambda: x < own,
+        lambda: sx.load(folder / "x.npy", LINE, "S0", index=own),
+    ):
+        with pytest.raises(RuntimeError, match=f"differs on rank 0 and rank {SIZE - 1}"):
+            call()
+    same = [numbers(4, 3), np.asfortranarray(numbers(4, 3)), numbers(4, 3, dtype=">i4")]
+    x[...] = same[RANK % 3]
+    assert_same(x, numbers(4, 3))
+
+
+def test_a_loop_over_names_in_another_order_is_refused(folder: Path) -> None:
+    made = {name: sx.full(4, value, LINE, "S0") for value, name in enumerate("ab")}
+    sx.save_checkpoint(folder / "saved", made, sync=False)
+    for tensors in (made, sx.load_checkpoint(folder / "saved", LINE, {"*": "S0"})):
+        for name in "ab" if ONE == 1 else "ba":
+            with pytest.raises(RuntimeError, match=r"\(tensor \d+\).* \(tensor \d+\)"):
+                tensors[name][1:].numpy()
+        assert_same(tensors["b"], [1] * 4)
+
+
+def test_the_data_level_compares_replicas(monkeypatch: pytest.MonkeyPatch) -> None:
     worlds = [sx.World(check_level="data")]
     monkeypatch.setenv("SHARDEX_CHECK_LEVEL", "data")
     worlds.append(sx.World())
     for world in worlds:
-        with pytest.raises(RuntimeError, match=f"differs on rank 0 and rank {SIZE - 1}"):
-            sx.distribute(np.full(3, ONE), LINE, "R", world=world)
+        with pytest.raises(RuntimeError, match=f"differ on rank 0 and rank {SIZE - 1}"):
+            sx.from_local(np.full(3, ONE), LINE, "R", world=world).numpy()
     unchecked = sx.World(check_level="calls")
-    assert sx.distribute(np.full(3, ONE), LINE, "R", world=unchecked).local[0] == ONE
+    assert sx.from_local(np.full(3, ONE), LINE, "R", world=unchecked).copy().local[0] == ONE
     monkeypatch.setenv("SHARDEX_CHECK_LEVEL", "all")
     with pytest.raises(ValueError, match="SHARDEX_CHECK_LEVEL is 'all'; expected calls or data"):
         sx.World()

@@ -1,6 +1,6 @@
 """DTensor conversions, and gradients against PyTorch's autograd. Skipped without PyTorch."""
 
-from collections.abc import Iterator
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from helpers import COMM, LINE, RANK, SIZE, assert_same, moves, numbers
 import shardex as sx
 
 torch = pytest.importorskip("torch")
-dist = pytest.importorskip("torch.distributed")
 dt = pytest.importorskip("torch.distributed.tensor")
 sxt = pytest.importorskip("shardex.torch")
 
@@ -31,13 +30,8 @@ INDICES = [
 
 
 @pytest.fixture(scope="module")
-def mesh(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Any]:
-    store = COMM.bcast(tmp_path_factory.mktemp("torch") / "store" if RANK == 0 else None)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("GLOO_SOCKET_IFNAME", "lo")
-        dist.init_process_group("gloo", f"file://{store}", rank=RANK, world_size=SIZE)
-        yield dt.init_device_mesh("cpu", GRID, mesh_dim_names=("dp", "tp"))
-        dist.destroy_process_group()
+def mesh(torch_group: None) -> Any:
+    return dt.init_device_mesh("cpu", GRID, mesh_dim_names=("dp", "tp"))
 
 
 def spread(array: np.ndarray, mesh: Any, placements: list[Any]) -> Any:
@@ -169,6 +163,70 @@ def test_results_are_ordinary_members_of_a_graph(mesh: Any) -> None:
     assert sliced.placements == tuple(LAYOUTS[1])
     sxt.setitem(sliced, 0, 3).square().sum().backward()
     assert torch.equal(x.grad.full_tensor(), whole.grad)
+
+
+@pytest.mark.parametrize("op", ["sum", "avg"])
+def test_each_term_of_a_pending_operand_gets_the_whole_gradient(mesh: Any, op: str) -> None:
+    pending = [dt.Partial(op), dt.Replicate()]
+    weights = leaf(3).detach()
+    for call, expected in (
+        (lambda x: sxt.getitem(x, [0, 0, 2]), [36, 0, 36]),
+        (lambda x: sxt.setitem(x, 1, 0), [12, 0, 36]),
+        (
+            lambda x: sxt.setitem(spread(np.ones(3), mesh, [dt.Shard(0)] * 2), S[::-1], x),
+            [36, 24, 12],
+        ),
+    ):
+        term = torch.full((3,), RANK + 1.0, dtype=torch.float64, requires_grad=True)
+        x = dt.DTensor.from_local(term, mesh, pending)
+        x.retain_grad()
+        (call(x).full_tensor() * weights).sum().backward()
+        assert x.grad.placements == (dt.Replicate(), dt.Replicate())
+        assert x.grad.to_local().tolist() == term.grad.tolist() == expected
+
+
+def grids() -> list[list[Any]]:
+    """Orders of ranks: backward, and on four ranks one that differs between rows or columns."""
+    backward = np.arange(SIZE)[::-1]
+    others = [[[1, 0], [2, 3]], [[3, 0], [1, 2]], [[0, 2], [1, 3]]] if SIZE == 4 else []
+    return [
+        backward.tolist(),
+        np.roll(backward, 1).tolist(),
+        backward.reshape(GRID).tolist(),
+        *others,
+    ]
+
+
+@pytest.mark.parametrize("grid", grids(), ids=str)
+def test_ranks_in_any_order_give_the_values_of_full_tensor(torch_group: None, grid: Any) -> None:
+    mesh = dt.DeviceMesh("cpu", grid)
+    kinds = [dt.Shard(0), dt.Shard(1), dt.Replicate(), dt.Partial()]
+    for placements in itertools.product(kinds, repeat=mesh.ndim):
+        # Replicas are the pieces that PyTorch's groups have in the same place.
+        split = [dim for dim, placement in enumerate(placements) if not placement.is_replicate()]
+        number = sum(mesh.get_local_rank(dim) * 10**dim for dim in split)
+        x = dt.DTensor.from_local(torch.arange(4.0).reshape(2, 2) + 4 * number, mesh, placements)
+        if grid == [[3, 0], [1, 2]] and placements[0].is_shard() and len(split) == 2:
+            with pytest.raises(ValueError, match="expected ranks that ascend"):
+                sxt.from_dtensor(x)
+            continue
+        whole = x.full_tensor().numpy()
+        assert_same(sxt.from_dtensor(x), whole)
+        if placements == (kinds[0], kinds[0]) and grid in ([[3, 2], [1, 0]], [[2], [1], [0]]):
+            with pytest.raises(ValueError, match="lengths that divide evenly"):
+                sxt.getitem(x, S[1:], placements)
+            continue
+        odd = sxt.getitem(x, S[1:, ::-1], placements)
+        assert np.array_equal(odd.full_tensor(), whole[1:, ::-1])
+
+
+@pytest.mark.skipif(SIZE == 1, reason="one rank has one order")
+def test_pieces_that_full_tensor_would_garble_are_refused(torch_group: None) -> None:
+    mesh = dt.DeviceMesh("cpu", list(reversed(range(SIZE))))
+    x = dt.distribute_tensor(torch.arange(2.0 * SIZE - 1), mesh, [dt.Shard(0)])
+    assert x.full_tensor().tolist() != list(range(2 * SIZE - 1))
+    with pytest.raises(ValueError, match="lengths that divide evenly"):
+        sxt.from_dtensor(x)
 
 
 def test_an_index_that_changes_before_backward(mesh: Any) -> None:

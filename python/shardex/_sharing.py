@@ -1,0 +1,92 @@
+"""Memory that is shared with PyTorch, whose autograd must learn of every write to it."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from shardex import _core
+
+
+class Sharers:
+    """The tensors of PyTorch that share some memory, as far as their version counters go."""
+
+    __slots__ = ("__weakref__", "_tensors")
+
+    def __init__(self) -> None:
+        self._tensors: dict[int, Any] = {}
+
+    def add(self, tensor: Any) -> None:
+        """A tensor that gave its memory to Shardex."""
+        self._tensors[id(tensor)] = tensor
+
+    def add_taker(self, stand_in: Any, storage: Any) -> None:
+        """The same for one that took ours, for as long as PyTorch keeps that `storage`.
+
+        `stand_in` has its version counter but not its memory, which it would keep for ever.
+        """
+        self.add(stand_in)
+        weakref.finalize(storage, _forget, weakref.ref(self), id(stand_in))
+
+    def note_write(self) -> None:
+        if self._tensors:
+            sys.modules["torch"].autograd.graph.increment_version(list(self._tensors.values()))
+
+
+def _forget(sharers: weakref.ref[Sharers], key: int) -> None:
+    if alive := sharers():
+        alive._tensors.pop(key, None)
+
+
+def sharers_of(source: Any) -> Sharers:
+    """For a Tensor, or for an array of any library that Shardex is to write into."""
+    while isinstance(source, np.ndarray | memoryview):
+        source = source.base if isinstance(source, np.ndarray) else source.obj
+    if isinstance(source, _core.Tensor | _core.Array):
+        return _own_sharers(source)
+    sharers = Sharers()
+    if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+        # The result of a collective wraps the tensor that has the memory.
+        for tensor in (source, source.wait()) if hasattr(source, "wait") else (source,):
+            sharers.add(tensor)
+    return sharers
+
+
+def _own_sharers(source: Any) -> Sharers:
+    sharers: Sharers | None = source._sharers()
+    if sharers is None:
+        source._set_sharers(sharers := Sharers())
+    return sharers
+
+
+def watch_torch_imports() -> None:
+    """Has PyTorch, if it is loaded, take Shardex's capsules through `_import`.
+
+    DLPack tells a producer neither who takes its memory nor what is made of it. All of PyTorch's
+    ways to take a capsule end in this one function, which other capsules pass through untouched.
+    """
+    core: Any = sys.modules.get("torch._C")
+    if core is not None and getattr(core._from_dlpack, "func", None) is not _import:
+        core._from_dlpack = functools.partial(_import, core._from_dlpack)
+
+
+def _import(original: Any, capsule: Any) -> Any:
+    array = _core.exporter_of(capsule)
+    if array is None:
+        return original(capsule)
+    shape, strides = array._shape(), array._strides()
+    if all(shape) and any(n > 1 and step < 0 for n, step in zip(shape, strides, strict=True)):
+        raise BufferError(  # PyTorch 2.11 would abort.
+            f"[dlpack] got a piece with the strides {strides}, and PyTorch has no negative ones; "
+            "expected piece.copy()"
+        )
+    tensor = original(capsule)
+    if not tensor.is_inference():  # Such a tensor has no version counter.
+        stand_in = tensor.detach()
+        stand_in.data = tensor.new_empty(0)
+        sharers_of(array).add_taker(stand_in, tensor.untyped_storage())
+    return tensor

@@ -1,0 +1,57 @@
+"""Whole programs with PyTorch. Skipped without it."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+if importlib.util.find_spec("torch") is None:
+    pytest.skip("needs PyTorch", allow_module_level=True)
+
+MPIRUN = [os.environ["SHARDEX_MPIRUN"], "--oversubscribe", "--bind-to", "none", "-n", "2"]
+START = """
+import os, sys, torch, torch.distributed as dist
+import shardex as sx
+def join(rank):
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+"""
+
+
+def run(program: str, folder: Path, *launcher: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [*launcher, sys.executable, "-c", START + program],
+        cwd=folder,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=100,
+        check=False,
+    )
+
+
+def test_an_exception_is_printed_once_and_ends_the_job(tmp_path: Path) -> None:
+    done = run(
+        "join(sx.world().rank)\n"
+        "x = sx.arange(4, 2, 'S0')\n"
+        "if sx.world().rank == 1: raise KeyError('the ' + 'cause')\n"
+        "x.numpy()",
+        tmp_path,
+        *MPIRUN,
+    )
+    counts = done.stderr.count("Traceback"), done.stderr.count("KeyError: 'the cause'")
+    assert (done.returncode, counts) == (1, (1, 1)), done.stderr
+
+
+def test_a_group_that_mpi_knows_nothing_of_is_refused(tmp_path: Path) -> None:
+    done = run(
+        "def work(rank):\n"
+        "    join(rank)\n"
+        "    sx.save('x.npy', sx.full(2, rank, 1, 'S0'))\n"
+        "torch.multiprocessing.start_processes(work, nprocs=2, start_method='fork')",
+        tmp_path,
+    )
+    assert "of 2 in torch.distributed, but alone in MPI" in done.stderr
+    assert (done.returncode, (tmp_path / "x.npy").exists()) == (1, False)
