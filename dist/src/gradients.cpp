@@ -84,14 +84,18 @@ struct Backward {
   }
 };
 
-// Runs `work(step, grad)` as one collective call. The last operand is `grad`.
+// Runs `work(step, grad)` as one collective call. The last operand is `grad`, and the first
+// `shaped` give only a spec.
 template <class Work>
 auto backward(std::string_view operation, std::initializer_list<const Operand*> operands,
-              const Index& index, const GradOptions& options, Work work) {
+              const Index& index, const GradOptions& options, Work work, int shaped = 1) {
   const World world = world_of(operation, operands, index);
   const auto call = [&](Description& description) {
     description.add(index);
-    for (const Operand* operand : operands) description.add(", ", *operand);
+    for (int at = 0; const Operand* operand : operands) {
+      description.add(", ");
+      at++ < shaped ? description.add_target(*operand) : description.add(*operand);
+    }
     if (options.allow_partial) description.add(", partial allowed");
   };
   return Runtime::of(world).collective(operation, call, [&] {
@@ -113,24 +117,22 @@ auto backward(std::string_view operation, std::initializer_list<const Operand*> 
 WriteGrad<Tensor> write_grad(const WriteMode& mode, const Operand& x, const Index& given,
                              const Operand& value, const Operand& upstream,
                              const GradOptions& options) {
-  return backward(
-      mode.operation, {&x, &value, &upstream}, given, options,
-      [&](const Backward& step, const Operand& grad) {
-        check_gradient(mode.operation, grad.shape(), x.shape());
-        const Index index = with_scalars_known(step.world, given);
-        const Tensor target = step.placed_for(x, grad);
-        const Tensor source =
-            grad.spec().layout() ? as_tensor(step.world, step.mesh, grad) : target;
-        const Tensor selection = selection_gradient(
-            mode, index, value.shape(), source, read(mode.operation, source, index),
-            [&](const Tensor& tensor, int axes) {
-              return arange(step.world, leading_layout(tensor.layout(), axes));
-            },
-            [](const Tensor& tensor, const BasicView& view) { return view_of(tensor, view); });
-        WriteGrad<Tensor> result{target, step.reduced_for(value, selection)};
-        if (!mode.accumulate) write(mode, target, index, 0);
-        return result;
-      });
+  const auto work = [&](const Backward& step, const Operand& grad) {
+    check_gradient(mode.operation, grad.shape(), x.shape());
+    const Index index = with_scalars_known(step.world, given);
+    const Tensor target = step.placed_for(x, grad);
+    const Tensor source = grad.spec().layout() ? as_tensor(step.world, step.mesh, grad) : target;
+    const Tensor selection = selection_gradient(
+        mode, index, value.shape(), source, read(mode.operation, source, index),
+        [&](const Tensor& tensor, int axes) {
+          return arange(step.world, leading_layout(tensor.layout(), axes));
+        },
+        [](const Tensor& tensor, const BasicView& view) { return view_of(tensor, view); });
+    WriteGrad<Tensor> result{target, step.reduced_for(value, selection)};
+    if (!mode.accumulate) write(mode, target, index, 0);
+    return result;
+  };
+  return backward(mode.operation, {&x, &value, &upstream}, given, options, work, 2);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ Tensor on_device(const Tensor& x) {
 }
 
 Tensor marked_as_selection(Tensor result) {
-  TensorAccess::piece(result) = ArrayAccess::with_origin(result.local(), Origin::selection);
+  TensorAccess::piece(result) = ArrayAccess::with_copy_kind(result.local(), CopyKind::selection);
   return result;
 }
 
@@ -174,8 +174,12 @@ using namespace detail;
 Tensor Tensor::operator[](const Index& index) const {
   if (index.is_basic()) {
     Tensor result = view_of(*this, resolve_basic("get", shape(), index));
-    // The copy keeps the steps of the view, by which ranks tell `x[0]` from `x[1]`.
-    if (picks_element(index, ndim())) result.piece_ = element_copy(result.piece_);
+    // The copy keeps the serial and the steps of the view, by which ranks tell `x[0]` from `x[1]`.
+    if (picks_element(index, ndim())) {
+      result.piece_ = element_copy(result.piece_);
+      std::shared_ptr<Origin>& origin = result.view_.origin;
+      if (origin) origin = std::make_shared<Origin>(Origin{origin->serial, {}});
+    }
     return result;
   }
   return runtime_of(*this).collective("get", describe("(", *this, ")", index),

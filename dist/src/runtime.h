@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string_view>
 #include <type_traits>
@@ -11,6 +12,7 @@
 #include "dist/src/communicator.h"
 #include "dist/src/description.h"
 #include "dist/src/node.h"
+#include "dist/src/serials.h"
 #include "dist/src/transport/transport.h"
 #include "ops/src/warnings.h"
 #include "shardex/array.h"
@@ -74,12 +76,13 @@ class Runtime {
       } else {
         description.add(arguments);
       }
-      description.compare_contents();
+      description.finish();
       if constexpr (std::is_void_v<decltype(work())>) {
         work();
         call.close();
       } else {
         auto result = work();
+        if constexpr (requires { number_tensors(result); }) number_tensors(result);
         call.close();
         return result;
       }
@@ -99,8 +102,7 @@ class Runtime {
     });
   }
 
-  /// A number that no earlier call has returned, and the same on ranks that call it together.
-  [[nodiscard]] std::int64_t next_serial() { return ++serial_; }
+  [[nodiscard]] std::int64_t next_serial() { return agreement_.next_serial(); }
 
   /// Returns only if no rank has failed so far. A write calls it before it changes anything.
   void agree() { agreement_.reach({"agree"}); }
@@ -116,6 +118,8 @@ class Runtime {
                                                       const std::vector<std::int64_t>& counts);
 
  private:
+  friend class Description;
+
   class Call {
    public:
     Call(Runtime& runtime, std::string_view operation);
@@ -133,6 +137,7 @@ class Runtime {
 
    private:
     Runtime& runtime_;
+    std::unique_lock<std::recursive_mutex> turn_;
     mutable std::optional<HeldWarnings> warnings_;  // Of the outermost call.
   };
 
@@ -151,7 +156,7 @@ class Runtime {
   HeldWarnings::Unshared unshared_warnings_;
   bool control_ = false;
   int depth_ = 0;
-  std::int64_t serial_ = 0;
+  const Description* innermost_ = nullptr;
 };
 
 }  // namespace shardex::detail

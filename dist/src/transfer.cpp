@@ -21,9 +21,9 @@ constexpr std::string_view operation = "transfer";
 
 // A Transfer refers to memory, so it would never touch the tensor that such a copy was read from.
 void refuse_indexed_copy(const Array& piece, std::size_t number, bool is_target) {
-  const Origin origin = ArrayAccess::origin(piece);
-  if (origin == Origin::other) return;
-  const bool is_element = origin == Origin::element;
+  const CopyKind kind = ArrayAccess::copy_kind(piece);
+  if (kind == CopyKind::other) return;
+  const bool is_element = kind == CopyKind::element;
   fail(ErrorKind::value, operation,
        "copy {} is {} {}, which is new memory, so {}; expected {}. To use that new memory itself, "
        "pass a copy of it",
@@ -91,6 +91,7 @@ Transfer::Transfer(const Operand& from, const Tensor& to)
 Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
   Description::Kept kept;
   const auto call = [&](Description& description) {
+    description.start_keeping();
     description.add(copies.size(), copies.size() == 1 ? " copy" : " copies");
     for (const Copy& copy : copies) {
       description.add(", ", copy.from, " to ");
@@ -118,6 +119,7 @@ Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
 Transfer Transfer::box(const Tensor& x, const Box& box, const Array& to, const Edges& edges) {
   Description::Kept kept;
   const auto call = [&](Description& description) {
+    description.start_keeping();
     description.add(x, " with the edges [", show(edges), "]");
     kept = description.keep();
   };

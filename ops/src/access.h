@@ -12,7 +12,7 @@ struct ArrayAccess {
   /// Another view of the memory of `array`.
   static Array view(const Array& array, void* data, Shape shape, Shape strides, DType dtype) {
     Array result(array.owner_, data, std::move(shape), std::move(strides), dtype, array.device_);
-    result.origin_ = array.origin_;
+    result.copy_kind_ = array.copy_kind_;
     return result;
   }
   /// These turn a handle into another view of its memory, without an allocation.
@@ -20,9 +20,9 @@ struct ArrayAccess {
   static Shape& shape(Array& array) { return array.shape_; }
   static Shape& strides(Array& array) { return array.strides_; }
 
-  static Origin origin(const Array& array) { return array.origin_; }
-  static Array with_origin(Array array, Origin origin) {
-    array.origin_ = origin;
+  static CopyKind copy_kind(const Array& array) { return array.copy_kind_; }
+  static Array with_copy_kind(Array array, CopyKind kind) {
+    array.copy_kind_ = kind;
     return array;
   }
 };

@@ -81,7 +81,7 @@ Index viewing(const Index& index, int ndim) {
 }
 
 Array element_copy(const Array& view) {
-  return ArrayAccess::with_origin(view.copy(), Origin::element);
+  return ArrayAccess::with_copy_kind(view.copy(), CopyKind::element);
 }
 
 Shape common_shape(std::string_view operation, const Shape& a, const Shape& b) {

@@ -6,7 +6,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <exception>
-#include <mutex>
 #include <optional>
 #include <string>
 
@@ -32,9 +31,8 @@ class PythonWarnings {
   std::optional<detail::HeldWarnings> held_{std::in_place};
 };
 
-/// The scope of a call that may take long. Other Python threads run meanwhile, but only one at a
-/// time is in the library, as a World and MPI require. Its GPU work runs in the order of the
-/// caller's current streams.
+/// The scope of a call that may take long. Other Python threads run meanwhile. Its GPU work runs in
+/// the order of the caller's current streams.
 class Working {
  public:
   Working();
@@ -42,7 +40,6 @@ class Working {
  private:
   PythonWarnings warnings_;
   nb::gil_scoped_release released_;
-  std::lock_guard<std::recursive_mutex> lock_;
   detail::InCallersOrder order_;
 };
 using Slow = nb::call_guard<Working>;

@@ -14,7 +14,7 @@ std::vector<Tensor> write_grad(const Operand& x, const Index& index, const Opera
   return {both.target, both.value};
 }
 
-/// The wait for a GPU is within the call, so all ranks get the warnings that it brings to any.
+/// The wait for a GPU is within the call, so all ranks learn what it brings to light on any.
 Array collect_on_host(const Tensor& x) {
   Array whole;
   x.world().together("collect", [&] { whole = collect(x).to(Device()); });

@@ -2,13 +2,12 @@
 
 #include <cstdio>
 
+#include "dist/src/process.h"
 #include "dist/src/transport/transport.h"
 #include "python/src/bindings.h"
 
 namespace shardex::python {
 namespace {
-
-std::recursive_mutex library_mutex;
 
 /// The Python function that knows them.
 nb::handle find_current_streams;
@@ -40,11 +39,15 @@ bool mpi_running() {
   return started != 0 && !mpi_finished();
 }
 
+/// Whether this process is one of several ranks.
+bool has_peers() {
+  int size = 1;
+  if (!detail::is_forked_from_rank() && mpi_running()) MPI_Comm_size(MPI_COMM_WORLD, &size);
+  return size > 1;
+}
+
 /// Finishing MPI would wait for ranks that may be waiting for this one.
 void end_job(int status) {
-  int size = 1;
-  if (mpi_running()) MPI_Comm_size(MPI_COMM_WORLD, &size);
-  if (size == 1) return;
   std::fflush(nullptr);
   MPI_Abort(MPI_COMM_WORLD, status);
 }
@@ -132,6 +135,7 @@ void bind_world(nb::module_& module) {
           "_release_memory", [](const World& world) { world.device().release_memory(); }, Slow())
       .def("_all_gather", &World::all_gather, Slow())
       .def("_fail", fail_together);
+  module.def("has_peers", has_peers);
   module.def("end_job", end_job);
   module.def("add_package_folder", detail::add_package_folder);
   module.def("follow_streams", [](nb::handle find) { find_current_streams = find.inc_ref(); });
@@ -191,7 +195,7 @@ PythonWarnings::~PythonWarnings() noexcept(false) {
   nb::module_::import_("shardex._warnings").attr("warn")(detail::warning_texts(warnings));
 }
 
-Working::Working() : lock_(library_mutex), order_(current_streams) {}
+Working::Working() : order_(current_streams) {}
 
 void raise_current_exception() noexcept {
   try {

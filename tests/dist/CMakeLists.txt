@@ -8,6 +8,7 @@ shardex_test_objects(dist_tests
   failure_test.cpp
   grad_test.cpp
   numpy_test.cpp
+  operands_test.cpp
   paddle_test.cpp
   placed.cpp
   read_test.cpp

@@ -66,8 +66,8 @@ TEST(CudaBackend, MemoryThatAConsumerUsedIsReusedOnlyAfterTheWorkOfAllStreams) {
   const Device third = Device::cuda();
   std::optional<Array> x = Array::zeros({100}, DType::int8, producer);
   const void* const address = x->data();
-  auto* taken =
-      reinterpret_cast<detail::dlpack::Versioned*>(to_dlpack((*x)[99], consumer.stream()));
+  auto* taken = reinterpret_cast<detail::dlpack::Versioned*>(
+      to_dlpack((*x)[Slice{.start = 99}], consumer.stream()));
   int done = 0;
   for (const Device& user : {consumer, third}) fake::enqueue(stream_of(user), [&] { ++done; });
   // It is dropped in a capture that we have no part in, which it must not spoil.

@@ -126,6 +126,14 @@ def test_cupys_memory_goes_back_at_once_and_is_reused_after_our_work(monkeypatch
     assert x.numpy().tolist() == [1] * SIZE
 
 
+def test_the_copy_of_an_element_follows_their_write(library):
+    x = zeros(sx.World(device="cuda"))
+    library.fill(x.local, 1)
+    element = x[3]
+    library.fill(x.local, 2)
+    assert element.item() == 1
+
+
 class Foreign:
     def __init__(self, array):
         self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__

@@ -21,7 +21,7 @@ namespace detail {
 struct ArrayAccess;
 
 /// Whether memory is a copy that indexing made, which users may mistake for a view.
-enum class Origin : std::uint8_t { other, selection, element };
+enum class CopyKind : std::uint8_t { other, selection, element };
 }  // namespace detail
 
 /// A strided array in one process, on the host or a GPU. Copies of the handle share the data.
@@ -112,7 +112,7 @@ class Array {
   Shape shape_;
   Shape strides_;
   DType dtype_ = DType::float32;
-  detail::Origin origin_ = detail::Origin::other;
+  detail::CopyKind copy_kind_ = detail::CopyKind::other;
 };
 
 /// Whether shape, dtype and every bit of every element are the same.

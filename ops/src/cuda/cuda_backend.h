@@ -59,6 +59,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   void binary(BinaryOp op, const Array& a, const Array& b, const Array& to) override;
   void fold(ReduceOp op, const Array& terms, const Array& to) override;
 
+  void hash(const Array& array, std::uint64_t* to) override;
+
   MaskCount start_count(const Array& mask) override;
   void coordinates(const CountedMask& mask, int axis, std::int64_t first, const Array& to) override;
   void count_rows(const Array& mask, int axes, const Array& to) override;
