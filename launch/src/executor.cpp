@@ -157,7 +157,7 @@ Executor::Outcome Executor::load(const v1::Request::Load& request) const {
   Operand value = placements ? Operand(load_tensor(world_, path, mesh ? *mesh : all_ranks(world_),
                                                    *placements, options, &readers))
                              : Operand(load_array(world_, path, options, &readers));
-  return {.name = name, .entry = Entry(std::move(value)), .readers = std::move(readers)};
+  return {.name = name, .entry = Entry(value), .readers = std::move(readers)};
 }
 
 Executor::Outcome Executor::get(const v1::Request::Get& request) const {

@@ -77,7 +77,8 @@ TEST(KernelChoice, OnlySumsWhoseOrderMattersSort) {
     const Array x = Array::zeros({256}, dtype, device);
     const Array ids = Array::arange({count}, DType::uint8);
     const int before = fake::sorts;
-    add ? x.accumulate(ids, 1) : x.set(ids, 1);
+    const Array one = Array::full({}, 1, dtype);
+    add ? x.accumulate(ids, one) : x.set(ids, one);
     return fake::sorts - before;
   };
   for (const std::int64_t count : {10, 5000}) {

@@ -15,6 +15,9 @@ add_executable(release_0_2_gpu_options 0.2/cpp/gpu_options.cpp)
 target_compile_options(release_0_2_gpu_options PRIVATE -O0)
 target_link_libraries(release_0_2_gpu_options PRIVATE shardex::shardex)
 shardex_test(release.cpp_0_2_gpu_options RANKS 2 COMMAND release_0_2_gpu_options)
+shardex_test(release.python_0_2_gpu_options RANKS 2
+  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/gpu_options.py
+  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 
 set(pytest ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider)
 shardex_test(release.0_1

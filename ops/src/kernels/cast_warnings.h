@@ -48,7 +48,8 @@ SHARDEX_HOST_DEVICE int cast_warnings([[maybe_unused]] From x) {
     constexpr Float low = wraps || std::is_signed_v<To> ? -half : 0;
     constexpr Float end = std::is_unsigned_v<To> && bits == 8 * sizeof(To) ? 2 * half : half;
     const Float value = widen(x);
-    const bool high_enough = low - 1 == low ? value >= low : value > low - 1;
+    constexpr Float below = low - 1;  // Where floats are sparse, it is `low` again.
+    const bool high_enough = below == low ? value >= low : value > below;
     return high_enough & (value < end) ? 0 : Warning::invalid;
   } else {
     using Float = std::conditional_t<std::is_same_v<From, double>, double, float>;
