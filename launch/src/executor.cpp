@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <filesystem>
 #include <optional>
 
 #include "dist/src/files/sourced.h"
@@ -38,6 +39,11 @@ std::string new_name(std::string_view verb, const std::string& text) {
 }
 
 Mesh all_ranks(const World& world) { return Mesh({Mesh::Dim{"", world.size()}}); }
+
+Workspace::Place place_of(const std::string& path, const std::string& tensor) {
+  std::error_code ignored;
+  return {std::filesystem::weakly_canonical(std::filesystem::absolute(path), ignored), tensor};
+}
 
 void add_shards(v1::Reply& reply, const Spec& spec, const World& world) {
   const Layout layout = spec.layout() ? *spec.layout() : Layout(all_ranks(world), spec.shape());
@@ -87,7 +93,8 @@ v1::Reply Executor::attempt(const v1::Request& request) {
   Outcome outcome = carry_out(request);
   // Names change only now, when the request is known to have succeeded on every rank.
   if (request.has_load() || request.has_get()) keep(request, outcome);
-  if (request.has_load() || request.has_save()) workspace_.note_saved(outcome.name);
+  if (request.has_save()) workspace_.note_overwritten(outcome.place);
+  if (request.has_load() || request.has_save()) workspace_.note_saved(outcome.name, outcome.place);
   if (request.has_drop()) {
     workspace_.erase(outcome.name);
     origins_.note(request, outcome.name, {});
@@ -95,8 +102,10 @@ v1::Reply Executor::attempt(const v1::Request& request) {
   return std::move(outcome.reply);
 }
 
-void Executor::keep(const v1::Request& request, const Outcome& outcome) {
+void Executor::keep(v1::Request request, const Outcome& outcome) {
   workspace_.assign(outcome.name, outcome.entry);
+  // The name may have picked the tensor, to which a save must go back.
+  if (request.has_load()) request.mutable_load()->set_tensor(outcome.place.tensor);
   origins_.note(request, outcome.name, outcome.readers);
 }
 
@@ -157,7 +166,10 @@ Executor::Outcome Executor::load(const v1::Request::Load& request) const {
   Operand value = placements ? Operand(load_tensor(world_, path, mesh ? *mesh : all_ranks(world_),
                                                    *placements, options, &readers))
                              : Operand(load_array(world_, path, options, &readers));
-  return {.name = name, .entry = Entry(std::move(value)), .readers = std::move(readers)};
+  return {.name = name,
+          .entry = Entry(std::move(value)),
+          .place = place_of(path, options.tensor.value_or("")),
+          .readers = std::move(readers)};
 }
 
 Executor::Outcome Executor::get(const v1::Request::Get& request) const {
@@ -212,6 +224,7 @@ Executor::Outcome Executor::save(const v1::Request::Save& request) const {
   } else {
     save_array(world_, local_array("save", value), path, options, readers);
   }
+  subject.place = place_of(path, options.tensor);
   return subject;
 }
 

@@ -28,6 +28,7 @@ class Executor {
   struct Outcome {
     std::string name;
     Workspace::Entry entry;
+    Workspace::Place place = {};  ///< That a load read, or a save wrote.
     v1::Reply reply = {};
     Readers readers = {};  ///< Of the files that a load read.
   };
@@ -42,7 +43,7 @@ class Executor {
   /// `attempt` for a request about one tensor, short of giving or dropping a name.
   [[nodiscard]] Outcome carry_out(const v1::Request& request);
   /// Gives the outcome of a load or a get its name.
-  void keep(const v1::Request& request, const Outcome& outcome);
+  void keep(v1::Request request, const Outcome& outcome);
   /// For requests that make passes over a checkpoint.
   void set_progress(ProgressSink progress) { progress_ = std::move(progress); }
   /// Called on each rank before `view[index]` is written.

@@ -42,9 +42,13 @@ template <class Message>
 [[nodiscard]] inline bool names_its_tensor(const v1::Request::Load& load) {
   const std::string_view name = trimmed(load.name());
   const std::string& path = load.path();
-  return name.find('.') != std::string_view::npos && !path.ends_with(".npy") &&
-         path.find("{rank}") == std::string::npos &&
-         std::ranges::count(checkpoint_info(path).tensors, name, &TensorInfo::name) > 0;
+  if (name.find('.') == std::string_view::npos || path.ends_with(".npy") ||
+      path.find("{rank}") != std::string::npos) {
+    return false;
+  }
+  // The only tensor of a file may be given any name.
+  const std::vector<TensorInfo> tensors = checkpoint_info(path).tensors;
+  return tensors.size() != 1 || tensors[0].name == name;
 }
 
 /// All but the index, which may hold names.

@@ -26,8 +26,8 @@ namespace shardex::detail {
 namespace {
 
 constexpr const char* status_variable = "SHARDEX_STATUS_FILE";
-// The first byte of that file is the status. With a second, we ask a server to stop.
-constexpr off_t size_when_stopping = 2;
+// That file starts with the status. With each further byte, we ask a server to stop.
+constexpr off_t status_bytes = 1;
 
 #if defined(OMPI_MAJOR_VERSION) && OMPI_MAJOR_VERSION < 5
 constexpr bool has_isolated_launcher = true;
@@ -35,7 +35,7 @@ constexpr bool has_isolated_launcher = true;
 constexpr bool has_isolated_launcher = false;
 #endif
 
-enum class Job { plain, reads_input, server };
+enum class Job { plain, reads_input, server, server_with_state };
 
 std::string last_error() { return std::generic_category().message(errno); }
 
@@ -148,13 +148,14 @@ class StatusFile {
     unsigned char status = 0;
     return ::pread(descriptor_, &status, 1, 0) == 1 ? status : 0;
   }
-  [[nodiscard]] bool ask_to_stop() const {
-    return ::ftruncate(descriptor_, size_when_stopping) == 0;
+  [[nodiscard]] bool ask_to_stop() {
+    return ::ftruncate(descriptor_, status_bytes + ++requests_) == 0;
   }
 
  private:
   std::string path_;
   int descriptor_;
+  int requests_ = 0;
 };
 
 [[noreturn]] void become_mpirun(const std::vector<std::string>& command) {
@@ -168,24 +169,27 @@ class StatusFile {
 }
 
 // Passes on the signals that ask us to stop, and returns the exit status as a shell would.
-// mpirun would give a server only a second, so that is first asked through `file`.
+// mpirun would give a server only a second, so that is first asked through `file`. One with a state
+// is only ever asked, and its mpirun is deaf to a supervisor that signals every process.
 // On a second signal, mpirun kills the ranks before they can remove their temporary files. So it
 // is kept out of our process group, unless it reads the terminal, and gets time for the first.
-int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFile& file) {
+int run_mpirun(const std::vector<std::string>& command, Job job, StatusFile& file) {
   constexpr std::chrono::seconds time_to_stop{3};
   const bool is_apart = job != Job::reads_input || ::isatty(STDIN_FILENO) == 0;
   sigset_t watched;
   sigset_t previous;
   sigemptyset(&watched);
   for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&watched, signal);
-  if (is_apart && job != Job::server) sigaddset(&watched, SIGTSTP);
+  const bool has_state = job == Job::server_with_state;
+  if (is_apart && job != Job::server && !has_state) sigaddset(&watched, SIGTSTP);
   std::signal(SIGCHLD, SIG_DFL);
   ::sigprocmask(SIG_BLOCK, &watched, &previous);
   const pid_t child = ::fork();
   if (child < 0) fail(ErrorKind::other, "start", "cannot start mpirun: {}", last_error());
   if (child == 0) {
-    ::sigprocmask(SIG_SETMASK, &previous, nullptr);
-    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+    sigdelset(&watched, SIGCHLD);
+    ::sigprocmask(SIG_SETMASK, has_state ? &watched : &previous, nullptr);
+    ::prctl(PR_SET_PDEATHSIG, has_state ? SIGKILL : SIGTERM);
     if (is_apart) {
       // Out of the terminal's reach, yet free to write to it.
       ::setpgid(0, 0);
@@ -207,6 +211,10 @@ int run_mpirun(const std::vector<std::string>& command, Job job, const StatusFil
       ::kill(child, SIGTSTP);
       ::raise(SIGSTOP);
       ::kill(child, SIGCONT);
+      continue;
+    }
+    if (has_state) {
+      if (!file.ask_to_stop()) ::kill(child, SIGUSR1);
       continue;
     }
     if (std::exchange(may_ask, false) && file.ask_to_stop()) continue;
@@ -238,7 +246,7 @@ int start_job(int count, const std::vector<std::string>& arguments, Job job) {
                                    std::filesystem::read_symlink("/proc/self/exe")};
   command.insert(command.end(), arguments.begin(), arguments.end());
   prepare_mpirun();
-  const StatusFile file;
+  StatusFile file;
   const int status = run_mpirun(command, job, file);
   return status != 0 ? status : file.status();
 }
@@ -273,20 +281,23 @@ void prepare_single_rank() {
   refuse_tasks_of_srun();
   suggest_one_machine();
   suggest("ess_singleton_isolated", "1");
+  // All such jobs would share one folder, which one that ends removes under one that starts.
+  suggest("orte_create_session_dirs", "0");
 }
 
 int start_ranks(int count, const std::vector<std::string>& arguments, bool forward_input) {
   return start_job(count, arguments, forward_input ? Job::reads_input : Job::plain);
 }
 
-int start_server_ranks(int count, const std::vector<std::string>& arguments) {
-  return start_job(count, arguments, Job::server);
+int start_server_ranks(int count, const std::vector<std::string>& arguments, bool saves_state) {
+  return start_job(count, arguments, saves_state ? Job::server_with_state : Job::server);
 }
 
-bool is_asked_to_stop() {
+int requests_to_stop() {
   const char* path = std::getenv(status_variable);
   struct stat status {};
-  return path != nullptr && ::stat(path, &status) == 0 && status.st_size == size_when_stopping;
+  if (path == nullptr || ::stat(path, &status) != 0) return 0;
+  return static_cast<int>(std::max<off_t>(status.st_size - status_bytes, 0));
 }
 
 void become(const std::string& program, std::vector<std::string> command) {

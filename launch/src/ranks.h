@@ -27,10 +27,12 @@ void prepare_single_rank();
 [[nodiscard]] int start_ranks(int count, const std::vector<std::string>& arguments,
                               bool forward_input);
 
-/// The same for a server, which SIGTERM and SIGINT ask to stop by itself. A second signal kills it.
-[[nodiscard]] int start_server_ranks(int count, const std::vector<std::string>& arguments);
-/// On rank 0 of such a server.
-[[nodiscard]] bool is_asked_to_stop();
+/// The same for a server, which SIGTERM, SIGINT and SIGHUP ask to stop by itself. A second signal
+/// kills it, unless it `saves_state`.
+[[nodiscard]] int start_server_ranks(int count, const std::vector<std::string>& arguments,
+                                     bool saves_state);
+/// On rank 0 of such a server: how often it has been asked.
+[[nodiscard]] int requests_to_stop();
 
 /// Replaces this process, looking in PATH for a `program` without a folder. Returns if it cannot.
 void become(const std::string& program, std::vector<std::string> command);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "dist/src/files/formats.h"
+#include "dist/src/files/paths.h"
 #include "mesh/src/fail.h"
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/resolve.h"
@@ -114,12 +116,24 @@ void Workspace::note_written(const Entry& written) {
   }
 }
 
-void Workspace::note_saved(const std::string& name) {
-  Entry& saved = entries_.at(name);
-  saved.is_saved = true;
-  if (saved.view) return;
+bool Workspace::Place::covers(const Place& other) const {
+  if (!path.ends_with(safetensors_suffix)) return path == other.path;
+  return (path == other.path || folder_of(path) == other.path) &&
+         (tensor == other.tensor || tensor.empty() || other.tensor.empty());
+}
+
+void Workspace::note_overwritten(const Place& place) {
+  for (auto& [name, entry] : entries_) {
+    if (place.covers(entry.place)) entry.is_saved = false;
+  }
+}
+
+void Workspace::note_saved(const std::string& name, const Place& place) {
+  const Entry& saved = entries_.at(name);
   for (auto& [other, entry] : entries_) {
-    if (entry.base == saved.base) entry.is_saved = true;
+    if (other != name && (saved.view || entry.base != saved.base)) continue;
+    entry.is_saved = true;
+    entry.place = place;
   }
 }
 

@@ -22,6 +22,15 @@ void check_name(std::string_view operation, std::string_view name);
 /// Named arrays and tensors, and expressions on them.
 class Workspace final : public TensorOperations {
  public:
+  /// Where a value is stored.
+  struct Place {
+    std::string path;    ///< Of a file or a folder: absolute, and free of links.
+    std::string tensor;  ///< Empty for the only one.
+
+    /// Whether a save to here may change what is at `other`.
+    [[nodiscard]] bool covers(const Place& other) const;
+  };
+
   /// A value, and how it is related to others and to files.
   struct Entry {
     /// With memory of its own.
@@ -32,8 +41,9 @@ class Workspace final : public TensorOperations {
     std::shared_ptr<const Spec> base;
     /// Which part of the base it is, unless it is all.
     std::optional<BasicView> view;
-    /// Whether it is as it was when a file was loaded or saved.
+    /// Whether `place` has its value, as far as the requests show.
     bool is_saved = false;
+    Place place;
   };
 
   /// Throws if there is no such name.
@@ -43,7 +53,8 @@ class Workspace final : public TensorOperations {
   }
   void erase(const std::string& name) { entries_.erase(name); }
   void note_written(const Entry& written);
-  void note_saved(const std::string& name);
+  void note_overwritten(const Place& place);
+  void note_saved(const std::string& name, const Place& place);
 
   /// The value of an expression. It shares the base of a name if it is a view of that.
   [[nodiscard]] Entry evaluate(const Expression& expression) const;

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardex._arrays import dtype_name, numpy_dtype
 from shardex._channel import Channel
+from shardex._fetched import Fetched
 from shardex._operands import assigned, comparable
 
 _CHUNK_BYTES = 1 << 20
@@ -93,11 +94,13 @@ class Client:
         """Stops the server. Gives how many tensors were `saved` in `state`, or the `dropped`."""
         return self._channel.call("Stop", {})
 
-    def _fetch(self, expression: str, arrays: _Arrays) -> NDArray[Any]:
+    def _fetch(
+        self, expression: str, arrays: _Arrays, kind: type[NDArray[Any]] = np.ndarray
+    ) -> NDArray[Any]:
         responses = self._channel.stream("Fetch", {"expr": expression, "arrays": _inline(arrays)})
         first = next(responses)
-        result = np.empty(tuple(first.header.shape), numpy_dtype(first.header.dtype))
-        memory, filled = result.reshape(-1).view(np.uint8), 0
+        result = kind(tuple(first.header.shape), numpy_dtype(first.header.dtype))
+        memory, filled = np.asarray(result).reshape(-1).view(np.uint8), 0
         for response in itertools.chain([first], responses):
             data = np.frombuffer(response.data, np.uint8)
             memory[filled : filled + data.size] = data
@@ -153,7 +156,7 @@ class RemoteTensor:
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         arrays = dict(self._arrays)
-        return self._client._fetch(self._indexed(index, arrays), arrays)
+        return self._client._fetch(self._indexed(index, arrays), arrays, Fetched)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self._write(index, value, accumulate=False)

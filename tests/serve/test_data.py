@@ -6,9 +6,7 @@ import grpc
 import numpy as np
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
-    ProtoReflectionDescriptorDatabase,
-)
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from server import MIB, Client, Code, Server, array_of, assert_same, header_of, pb, refused
 
 X = np.arange(7 * 5 * 3, dtype=np.float32).reshape(7, 5, 3)
@@ -169,7 +167,13 @@ def test_health_and_reflection(client: Client) -> None:
     for service in ["", "shardex.v1.Slicer"]:
         answer = health.Check(health_pb2.HealthCheckRequest(service=service))
         assert answer.status == health_pb2.HealthCheckResponse.SERVING
-    schemas = ProtoReflectionDescriptorDatabase(client.channel)
+
+    def ask(**question: str):
+        stub = reflection_pb2_grpc.ServerReflectionStub(client.channel)
+        request = reflection_pb2.ServerReflectionRequest(**question)
+        return next(stub.ServerReflectionInfo(iter([request]), **client.options))
+
+    services = [entry.name for entry in ask(list_services="").list_services_response.service]
     for service in ["shardex.v1.Slicer", "grpc.health.v1.Health"]:
-        assert service in schemas.get_services()
-        assert schemas.FindFileContainingSymbol(service).service
+        assert service in services
+        assert ask(file_containing_symbol=service).file_descriptor_response.file_descriptor_proto

@@ -38,6 +38,7 @@ def test_a_name_picks_its_tensor_of_a_checkpoint(tmp_path: Path) -> None:
     inputs = ["h.1.w=model.safetensors:S0", "h.2.w=one.safetensors", "--mesh", "1"]
     assert shardex("get", "h.1.w[1:, h.2.w[0, :2]]", *inputs, "-o", "out.npy").returncode == 0
     assert_same(np.load("out.npy"), -X[1:, [0, 2]])
+    assert "h.9.w" in shardex("get", "h.9.w", "h.9.w=model.safetensors").stderr
     with Server(tmp_path, *inputs) as server:
         write = ["h.1.w[0] = h.0.w[2]", "h.0.w=model.safetensors"]
         connected(server, "set", *write, "-o", "out.safetensors")

@@ -1,6 +1,7 @@
 """shardex.connect."""
 
 import os
+import pickle
 import signal
 import socket
 import threading
@@ -45,6 +46,31 @@ def test_reads_and_writes_are_numpys(remote: sx.Client) -> None:
             x[index] = expected[index] = value
             assert_same(np.asarray(x), expected)
     assert list(remote) == ["x"]
+
+
+def test_a_write_to_a_copy_that_nobody_holds_is_refused(remote: sx.Client) -> None:
+    x = remote.upload("x", X, layout="S0")
+    for lost in ["x[0][1] = 5", "x[0][1] += 5", "x[1:][0].T[1] += 5", "x[[0, 1]][:][0] = 5"]:
+        with pytest.raises(ValueError, match="would be lost"):
+            exec(lost)
+    part, held = x[0], [x[0]]
+    part[1] = held[0][1] = 5
+    part[2:][0] += 1
+    part[4] += 0
+    held[0].T[:, 2] += 1
+    np.asarray(part)[3] = held[0][3] = 6
+    part *= 2
+    expected = np.vstack([X[0, 0], [5] * 3, X[0, 2] + 1, [6] * 3, X[0, 4]]).astype(X.dtype)
+    assert_same(held[0], expected)
+    assert_same(part, 2 * expected)
+    assert_same(x.numpy(), X)
+
+    x[0] += 1
+    remote["x[0]"][1] = 5
+    assert x[0, :2, 1].tolist() == [2, 5]
+    assert (type(part + 1), type(part.sum())) == (np.ndarray, np.float32)
+    assert type(pickle.loads(pickle.dumps(part))) is np.ndarray
+    assert repr(part) == repr(2 * expected)
 
 
 def test_handles_stay_on_the_server(remote: sx.Client) -> None:

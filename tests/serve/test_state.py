@@ -1,14 +1,29 @@
 """What a stop saves, or says that it drops."""
 
 import json
+import os
 import signal
+import socket
 import stat
+from contextlib import ExitStack
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
-from server import TIMEOUT, Server, assert_fails, assert_same, connected
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from safetensors.numpy import load_file, save_file
+from server import (
+    TIMEOUT,
+    Client,
+    Server,
+    array_of,
+    assert_fails,
+    assert_same,
+    connected,
+    descendants,
+    wait_until,
+)
 
 import shardex as sx
 
@@ -130,16 +145,103 @@ def test_a_save_that_fails_loses_nothing_that_it_can_keep(tmp_path: Path) -> Non
         assert "saved 1 tensor in" in connected(server, "stop")
         assert server.process.wait(TIMEOUT) == 0
 
-    server = Server(tmp_path, "--state", ".")
-    connected(server, "set", "x[0] = 1")
-    obstacle.touch()
-    server.process.terminate()
-    server.process.communicate(timeout=TIMEOUT)
-    assert server.process.returncode == 1
-    assert "the state is as it was" in server.log.read_text()
-    obstacle.unlink()
+    for ranks in [1, 2]:
+        with Server(tmp_path, "-n", str(ranks), "--state", ".") as server:
+            remote = sx.connect(server.address, timeout=TIMEOUT)
+            remote["x"][ranks] = -ranks
+            obstacle.touch()
+            for attempts in [1, 2]:
+                server.process.terminate()
+                wait_until(lambda n=attempts: server.log.read_text().count("not stopping") == n)
+                remote["x"].accumulate(ranks, 10)
+            health = health_pb2_grpc.HealthStub(Client(server.address).channel)
+            answer = health.Check(health_pb2.HealthCheckRequest(), timeout=TIMEOUT)
+            assert answer.status == answer.SERVING
+            obstacle.unlink()
     with Server(tmp_path, "-n", "1", "--state", ".") as server:
-        assert sx.connect(server.address)["x"][:2, 0, 1].tolist() == [0, X[1, 0, 1]]
+        assert sx.connect(server.address)["x"][:4, 0, 1].tolist() == [0, 19, 18, X[3, 0, 1]]
+
+
+def test_signals_to_every_process_do_not_cut_a_save_short(tmp_path: Path) -> None:
+    big = np.arange(4 << 20)
+    with Server(tmp_path, "-n", "2", "--state", ".") as server:
+        sx.connect(server.address, timeout=TIMEOUT).upload("x", big, layout="S0")
+        responses = Client(server.address, slow=True).download("x")
+        first = next(responses)  # The stop waits for this download.
+        for number in [signal.SIGTERM, signal.SIGINT, signal.SIGHUP]:
+            for pid in [server.process.pid, *descendants(server.process.pid)]:
+                os.kill(pid, number)
+        wait_until(lambda: "stopping" in server.log.read_text())
+        assert_same(array_of([first, *responses]), big)
+        assert server.process.wait(TIMEOUT) == 0
+
+    server = Server(tmp_path, "--state", ".")
+    assert sx.connect(server.address, timeout=TIMEOUT)["x"][-1] == big[-1]
+    server.process.kill()
+    server.process.communicate(timeout=TIMEOUT)
+    port = int(server.address.split(":")[1])
+
+    def has_gone() -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) != 0
+
+    wait_until(has_gone)
+
+
+def test_the_next_server_can_start_as_soon_as_stop_returns(tmp_path: Path) -> None:
+    with ExitStack() as stack:
+        address = "127.0.0.1:0"
+        for count in range(1, 6):
+            server = Server(tmp_path, "--listen", address, "--state", ".")
+            stack.callback(server.process.communicate, timeout=TIMEOUT)
+            stack.callback(server.process.terminate)
+            address = server.address
+            with sx.connect(address, timeout=TIMEOUT) as remote:
+                remote.upload(f"x{count}", X)
+                assert remote.stop()["saved"] == count
+                socket.create_server(("127.0.0.1", int(address.split(":")[1]))).close()
+
+
+def test_a_state_that_was_opened_to_others_is_closed_again(tmp_path: Path) -> None:
+    folder = Path("shardex-state")
+
+    def open_up() -> None:
+        for path in [folder, *folder.iterdir()]:
+            path.chmod(0o777)
+
+    def modes() -> set[int]:
+        return {path.stat().st_mode & 0o77 for path in [folder, *folder.iterdir()]}
+
+    with Server(tmp_path, "--state", ".") as server:
+        sx.connect(server.address, timeout=TIMEOUT).upload("x", X)
+    open_up()
+    with Server(tmp_path, "--state", "shardex-state/") as server:
+        assert modes() == {0}
+        assert_holds(sx.connect(server.address, timeout=TIMEOUT), {"x": X})
+        open_up()
+    assert modes() == {0}
+
+
+def test_a_tensor_whose_file_was_overwritten_counts_as_dropped(tmp_path: Path) -> None:
+    (tmp_path / "root").mkdir()
+    np.save("root/x.npy", X)
+    save_file({"h.0": X, "h.1": X, "h.2": X}, "root/model.safetensors")
+    inputs = ["x=root/x.npy", *(f"h.{layer}=root/model.safetensors" for layer in range(3))]
+    with Server(tmp_path, *inputs, "--root", "root") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        for name in "abcd":
+            remote.upload(name, [ord(name)])
+        remote["h.0"][0] = -1
+        for name, path, tensor in [
+            ("a", "out.npy", ""),
+            ("b", "./out.npy", ""),
+            ("c", "x.npy", ""),
+            ("h.0", "model.safetensors", ""),
+            ("d", "model.safetensors", "h.1"),
+        ]:
+            remote.run({"save": {"name": name, "path": path, "tensor": tensor}})
+        assert remote.stop()["dropped"] == ["a", "h.1", "x"]
+    assert load_file("root/model.safetensors")["h.0"][0, 0, 0] == -1
 
 
 @pytest.mark.parametrize("by_signal", [False, True])

@@ -11,12 +11,15 @@ from server import Client, Code, Server, assert_fails, connected, pb, refused, s
 
 import shardex as sx
 
+REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+
 
 def test_a_stranger_is_refused_by_default(server: Server, monkeypatch: pytest.MonkeyPatch) -> None:
     for wrong in ["", "0" * 64]:
         stranger = Client(server.address, wrong)
-        for method in pb.DESCRIPTOR.services_by_name["Slicer"].methods:
-            call = stranger.channel.stream_stream(f"/shardex.v1.Slicer/{method.name}")
+        methods = pb.DESCRIPTOR.services_by_name["Slicer"].methods
+        for path in [REFLECTION, *(f"/shardex.v1.Slicer/{method.name}" for method in methods)]:
+            call = stranger.channel.stream_stream(path)
             with refused(Code.UNAUTHENTICATED, "token"):
                 list(call(iter([b""]), **stranger.options))
     monkeypatch.setenv("XDG_STATE_HOME", str(Path.cwd()))

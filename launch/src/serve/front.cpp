@@ -45,15 +45,10 @@ void Front::handle(Caller& caller, std::string kind, const std::function<void(Ca
   Call call(*this, caller, {std::move(kind), caller.peer()});
   try {
     try {
-      if (const std::string given = caller.authorization(); !is_authorised(settings_, given)) {
-        refuse_call(Code::unauthenticated, "got {} token; expected {}",
-                    given.empty() ? "no" : "a wrong",
-                    settings_.makes_token
-                        ? "the one that the server made, in a file of its user that its log names"
-                        : "that of the server's --token-file");
-      }
-      if (stopping_ || stops_under_way_ > 0)
+      check_token(settings_, caller.authorization());
+      if (stops_under_way_ > 0 || has_left_) {
         refuse_call(Code::unavailable, "the server is stopping");
+      }
       body(call);
     } catch (const Error& error) {
       throw Failure(error);
@@ -198,36 +193,50 @@ void Front::statistics(Caller& caller) {
 void Front::stop(Caller& caller) {
   handle(caller, "stop", [&](Call& call) {
     check_call(settings_, call.request<v1::StopRequest>());
-    ++stops_under_way_;
-    const auto resume = [](Front* front) { --front->stops_under_way_; };
-    const std::unique_ptr<Front, decltype(resume)> paused(this, resume);
-    drain(1, [] { std::this_thread::sleep_for(drain_interval); });
-    StepResult result;
-    call.wait_for(call.queued([&] { result = take_leave(); }, true));
-    result.check();
-    call.send(*farewell_);
+    take_leave(1, [] {});
+    call.send(farewell_);
   });
 }
 
-StepResult Front::take_leave() {
-  if (farewell_) return {};
-  StepResult result = store_.lead(Step::save_state);
-  if (result.error) return result;
-  // Nothing may change from here on.
-  queue_.close();
-  farewell_ = store_.farewell();
-  if (const std::string words = to_words(*farewell_); !words.empty()) note(words);
-  begin_stopping();
-  return result;
+void Front::take_leave(std::size_t own_calls, const std::function<void()>& meanwhile) {
+  ++stops_under_way_;
+  const auto resume = [](Front* front) { --front->stops_under_way_; };
+  const std::unique_ptr<Front, decltype(resume)> paused(this, resume);
+  drain(own_calls, grace_period, meanwhile);
+  StepResult saved;
+  const auto leave = [&] {
+    saved = store_.lead(Step::save_state);
+    if (saved.error) return;
+    farewell_ = store_.farewell();
+    if (const std::string words = to_words(farewell_); !words.empty()) note(words);
+    has_left_ = true;
+    on_leaving_();
+    queue_.close();  // Nothing may change from here on.
+  };
+  try {
+    Queue::Turn turn(queue_, leave, Queue::Deadline::max(), true);
+    turn.go_first();
+    turn.wait([&] {
+      meanwhile();
+      return false;
+    });
+  } catch (const Failure&) {
+    if (!has_left_) throw;  // Otherwise another stop came first.
+  }
+  saved.check();
 }
 
-void Front::drain(std::size_t own_calls, const std::function<void()>& pause) {
+void Front::drain(std::size_t own_calls, std::chrono::seconds patience,
+                  const std::function<void()>& meanwhile) {
   const auto has_calls = [&] {
     const std::lock_guard lock(mutex_);
     return calls_.size() > own_calls;
   };
-  const auto deadline = std::chrono::steady_clock::now() + grace_period;
-  while (has_calls() && std::chrono::steady_clock::now() < deadline) pause();
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (has_calls() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(drain_interval);
+    meanwhile();
+  }
 }
 
 void Front::note_turned_away(const std::string& why) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 
 #include "launch/src/serve/journal.h"
 #include "launch/src/serve/queue.h"
@@ -17,7 +18,6 @@ namespace shardex::detail {
 
 class Incoming;
 class Store;
-struct StepResult;
 
 /// A FetchResponse whose elements the network may hold on to, and so need not copy.
 struct Chunk {
@@ -61,14 +61,16 @@ class Front {
   void statistics(Caller& caller);
   void stop(Caller& caller);
 
-  /// From now on, new calls are refused.
-  void begin_stopping() { stopping_ = true; }
-  [[nodiscard]] bool stopping() const { return stopping_; }
-  /// Gives the calls under way a few seconds to end, but for `own_calls` of them.
-  void drain(std::size_t own_calls, const std::function<void()>& pause);
-  /// Saves the state, or logs what is dropped, unless that has been done. If it succeeds, no call
-  /// has another turn. On the thread of the queue.
-  [[nodiscard]] StepResult take_leave();
+  /// Refuses new calls, and gives those under way, but for `own_calls`, a few seconds. Then it
+  /// saves the state or logs what is dropped, and closes the queue. If the save fails, it throws,
+  /// and serving goes on. It calls `meanwhile` as it waits.
+  void take_leave(std::size_t own_calls, const std::function<void()>& meanwhile);
+  /// Called once that has succeeded, before any client is told.
+  void set_on_leaving(std::function<void()> hook) { on_leaving_ = std::move(hook); }
+  [[nodiscard]] bool has_left() const { return has_left_; }
+  /// Waits at most `patience` for all calls but `own_calls` to end.
+  void drain(std::size_t own_calls, std::chrono::seconds patience,
+             const std::function<void()>& meanwhile);
 
   /// Adds a line to the log.
   void note(std::string_view text) { journal_.note(text); }
@@ -93,9 +95,10 @@ class Front {
   Queue& queue_;
   Store& store_;
   Journal journal_;
-  std::atomic<bool> stopping_ = false;
-  std::atomic<int> stops_under_way_ = 0;  // Calls of `stop`, which may yet fail.
-  std::optional<v1::StopResponse> farewell_;
+  std::atomic<int> stops_under_way_ = 0;  // They may yet fail.
+  std::atomic<bool> has_left_ = false;
+  v1::StopResponse farewell_;
+  std::function<void()> on_leaving_;
   std::atomic<std::int64_t> transfers_ = 0;
   std::mutex mutex_;
   std::set<Call*> calls_;

@@ -133,11 +133,13 @@ class ReflectionGuard final : public grpc::AuthMetadataProcessor {
   [[nodiscard]] bool IsBlocking() const override { return false; }
   grpc::Status Process(const InputMetadata& metadata, grpc::AuthContext* /*context*/,
                        OutputMetadata* /*consumed*/, OutputMetadata* /*response*/) override {
-    if (!value_in(metadata, ":path").starts_with("/grpc.reflection.") ||
-        is_authorised(settings_, value_in(metadata, "authorization"))) {
-      return grpc::Status::OK;
+    if (!value_in(metadata, ":path").starts_with("/grpc.reflection.")) return {};
+    try {
+      check_token(settings_, value_in(metadata, "authorization"));
+      return {};
+    } catch (const Failure& failure) {
+      return {grpc::StatusCode::UNAUTHENTICATED, failure.what()};
     }
-    return {grpc::StatusCode::UNAUTHENTICATED, "[serve] expected the server's token"};
   }
 
  private:
@@ -145,10 +147,12 @@ class ReflectionGuard final : public grpc::AuthMetadataProcessor {
 };
 
 std::shared_ptr<grpc::ServerCredentials> credentials_of(const ServerSettings& settings) {
-  if (settings.certificate.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options;
   options.pem_key_cert_pairs.push_back({settings.key, settings.certificate});
-  std::shared_ptr<grpc::ServerCredentials> credentials = grpc::SslServerCredentials(options);
+  // Plain credentials take no processor. This wrapper does, and without xDS it does nothing else.
+  std::shared_ptr<grpc::ServerCredentials> credentials =
+      settings.certificate.empty() ? grpc::XdsServerCredentials(grpc::InsecureServerCredentials())
+                                   : grpc::SslServerCredentials(options);
   credentials->SetAuthMetadataProcessor(std::make_shared<ReflectionGuard>(settings));
   return credentials;
 }
@@ -178,6 +182,12 @@ struct Listener::State {
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> entrance;
   std::optional<Acceptor> acceptor;
   std::optional<TokenFile> token_file;
+
+  // In this order, since the next server at the address writes the same file.
+  void free_address() {
+    token_file.reset();
+    acceptor.reset();
+  }
 };
 
 Listener::Listener(const ServerSettings& settings, Front& front)
@@ -209,6 +219,7 @@ Listener::Listener(const ServerSettings& settings, Front& front)
     fail(ErrorKind::other, "serve", "gRPC cannot start; GRPC_VERBOSITY=info shows why");
   }
   set_serving(false);
+  front.set_on_leaving([this] { state_->free_address(); });
   const auto take = [this](int descriptor) {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
     connection.fd = descriptor;
@@ -226,8 +237,7 @@ void Listener::set_serving(bool serving) {
 }
 
 void Listener::shut_down() {
-  state_->token_file.reset();
-  state_->acceptor.reset();
+  state_->free_address();
   // Long enough for the last answers to leave. An idle client would hold up a longer wait.
   state_->server->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(100));
 }

@@ -90,8 +90,6 @@ std::size_t check_inline(const Inline& arrays) {
   return total;
 }
 
-}  // namespace
-
 bool is_authorised(const ServerSettings& settings, std::string_view authorization) {
   constexpr std::string_view scheme = "Bearer ";
   if (authorization.size() < scheme.size() ||
@@ -101,6 +99,17 @@ bool is_authorised(const ServerSettings& settings, std::string_view authorizatio
   // Digests have one length, so that of the token stays hidden too.
   const auto given = digest_of(authorization.substr(scheme.size()));
   return CRYPTO_memcmp(given.data(), digest_of(settings.token).data(), given.size()) == 0;
+}
+
+}  // namespace
+
+void check_token(const ServerSettings& settings, std::string_view authorization) {
+  if (is_authorised(settings, authorization)) return;
+  refuse_call(Code::unauthenticated, "got {} token; expected {}",
+              authorization.empty() ? "no" : "a wrong",
+              settings.makes_token
+                  ? "the one that the server made, in a file of its user that its log names"
+                  : "that of the server's --token-file");
 }
 
 void check_call(const ServerSettings& settings, const v1::Request& request) {

@@ -8,9 +8,8 @@
 /// What is refused before it reaches the ranks. Each check throws a Failure.
 namespace shardex::detail {
 
-/// Whether the value of the metadata "authorization" lets a client in. The time that it takes
-/// tells nothing of the token.
-[[nodiscard]] bool is_authorised(const ServerSettings& settings, std::string_view authorization);
+/// Of the value of the metadata "authorization". The time that it takes tells nothing of the token.
+void check_token(const ServerSettings& settings, std::string_view authorization);
 
 void check_call(const ServerSettings& settings, const v1::Request& request);
 void check_call(const ServerSettings& settings, const v1::FetchRequest& request);

@@ -9,7 +9,7 @@ namespace shardex::detail {
 /// The gRPC server: it turns calls into those of a Front, and answers health checks and reflection.
 class Listener {
  public:
-  /// Throws if it cannot listen. A token that the server made is in its file until `shut_down`.
+  /// Throws if it cannot listen. A token that the server made is in its file until it stops.
   Listener(const ServerSettings& settings, Front& front);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;

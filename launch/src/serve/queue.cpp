@@ -45,6 +45,13 @@ Queue::Turn::~Turn() {
   ended_.wait(lock, [&] { return state_ != State::running; });
 }
 
+void Queue::Turn::go_first() {
+  const std::lock_guard lock(queue_.mutex_);
+  if (state_ != State::waiting) return;
+  std::erase(queue_.turns_, this);
+  queue_.turns_.push_front(this);
+}
+
 void Queue::Turn::wait(const std::function<bool()>& cancelled) {
   std::unique_lock lock(queue_.mutex_);
   while (!ended_.wait_for(lock, cancellation_interval, [&] { return state_ == State::over; })) {

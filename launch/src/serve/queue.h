@@ -25,6 +25,8 @@ class Queue {
     Turn& operator=(const Turn&) = delete;
     ~Turn();
 
+    /// Overtakes all that wait.
+    void go_first();
     /// Throws a Failure if the work did not begin before the deadline, or before `cancelled`.
     void wait(const std::function<bool()>& cancelled);
 

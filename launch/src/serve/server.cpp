@@ -8,10 +8,12 @@
 #include <cstdint>
 #include <cstdlib>
 #include <thread>
+#include <utility>
 
 #include "dist/src/files/root.h"
 #include "launch/src/lines.h"
 #include "launch/src/ranks.h"
+#include "launch/src/serve/failure.h"
 #include "launch/src/serve/listener.h"
 #include "launch/src/serve/remote.h"
 #include "launch/src/serve/service.h"
@@ -23,13 +25,14 @@ namespace shardex::detail {
 namespace {
 
 constexpr std::chrono::milliseconds watch_interval{50};
+constexpr std::chrono::seconds last_answer_patience{1};
 constexpr std::chrono::seconds last_log_patience{1};
 
-std::atomic<bool> stop_signalled = false;
+std::atomic<int> stop_signals = 0;
 
 // Only rank 0 acts on it. The others outlive the signal, to be stopped by rank 0 in good order.
 void catch_stop_signals() {
-  const auto handler = [](int /*signal*/) { stop_signalled = true; };
+  const auto handler = [](int /*signal*/) { ++stop_signals; };
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1}) std::signal(signal, handler);
   if (std::signal(SIGHUP, handler) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // Under nohup.
   std::signal(SIGPIPE, SIG_IGN);
@@ -53,23 +56,29 @@ void ask_for_short_time_slices() {
   ::syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
-// Runs beside the queue, which has to go on until the last call has ended.
-void watch(const std::stop_token& failed, Front& front, Listener& listener, Queue& queue,
-           bool saves_state) {
-  const auto pause = [&] {
+// Runs beside the queue until that has ended, and answers each signal with an attempt to stop.
+void watch(const std::stop_token& ended, Front& front, Listener& listener, bool saves_state) {
+  const auto attend = [&] { front.attend(watch_interval); };
+  for (int answered = 0; !ended.stop_requested(); attend()) {
     std::this_thread::sleep_for(watch_interval);
-    front.attend(watch_interval);
-  };
-  while (!failed.stop_requested() && !front.stopping() && !stop_signalled && !is_asked_to_stop()) {
-    pause();
+    const int signals = stop_signals + requests_to_stop();
+    if (signals <= std::exchange(answered, signals) || front.has_left()) continue;
+    if (saves_state) front.note("stopping; wait while the state is saved");
+    listener.set_serving(false);
+    try {
+      front.take_leave(0, attend);
+    } catch (const Error& error) {
+      listener.set_serving(true);
+      front.note(fmt::format(
+          "not stopping, since changes would be lost: {}; mend that and stop again, or use kill -9",
+          error.what()));
+    } catch (const Failure&) {
+      break;  // The queue has failed, and says why itself.
+    }
   }
-  if (saves_state && !front.stopping()) front.note("stopping; wait while the state is saved");
-  front.begin_stopping();
   listener.set_serving(false);
-  front.drain(0, pause);
+  front.drain(0, last_answer_patience, attend);
   listener.shut_down();
-  queue.close();
-  front.attend(watch_interval);
 }
 
 // From here on, paths are those of clients. The operator's own inputs may lie anywhere.
@@ -79,20 +88,13 @@ void confine_clients(const Options& options) {
   confine_files(options.service.root, secret);
 }
 
-// Rank 0, from the first call to the last order. Throws if the state cannot be saved.
+// Rank 0, from the first call to the last order.
 void lead(Store& store, Queue& queue, Front& front, Listener& listener) {
   const auto write_log = [](Front* ending) { ending->attend(last_log_patience); };
   const std::unique_ptr<Front, decltype(write_log)> logged(&front, write_log);
-  {
-    const std::jthread watcher(watch, std::ref(front), std::ref(listener), std::ref(queue),
-                               store.saves_state());
-    queue.serve();
-  }
-  const StepResult left = front.take_leave();
+  const std::jthread watcher(watch, std::ref(front), std::ref(listener), store.saves_state());
+  queue.serve();
   (void)store.lead(Step::stop);
-  if (!left.error) return;
-  fail(left.error->kind(), "serve", "{}; the state is as it was at the start",
-       left.error->message());
 }
 
 void serve(const World& world, const Options& options) {
@@ -142,7 +144,7 @@ int run_service(const Options& options, const std::vector<std::string>& argument
   if (!launcher_rank()) {
     (void)ServerSettings(options);
     const int ranks = ranks_to_serve(options);
-    if (ranks != 1) return start_server_ranks(ranks, arguments);
+    if (ranks != 1) return start_server_ranks(ranks, arguments, State::is_written_by(options));
     prepare_single_rank();
   }
   catch_stop_signals();

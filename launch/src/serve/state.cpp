@@ -29,6 +29,7 @@ namespace shardex::detail {
 namespace {
 
 constexpr const char* state_key = "shardex.state";
+constexpr const char* folder_name = "shardex-state";
 constexpr const char* lock_name = ".lock";
 
 // Nothing before the first save has been committed.
@@ -46,6 +47,22 @@ std::optional<v1::State> state_in(const std::string& folder) {
     cannot(Access::read, folder, "it is not the state of a server; give --state another folder");
   }
   return state;
+}
+
+// A copy or a chmod may have opened them, and a save keeps the permissions of what it replaces.
+void close_to_others(const std::string& folder) {
+  namespace fs = std::filesystem;
+  const auto withhold = [](const std::string& path) {
+    std::error_code error;
+    if (!fs::exists(fs::symlink_status(path, error)) || fs::is_symlink(path, error)) return;
+    fs::permissions(path, fs::perms::group_all | fs::perms::others_all, fs::perm_options::remove,
+                    error);
+    if (!error) return;
+    cannot(Access::write, path, "it cannot be closed to other users; use a folder of your own");
+  };
+  if (!is_folder(folder)) return;
+  withhold(path_in(folder, "."));
+  for (const std::string& name : names_in(folder)) withhold(path_in(folder, name));
 }
 
 // Sets `index` and `axes` so that they make `view` of a base with `ndim` axes.
@@ -129,11 +146,16 @@ bool is_stored_whole(const v1::State::Base& base) {
 }  // namespace
 
 std::string state_folder(const Options& options) {
-  return std::filesystem::absolute(path_in(options.service.state, "shardex-state"));
+  std::filesystem::path given = std::filesystem::absolute(options.service.state);
+  while (given.has_relative_path() && (!given.has_filename() || given.filename() == ".")) {
+    given = given.parent_path();
+  }
+  // The log names the inner folder, so that is what some will pass.
+  return given.filename() == folder_name ? given : given / folder_name;
 }
 
 State::State(const World& world, const Options& options)
-    : world_(world), folder_(state_folder(options)), is_writable_(!options.service.read_only) {
+    : world_(world), folder_(state_folder(options)), is_writable_(is_written_by(options)) {
   if (world.rank() != 0 || !is_writable_) return;
   if (!make_private_folder(folder_)) cannot(Access::write, folder_);
   lock_.reset(std::fopen(path_in(folder_, lock_name).c_str(), "ae"));
@@ -144,6 +166,7 @@ State::State(const World& world, const Options& options)
          "another server is using '{}'; wait until it has stopped, or give another folder",
          options.service.state);
   }
+  close_to_others(folder_);
 }
 
 std::optional<int> State::ranks_of(const Options& options) {
@@ -219,6 +242,7 @@ void State::save(const Workspace& workspace, const std::optional<Mesh>& mesh) {
     mode_t mask = ::umask(S_IRWXG | S_IRWXO);
     const auto restore = [](const mode_t* before) { ::umask(*before); };
     const std::unique_ptr<mode_t, decltype(restore)> private_files(&mask, restore);
+    if (world_.rank() == 0) close_to_others(folder_);
     save_checkpoint(world_, set, folder_);
   };
   world_.together("save", [&] { without_confinement(write); });

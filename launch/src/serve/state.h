@@ -18,6 +18,9 @@ class State {
   /// Rank 0 makes the folder and locks it, unless the server is read-only. Throws if it cannot.
   State(const World& world, const Options& options);
 
+  [[nodiscard]] static bool is_written_by(const Options& options) {
+    return !options.service.state.empty() && !options.service.read_only;
+  }
   /// The ranks of the server that saved the state of `options`, if one has.
   [[nodiscard]] static std::optional<int> ranks_of(const Options& options);
 
