@@ -100,17 +100,18 @@ void Executor::keep(const v1::Request& request, const Outcome& outcome) {
   origins_.note(request, outcome.name, outcome.readers);
 }
 
-Executor::Outcome Executor::carry_out(const v1::Request& request) {
+Executor::Outcome Executor::carry_out(const v1::Request& request, const Readers& inputs) {
   const BytesSent before = world_.bytes_sent();
   const Clock::time_point start = Clock::now();
   std::optional<Outcome> outcome;
   together(verb_of(request), [&] {
     outcome = perform(request);
+    outcome->readers.add(inputs);
     world_.device().synchronize();
   });
   if (request.has_set()) {
     workspace_.note_written(outcome->entry);
-    origins_.note(request, outcome->name, {});
+    origins_.note(request, outcome->name, inputs);
   }
   const Spec& spec = outcome->entry.value.spec();
   add_costs(outcome->reply, world_, before, start);
@@ -206,11 +207,11 @@ Executor::Outcome Executor::save(const v1::Request::Save& request) const {
   const Operand& value = subject.entry.value;
   const std::string& path = required("save", "path", request.path());
   const SaveOptions options{origins_.tensor_name(request, subject.name)};
-  const Readers readers = origins_.readers(subject.name);
+  const Readers readers = origins_.of(subject.name).readers;
   if (is_tensor(value)) {
-    save_tensor(tensor_of(value), path, options, readers);
+    save_tensor(tensor_of(value), path, options, &readers);
   } else {
-    save_array(world_, local_array("save", value), path, options, readers);
+    save_array(world_, local_array("save", value), path, options, &readers);
   }
   return subject;
 }

@@ -29,7 +29,7 @@ class Executor {
     std::string name;
     Workspace::Entry entry;
     v1::Reply reply = {};
-    Readers readers = {};  ///< Of the files that a load read.
+    Readers readers = {};  ///< Of the files that a load read, or of the inputs.
   };
 
   explicit Executor(World world) : world_(std::move(world)) {}
@@ -39,8 +39,9 @@ class Executor {
   [[nodiscard]] v1::Reply run(const v1::Request& request);
   /// The same, but it throws every Error.
   [[nodiscard]] v1::Reply attempt(const v1::Request& request);
-  /// `attempt` for a request about one tensor, short of giving or dropping a name.
-  [[nodiscard]] Outcome carry_out(const v1::Request& request);
+  /// `attempt` for a request about one tensor, short of giving or dropping a name. `inputs` are the
+  /// readers of values that were lent to the workspace for it.
+  [[nodiscard]] Outcome carry_out(const v1::Request& request, const Readers& inputs = {});
   /// Gives the outcome of a load or a get its name.
   void keep(const v1::Request& request, const Outcome& outcome);
   /// For requests that make passes over a checkpoint.
@@ -49,6 +50,7 @@ class Executor {
   using BeforeWrite = std::function<void(const Operand& view, const Index& index)>;
   void set_before_write(BeforeWrite hook) { before_write_ = std::move(hook); }
   [[nodiscard]] Workspace& workspace() { return workspace_; }
+  [[nodiscard]] Origins& origins() { return origins_; }
 
  private:
   /// `World::together`, with all the memory of `work` under the quota, if there is one.

@@ -42,7 +42,7 @@ void Origins::note(const v1::Request& request, const std::string& name, const Re
   if (!request.has_load() && !request.has_get() && !request.has_set()) return;
   Readers inputs = loaded;
   for (const std::string& used : names_used_by(request)) {
-    if (!request.has_set() || used != name) inputs.add(readers(used));
+    if (!request.has_set() || used != name) inputs.add(of(used).readers);
   }
   Origin& origin = origins_[name];
   if (request.has_set()) {
@@ -65,9 +65,15 @@ std::string Origins::tensor_name(const v1::Request::Save& save, const std::strin
   return goes_back ? found->second.tensor : name;
 }
 
-Readers Origins::readers(const std::string& name) const {
+Origins::Origin Origins::of(const std::string& name) const {
   const auto found = origins_.find(name);
-  return found == origins_.end() ? Readers() : found->second.readers;
+  return found == origins_.end() ? Origin() : found->second;
+}
+
+Readers Origins::readers_of_operands(const v1::Request& request) const {
+  Readers readers;
+  for (const std::string& used : names_used_by(request)) readers.add(of(used).readers);
+  return readers;
 }
 
 }  // namespace shardex::detail

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <utility>
 
 #include "dist/src/files/permissions.h"
 #include "shardex/v1/request.pb.h"
@@ -15,23 +16,27 @@ namespace shardex::detail {
 /// and who may read what is saved.
 class Origins {
  public:
+  struct Origin {
+    /// Of the last load under this name, if there was one.
+    std::string path = {};
+    std::string tensor = {};
+    /// Of all files that have gone into the value.
+    Readers readers = {};
+  };
+
   /// After `request`, about `name`, has succeeded. `loaded` are the readers of what it loaded.
   void note(const v1::Request& request, const std::string& name, const Readers& loaded);
 
   /// SaveOptions::tensor for a request to save `name`.
   [[nodiscard]] std::string tensor_name(const v1::Request::Save& save,
                                         const std::string& name) const;
-  [[nodiscard]] Readers readers(const std::string& name) const;
+  [[nodiscard]] Origin of(const std::string& name) const;
+  /// Of all the names that `request` uses.
+  [[nodiscard]] Readers readers_of_operands(const v1::Request& request) const;
+  /// For a value that no request made.
+  void assign(const std::string& name, Origin origin) { origins_[name] = std::move(origin); }
 
  private:
-  struct Origin {
-    /// Of the last load under this name, if there was one.
-    std::string path;
-    std::string tensor;
-    /// Of all files that have gone into the value.
-    Readers readers;
-  };
-
   std::map<std::string, Origin> origins_;
 };
 

@@ -85,6 +85,7 @@ def save_checkpoint(
 
     Args:
         path: One file if it ends in .safetensors, and otherwise a folder with a file for each rank.
+            An existing file keeps its other metadata, and is refused if it has other tensors.
         stored_as: For uint8 tensors that hold 8-bit floats, the type's name, such as `F8_E4M3`.
         sync: Whether the output is flushed to disk before it appears.
     """

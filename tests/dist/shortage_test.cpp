@@ -263,7 +263,7 @@ TEST_F(OutOfMemory, InFiles) {
 TEST_F(OutOfMemory, InCheckpoints) {
   step_ = 7;
   const CheckpointOptions quick{.sync = false};
-  const TensorSet old{{{"old", rows_}}};
+  const TensorSet old{{{"w", rows_}}};
   const TensorSet set{{{"w", columns_}}, {{"step", "1"}}};
   const std::string folder = path("pieces");
   const std::string file = path("one.safetensors");

@@ -223,6 +223,9 @@ TEST_F(Checkpoints, DamageShowsHoweverAPieceIsRead) {
   const std::string pieces = path("out/rank-{rank}.safetensors");
   EXPECT_TRUE(shows([&] { (void)load(world(), pieces, line_mesh(), {Shard(0)}); }));
   EXPECT_TRUE(shows([&] { (void)load(world(), path(last)); }));
+  alone([&] { std::filesystem::create_symlink(last, path("link")); });
+  EXPECT_TRUE(
+      all_refuse([&] { (void)load(world(), path("link")); }, ErrorKind::file, {"checksum"}));
   EXPECT_TRUE(shows([&] { (void)load_checkpoint(world(), path(last), replicated); }));
   EXPECT_TRUE(shows([&] { merge_checkpoint(world(), path(last), path("one.safetensors")); }));
   if (world().size() == 1) return;
@@ -259,6 +262,22 @@ TEST_F(Checkpoints, SavingOneTensorKeepsTheRestOfItsFile) {
   save(set.tensors.at("b"), path("one.safetensors"));
   EXPECT_TRUE(same(load(world(), path("one.safetensors"), {.tensor = "w"}), Array::arange({7, 3})));
   EXPECT_EQ(checkpoint_info(path("one.safetensors")).tensors.size(), 1);
+}
+
+TEST_F(Checkpoints, ASetReplacesAFileOnlyIfNothingIsLost) {
+  const Tensor x = distribute(world(), Array::arange({5}), line_mesh(), {Shard(0)});
+  const std::string file = path("model.safetensors");
+  alone([&] { std::ofstream{file}; });
+  save_checkpoint(world(), {{{"a", x}, {"b", x}}, {{"format", "pt"}, {"step", "1"}}}, file, quick_);
+  const TensorSet other{{{"a", x}, {"c", x}}};
+  for (const bool dry_run : {false, true}) {
+    EXPECT_TRUE(all_refuse([&] { save_checkpoint(world(), other, file, {.dry_run = dry_run}); },
+                           ErrorKind::file, {"would be lost", "'b'", "remove it first"}));
+  }
+  const Tensor part = x[Slice{.stop = 2}];
+  save_checkpoint(world(), {{{"a", x}, {"b", part}, {"c", x}}, {{"step", "2"}}}, file, quick_);
+  EXPECT_EQ(checkpoint_info(file).metadata, (Metadata{{"format", "pt"}, {"step", "2"}}));
+  EXPECT_TRUE(same(load(world(), file, {.tensor = "b"}), Array::arange({2})));
 }
 
 TEST_F(Checkpoints, BadCallsFailOnEveryRank) {

@@ -173,7 +173,8 @@ TEST_F(Files, AWriteThatFailsOnOneRankSparesTheOldFiles) {
 }
 
 TEST_F(Files, LinksAndPermissionsSurvive) {
-  constexpr fs::perms mode = fs::perms::owner_read | fs::perms::owner_write | fs::perms::group_read;
+  // The private folders that earlier tests loaded from would take the rights of others away.
+  constexpr fs::perms mode = fs::perms::owner_all;
   alone([&] {
     std::ofstream(path()) << "old";
     fs::permissions(path(), mode);

@@ -134,15 +134,18 @@ TEST_F(Versions, CopiesOnEachHostLoadOnlyIfTheyAreTheSame) {
 }
 
 TEST_F(Versions, ASaveDoesNotUndoThatOfAnotherJob) {
+  const Array other = Array::arange({3});
   publish(1, "x.safetensors");
   publish(2, "2.safetensors");
-  if (world().rank() == 0) {
-    before_read(0, [&] { update(path("2.safetensors"), path("x.safetensors"), false); });
+  save(world(), other, path("alone.safetensors"), {"c"});
+  for (const char* name : {"x.safetensors", "alone.safetensors"}) {
+    if (world().rank() == 0) {
+      before_read(0, [&] { update(path("2.safetensors"), path(name), false); });
+    }
+    EXPECT_TRUE(all_refuse([&] { save(world(), other, path(name), {"c"}); }, ErrorKind::file,
+                           {"another job"}));
+    EXPECT_EQ(steps_in(name), std::set{2});
   }
-  const Array other = Array::arange({3});
-  EXPECT_TRUE(all_refuse([&] { save(world(), other, path("x.safetensors"), {"c"}); },
-                         ErrorKind::file, {"another job"}));
-  EXPECT_EQ(steps_in("x.safetensors"), std::set{2});
 }
 
 }  // namespace

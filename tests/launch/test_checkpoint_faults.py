@@ -180,7 +180,7 @@ def test_a_full_disk_leaves_everything_as_it_was() -> None:
     run_well([merge("w.safetensors", "whole")])
     before = snapshot()
     requests = [split("w.safetensors", path, 2, []) for path in ("out", "new")]
-    requests += [merge("w.safetensors", path) for path in ("old.safetensors", "whole")]
+    requests += [merge("w.safetensors", path) for path in ("w.safetensors", "whole")]
     for reply in run(requests, before=["prlimit", f"--fsize={16 << 20}"]):
         assert_names(reply, "cannot write", "File too large")
     assert snapshot() == before
@@ -223,7 +223,7 @@ def test_a_killed_split_leaves_the_old_folder_and_the_next_job_cleans_up() -> No
 @pytest.mark.parametrize(
     ("line", "stop"),
     [
-        ("checkpoint merge w.safetensors old.safetensors", signal.SIGINT),
+        ("checkpoint merge w.safetensors w.safetensors", signal.SIGINT),
         ("checkpoint merge w.safetensors new/model", signal.SIGHUP),
         ("checkpoint split w.safetensors out --ranks 2 --rules []", signal.SIGTERM),
         ("set x[0]=1 x=small.npy -o w.safetensors", signal.SIGINT),

@@ -52,17 +52,29 @@ def test_a_tensor_goes_back_into_its_file_under_its_name() -> None:
     assert sorted(load_file("xy.safetensors")) == ["x", "y"]
 
 
+def test_a_model_stays_safetensors_whatever_it_is_called() -> None:
+    write("model.safetensors.bak")
+    Path("latest").symlink_to("model.safetensors.bak")
+    output_of("set x[0]=0 x=latest --tensor x=wte -o latest")
+    changed = load_file("model.safetensors.bak")
+    assert (sorted(changed), changed["wte"].sum()) == (["ln", "wte"], 6)
+
+
 def test_a_tensor_is_not_saved_where_it_would_spoil_a_model() -> None:
     write("cut.safetensors")
     write_sharded("hub", MODEL)
     np.save("x.npy", np.arange(3))
     run_well([split("hub", "tp", 2, ROWS)])
+    Path("link.safetensors").symlink_to("tp/rank-1.safetensors")
     os.truncate("cut.safetensors", os.path.getsize("cut.safetensors") - 1)
     cases = {
         "cut.safetensors": "would be lost",
         "hub/model-00001-of-00002.safetensors": "does not put tensor 'ln' there",
         "hub/model.safetensors": INDEX,
+        f"hub/{INDEX}": "would be lost",
+        f"tp/{MANIFEST}": "would be lost",
         "tp/rank-0.safetensors": MANIFEST,
+        "link.safetensors": MANIFEST,
         "tp/rank-{rank}.safetensors": MANIFEST,
     }
     before = snapshot()
@@ -78,7 +90,7 @@ def test_a_tensor_is_not_saved_where_it_would_spoil_a_model() -> None:
 
 def test_a_blob_that_snapshots_share_never_changes() -> None:
     write("cache/blobs/0123")
-    write("other.safetensors", {"w": np.arange(2)})
+    write("other.safetensors", MODEL | {"w": np.arange(2)})
     for name in "abcd":
         Path("cache/snapshots", name).mkdir(parents=True)
         Path("cache/snapshots", name, "model.safetensors").symlink_to("../../blobs/0123")
@@ -88,7 +100,7 @@ def test_a_blob_that_snapshots_share_never_changes() -> None:
     requests += [save("x", "cache/snapshots/a/model.safetensors")]
     requests += [merge("other.safetensors", "latest.safetensors")]
     run_well([*requests, merge("cache/snapshots/c", "cache/snapshots/c")])
-    done = shardex("get", "x", "x=other.safetensors", "-o", "cache/blobs/0123")
+    done = shardex("get", "x", "x=other.safetensors", "--tensor=x=w", "-o", "cache/blobs/0123")
     assert "Hugging Face cache" in done.stderr
     assert snapshot("cache/blobs") == blobs
     changed = load_file("cache/snapshots/a/model.safetensors")
@@ -121,7 +133,9 @@ def test_a_merge_replaces_only_its_own_model() -> None:
         "both": "'model.safetensors' is no part of",
     }
     cases = [(merge("source", to), [to, "another model", why]) for to, why in reasons.items()]
+    write("mine.safetensors", MODEL | {"wte": np.arange(2)})
     cases.append((merge("source", "names/model.safetensors"), ["another model", "'other'"]))
+    cases.append((merge("source", "mine.safetensors"), ["another model", "'wte' of int64[2]"]))
     assert_refused([*cases, (split("source", "pieces", 2, ROWS), ["not those of a split"])])
 
     # The same model in another form, and a later version of an earlier merge.

@@ -1,10 +1,12 @@
-"""A save that is cut short spares the old files, and MPI's limits on threads are kept."""
+"""A save spares old files and private data, and MPI's limits on threads are kept."""
 
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 SAVES = """
 import resource, signal
@@ -120,3 +122,31 @@ def test_another_thread_is_refused_where_mpi_does_not_allow_it(tmp_path: Path) -
         tmp_path,
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        "sx.load('in/x.npy', 2, 'S0')",
+        "sx.load('in/x.{rank}.npy', '1@1', 'S0')",
+        "sx.load_checkpoint('in/folder', 2, {})['x']",
+    ],
+)
+def test_a_save_is_as_private_as_what_the_process_has_loaded(tmp_path: Path, load: str) -> None:
+    (tmp_path / "in").mkdir()
+    done = run(
+        "import os\n"
+        "os.umask(0o022)\n"
+        "for path in ['in/x.npy', 'in/folder']: save(path, 10)\n"
+        "sx.save('in/x.{rank}.npy', sx.arange(10, '1@1', 'S0'))\n"
+        f"sx.save('open.npy', {load})\n"
+        "os.chmod('in', 0o700)\n"
+        f"x = sx.distribute({load}.numpy() + 1, 2, 'S0')\n"
+        f"for path in {PATHS[:3]}: sx.save(path, x)\n"
+        "sx.save_checkpoint('folder', {'x': x})",
+        tmp_path,
+    )
+    assert done.returncode == 0, done.stderr
+    outputs = [*tmp_path.glob("x.*"), *tmp_path.glob("folder/*")]
+    assert [path.stat().st_mode & 0o777 for path in outputs] == [0o600] * 7
+    assert (tmp_path / "open.npy").stat().st_mode & 0o777 == 0o644

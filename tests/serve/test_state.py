@@ -1,6 +1,7 @@
 """What a stop saves, or says that it drops."""
 
 import json
+import os
 import signal
 import stat
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 from server import TIMEOUT, Server, assert_fails, assert_same, connected
 
 import shardex as sx
@@ -163,3 +165,37 @@ def test_without_a_state_the_stop_names_what_no_file_has(tmp_path: Path, by_sign
         if not by_signal:
             assert json.loads(connected(server, "stop", "--json")) == {"dropped": dropped}
     assert server.log.read_text().count(f": {', '.join(dropped)}; serve --state") == 1
+
+
+def test_values_keep_their_files_and_their_readers(tmp_path: Path) -> None:
+    def save(name: str, path: str) -> int:
+        remote.run({"save": {"name": name, "path": path}})
+        return stat.S_IMODE(os.stat(server.root / path).st_mode)
+
+    def fetch(name: str) -> int:
+        connected(server, "get", name, "-o", f"fetched-{name}.npy")
+        return stat.S_IMODE(os.stat(f"fetched-{name}.npy").st_mode)
+
+    np.save("secret.npy", X)
+    usual = stat.S_IMODE(os.stat("secret.npy").st_mode)
+    os.chmod("secret.npy", 0o600)
+    with Server(tmp_path, "--mesh", "2", "--root", "root", "--state", "state") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        save_file({"w": X, "b": X[0]}, server.root / "model.safetensors")
+        os.chmod(server.root / "model.safetensors", 0o600)
+        remote.run({"load": {"name": "x", "path": "model.safetensors", "tensor": "w"}})
+        remote.upload("open", X, layout="S0")
+        connected(server, "get", "kept[0]", "kept=secret.npy", "--as", "row", "--keep-inputs")
+
+    with Server(tmp_path, "--root", "root", "--state", "state") as server:
+        remote = sx.connect(server.address, timeout=TIMEOUT)
+        for name in ("x", "kept", "row"):
+            assert save(name, f"{name}.npy") == fetch(name) == 0o600, name
+        connected(server, "set", "s[0] = 0", "s=secret.npy", "-o", "zeroed.npy")
+        assert save("open", "open.npy") == fetch("open") == usual
+        connected(server, "set", "open[0] = s[1]", "s=secret.npy")
+        assert save("open", "open.npy") == 0o600
+        connected(server, "set", "x[...] = 0")
+        save("x", "model.safetensors")
+    saved = load_file(server.root / "model.safetensors")
+    assert (sorted(saved), saved["w"].any()) == (["b", "w"], False)

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "dist/src/runtime.h"
 #include "mesh/src/fail.h"
@@ -51,6 +52,14 @@ Catalog split_catalog(const std::string& folder, int pieces) {
 
 bool is_piece_name(const std::string& name) {
   return ::fnmatch("rank-+([0-9]).safetensors", name.c_str(), FNM_EXTMATCH) == 0;
+}
+
+std::optional<std::string> piece_behind(const std::string& path) {
+  if (is_piece_name(name_of(path))) return path;
+  std::error_code missing;
+  std::string target = std::filesystem::canonical(path, missing);
+  if (!is_piece_name(name_of(target))) return std::nullopt;
+  return target;
 }
 
 bool is_model_name(const std::string& name) {

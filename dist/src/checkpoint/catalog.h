@@ -94,6 +94,8 @@ struct Catalog {
 /// A split folder without tensors.
 [[nodiscard]] Catalog split_catalog(const std::string& folder, int pieces);
 [[nodiscard]] bool is_piece_name(const std::string& name);
+/// The path, or else where its links lead, if that has the name of a piece.
+[[nodiscard]] std::optional<std::string> piece_behind(const std::string& path);
 /// Whether a file of that name holds tensors in a Hugging Face folder.
 [[nodiscard]] bool is_model_name(const std::string& name);
 /// Null if there is none.

@@ -3,12 +3,15 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <set>
 
 #include "dist/src/checkpoint/forms.h"
 #include "dist/src/files/folder.h"
+#include "dist/src/files/formats.h"
 #include "dist/src/files/json.h"
 #include "dist/src/files/output.h"
+#include "dist/src/files/piece_record.h"
 
 namespace shardex::detail {
 namespace {
@@ -18,7 +21,8 @@ bool lies_beside(const std::string& path, std::string_view name) {
 }
 
 // One file must not take the place of a part of a checkpoint, hide one, or be hidden by one.
-void check_stands_alone(const std::string& path) {
+void check_stands_alone(const std::string& given) {
+  const std::string path = piece_behind(given).value_or(given);
   const std::string name = name_of(path);
   for (const std::string_view list : {manifest_name, index_name}) {
     const bool clashes = is_model_name(name) || (list == manifest_name && is_piece_name(name));
@@ -35,32 +39,47 @@ std::vector<std::string> names_if_there(const std::string& folder) {
   return is_folder(folder) ? current_names(folder) : std::vector<std::string>();
 }
 
-// Nothing if there is none. Throws unless it accounts for every file that a merge removes.
-std::optional<Catalog> old_model(const Catalog& target, const Budget& budget) {
-  const bool is_file = target.kind == Catalog::Kind::safetensors;
-  const std::string folder = is_file ? folder_of(target.path) : target.path;
-  std::set<std::string> doomed;
-  for (const std::string& name : names_if_there(folder)) {
-    const bool goes = is_file ? name == model_name : is_model_name(name) || name == index_name;
-    if (goes) doomed.insert(name);
-  }
-  if (doomed.empty()) return std::nullopt;
-  const std::string entry =
-      doomed.contains(std::string(index_name)) ? std::string(index_name) : *doomed.begin();
-  std::optional<Catalog> model;
+Catalog open_replaced(const Catalog& target, const std::string& path, const Budget& budget) {
   try {
-    model = open_catalog(path_in(folder, entry), {}, budget);
+    return open_catalog(path, {}, budget);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::file) throw;
     refuse_to_replace(target, error.message());
   }
+}
+
+// Nothing unless a safetensors file has the target's name.
+std::optional<Catalog> old_file(const Catalog& target, const Budget& budget) {
+  std::error_code missing;
+  const std::string path = admitted(target.path, Access::write);
+  if (!std::filesystem::is_regular_file(path, missing) || !starts_as_safetensors(File(path))) {
+    return std::nullopt;
+  }
+  return open_replaced(target, path, budget);
+}
+
+// Nothing if there is none. Throws unless it accounts for every file that a merge removes.
+std::optional<Catalog> old_model(const Catalog& target, const Budget& budget) {
+  std::set<std::string> doomed;
+  for (const std::string& name : names_if_there(target.path)) {
+    if (is_model_name(name) || name == index_name) doomed.insert(name);
+  }
+  if (doomed.empty()) return std::nullopt;
+  const std::string entry =
+      doomed.contains(std::string(index_name)) ? std::string(index_name) : *doomed.begin();
+  Catalog model = open_replaced(target, path_in(target.path, entry), budget);
   doomed.erase(entry);
-  for (const Catalog::Member& member : model->files) doomed.erase(member.name);
+  for (const Catalog::Member& member : model.files) doomed.erase(member.name);
   if (!doomed.empty()) {
     refuse_to_replace(target,
                       fmt::format("{} is no part of {}", shown(*doomed.begin()), shown(entry)));
   }
   return model;
+}
+
+[[noreturn]] void refuse_to_lose(const Catalog& target, const Head& old) {
+  refuse_to_replace(target, fmt::format("the new one has no tensor {} of {}{}", shown(old.name),
+                                        old.type_name(), to_string(old.shape)));
 }
 
 }  // namespace
@@ -94,7 +113,7 @@ void check_destination(const Catalog& target) {
 
 void check_tensor_destination(const std::string& path, const std::string& tensor, bool is_new) {
   const std::string name = name_of(path);
-  if (is_piece_name(name) || !is_present(path)) return check_stands_alone(path);
+  if (piece_behind(path) || !is_present(path)) return check_stands_alone(path);
   if (is_new && name != model_name && is_model_name(name) && lies_beside(path, index_name)) {
     cannot(Access::write, path,
            fmt::format("the {} beside it does not put tensor {} there; expected the file that it "
@@ -103,11 +122,20 @@ void check_tensor_destination(const std::string& path, const std::string& tensor
   }
 }
 
+void succeed_old_file(Catalog& target) {
+  std::optional<Catalog> old = old_file(target, {});
+  if (!old) return;
+  for (const StoredTensor& tensor : old->tensors) {
+    if (find_tensor(target, tensor.name) == nullptr) refuse_to_lose(target, tensor);
+    old->metadata.erase(record_key(tensor.name));
+  }
+  target.metadata.merge(old->metadata);
+}
+
 std::optional<Catalog> model_to_compare(const Catalog& target, const Budget& budget) {
-  const bool is_named =
-      target.kind == Catalog::Kind::safetensors && name_of(target.path) == model_name;
-  if (target.kind != Catalog::Kind::indexed && !is_named) return std::nullopt;
-  std::optional<Catalog> model = old_model(target, budget);
+  if (target.kind == Catalog::Kind::split) return std::nullopt;
+  const bool is_named = target.kind == Catalog::Kind::safetensors;
+  std::optional<Catalog> model = is_named ? old_file(target, budget) : old_model(target, budget);
   if (!model) return std::nullopt;
   const bool may_differ = is_named || model->is_merged;
   for (const StoredTensor& old : model->tensors) {
@@ -116,18 +144,19 @@ std::optional<Catalog> model_to_compare(const Catalog& target, const Budget& bud
         (may_differ || static_cast<const Head&>(*successor) == old)) {
       continue;
     }
-    refuse_to_replace(target, fmt::format("the new one has no tensor {} of {}{}", shown(old.name),
-                                          old.type_name(), to_string(old.shape)));
+    refuse_to_lose(target, old);
   }
   if (may_differ) return std::nullopt;
   return model;
 }
 
 void refuse_to_replace(const Catalog& target, std::string_view reason) {
+  const char* remedy =
+      target.kind == Catalog::Kind::safetensors
+          ? "remove it first or use another name, or change single tensors in it with save"
+          : "remove that model's model*.safetensors files and index first, or use another folder";
   cannot(Access::write, target.path,
-         fmt::format("it holds another model, which would be lost ({}); remove that model's "
-                     "model*.safetensors files and index first, or use another folder",
-                     reason));
+         fmt::format("it holds another model, which would be lost ({}); {}", reason, remedy));
 }
 
 }  // namespace shardex::detail

@@ -35,12 +35,12 @@ void add_whole(Catalog& catalog, const HeaderEntry& entry, int file, Budget& bud
 }
 
 // A file that the manifest beside it lists has its checksums there.
-void take_checksums(Catalog& catalog, Budget& budget) {
+void take_checksums(Catalog& catalog, const std::string& piece, Budget& budget) {
   const Catalog::Member& member = catalog.files[0];
-  const std::string path = current_path(folder_of(member.path), manifest_name);
+  const std::string path = current_path(folder_of(piece), manifest_name);
   if (!is_present(path)) return;
   Catalog whole = read_manifest(path, budget);
-  const auto listed = std::ranges::find(whole.files, member.name, &Catalog::Member::name);
+  const auto listed = std::ranges::find(whole.files, name_of(piece), &Catalog::Member::name);
   if (listed == whole.files.end()) return;
   catalog.piece = static_cast<int>(listed - whole.files.begin());
   sort_tensors(whole, path);
@@ -76,7 +76,7 @@ Catalog open_file(const std::string& path, std::optional<DType> named, Budget& b
   catalog.metadata = std::move(header.metadata);
   for (const HeaderEntry& entry : header.entries) add_whole(catalog, entry, 0, budget);
   sort_tensors(catalog, path);
-  if (is_piece_name(name_of(path))) take_checksums(catalog, budget);
+  if (const auto piece = piece_behind(path)) take_checksums(catalog, *piece, budget);
   return catalog;
 }
 

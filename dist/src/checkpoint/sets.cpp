@@ -82,12 +82,14 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
   };
   runtime.collective("save", call, [&] {
     detail::Catalog catalog = detail::catalog_for(world, set, path);
+    if (world.rank() == 0) detail::check_destination(catalog);
+    runtime.agree();
+    if (catalog.kind == detail::Catalog::Kind::safetensors) detail::succeed_old_file(catalog);
     if (options.dry_run) {
-      if (world.rank() == 0) detail::check_destination(catalog);
       (void)detail::lay_out(catalog);
       return;
     }
-    detail::CatalogWriter writer(world, catalog, options.sync);
+    detail::CatalogWriter writer(world, catalog, options.sync, detail::process_readers());
     // Ranks do not wait for each other between tensors, since they may hold different ones.
     Progress progress;
     for (const auto& [name, x] : set.tensors) progress.bytes_total += x.nbytes();
@@ -116,6 +118,7 @@ TensorSet load_checkpoint(const World& world, const std::string& path,
       "load", detail::describe("'", path, options.verify ? "'" : "', unverified"), [&] {
         detail::CatalogReader reader(detail::open_catalog(path));
         const detail::Catalog& catalog = reader.catalog();
+        const detail::Readers readers = detail::readers_of(catalog);
         detail::agree_on(world, catalog);
         std::vector<const detail::StoredTensor*> wanted;
         std::vector<Layout> layouts;
@@ -148,6 +151,7 @@ TensorSet load_checkpoint(const World& world, const std::string& path,
             set.stored_as[tensor.name] = tensor.format;
         }
         reader.check_unchanged();
+        detail::add_process_readers(readers);
         return set;
       });
 }

@@ -15,7 +15,7 @@ class CatalogWriter {
  public:
   /// Lays out `catalog`, which must outlive this, and makes its files. `readers` are those of the
   /// data's sources, on rank 0. Collective.
-  CatalogWriter(const World& world, Catalog& catalog, bool sync, const Readers& readers = {});
+  CatalogWriter(const World& world, Catalog& catalog, bool sync, const Readers& readers);
 
   /// Valid until the next call.
   [[nodiscard]] const File& file(int number);

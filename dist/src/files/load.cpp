@@ -15,12 +15,11 @@ namespace {
 
 // The tensor that `options` name in a file or a folder.
 struct Chosen {
-  Chosen(const std::string& path, const LoadOptions& options, Readers* readers)
+  Chosen(const std::string& path, const LoadOptions& options)
       : reader(open_catalog(path, options.dtype)),
         tensor(loadable(reader.catalog(), options)),
-        selection("load", tensor, options.index) {
-    if (readers != nullptr) readers->add(readers_of(reader.catalog()));
-  }
+        selection("load", tensor, options.index),
+        readers(readers_of(reader.catalog())) {}
 
   [[nodiscard]] Array read(const Device& device) {
     Array array = Array::empty(selection.shape(), tensor.dtype, device);
@@ -31,13 +30,26 @@ struct Chosen {
   CatalogReader reader;
   const StoredTensor& tensor;
   Selection selection;
+  Readers readers;
 };
+
+void note_readers(const Readers& loaded, Readers* readers) {
+  if (readers == nullptr) return add_process_readers(loaded);
+  readers->add(loaded);
+}
+
+// Any rank may come to save what another one read, and so is at least as strict as that one.
+Readers readers_of_pieces(const World& world, Readers own) {
+  const std::int64_t strictness = own.has_private_file() ? 2 : own.is_everyone() ? 0 : 1;
+  if (std::ranges::max(world.all_gather({strictness})) > strictness) own.add_private_file();
+  return own;
+}
 
 // What `read` gives of a source that all ranks share, once that is known to be whole.
 template <class Read>
 auto load_shared(const World& world, const std::string& path, const LoadOptions& options,
                  Readers* readers, Read read) {
-  Chosen chosen(path, options, readers);
+  Chosen chosen(path, options);
   const Spec spec(chosen.tensor.dtype, chosen.selection.shape());
   Runtime::of(world).agreement().note(
       "load", fmt::format("'{}' holding {} {}", path, to_string(spec), chosen.tensor.name));
@@ -46,6 +58,7 @@ auto load_shared(const World& world, const std::string& path, const LoadOptions&
   verify_tensors(world, chosen.reader, {&chosen.tensor}, {},
                  options.index ? Verified::pieces_read : Verified::all_pieces);
   chosen.reader.check_unchanged();
+  note_readers(chosen.readers, readers);
   return result;
 }
 
@@ -124,7 +137,7 @@ Tensor load_pieces(const World& world, const std::string& path, const Mesh& mesh
   std::optional<Chosen> chosen;
   std::optional<PieceRecord> record;
   if (holds_piece(world.rank(), mesh, placements)) {
-    chosen.emplace(path_of_rank(path, world.rank()), options, readers);
+    chosen.emplace(path_of_rank(path, world.rank()), options);
     record = record_of(chosen->reader.catalog(), chosen->tensor);
   }
   check_one_save(world, path, chosen.has_value(), record ? record->save : 0);
@@ -146,13 +159,7 @@ Tensor load_pieces(const World& world, const std::string& path, const Mesh& mesh
                          record->layout, loaded.layout));
     }
   }
-  if (readers != nullptr) {
-    // Any rank may come to save what another one read.
-    const Shape is_private = world.all_gather({readers->has_private_file()});
-    if (std::ranges::count(is_private, 1) > 0 && !readers->has_private_file()) {
-      readers->add_private_file();
-    }
-  }
+  note_readers(readers_of_pieces(world, chosen ? chosen->readers : Readers()), readers);
   return x;
 }
 

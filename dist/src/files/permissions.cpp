@@ -13,6 +13,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <mutex>
 #include <tuple>
 
 namespace shardex::detail {
@@ -72,6 +73,16 @@ std::string without_links(const std::string& path) {
   return std::filesystem::canonical(path, error);
 }
 
+struct ProcessReaders {
+  std::mutex mutex;
+  Readers readers;
+};
+
+ProcessReaders& loaded_so_far() {
+  static ProcessReaders loaded;
+  return loaded;
+}
+
 }  // namespace
 
 std::optional<Permissions> Permissions::of(const std::string& path) {
@@ -113,17 +124,25 @@ void Readers::add(const Readers& other) {
   barriers_.insert(other.barriers_.begin(), other.barriers_.end());
 }
 
-void Readers::add_private_file() { barriers_.insert(Barrier{}); }
-
 bool Readers::has_private_file() const {
   return !barriers_.empty() && barriers_.begin()->folder.empty();
+}
+
+Readers process_readers() {
+  const std::scoped_lock lock(loaded_so_far().mutex);
+  return loaded_so_far().readers;
+}
+
+void add_process_readers(const Readers& loaded) {
+  const std::scoped_lock lock(loaded_so_far().mutex);
+  loaded_so_far().readers.add(loaded);
 }
 
 Protection::Protection(const std::string& folder, const std::optional<Permissions>& replaced,
                        const Readers& readers)
     : wanted_(replaced), replaces_(replaced.has_value()) {
   const std::string place = path_in(without_links(folder), "");
-  for (const auto& [source_folder, source] : readers.barriers_) {
+  for (const auto& [source_folder, source] : readers.barriers()) {
     const bool is_file = source_folder.empty();
     // The output is behind the same barrier.
     if (is_file ? source == replaced : place.starts_with(path_in(source_folder, ""))) continue;

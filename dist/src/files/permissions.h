@@ -27,17 +27,6 @@ struct Permissions {
 /// Those who may read all of some files. To begin with, that is everyone.
 class Readers {
  public:
-  /// Counts the folders on the way to the file too.
-  void add_file(const std::string& path);
-  void add(const Readers& other);
-  /// For a file that is known only to be closed to some users.
-  void add_private_file();
-  [[nodiscard]] bool has_private_file() const;
-  [[nodiscard]] bool is_everyone() const { return barriers_.empty(); }
-
- private:
-  friend class Protection;
-
   /// A file or a folder that keeps some users out.
   struct Barrier {
     /// Free of links, and empty for a file.
@@ -47,8 +36,24 @@ class Readers {
     bool operator<(const Barrier& other) const;
   };
 
+  /// Counts the folders on the way to the file too.
+  void add_file(const std::string& path);
+  void add(const Readers& other);
+  void add(const Barrier& barrier) { barriers_.insert(barrier); }
+  /// For a file that is known only to be closed to some users.
+  void add_private_file() { add(Barrier{}); }
+  [[nodiscard]] bool has_private_file() const;
+  [[nodiscard]] bool is_everyone() const { return barriers_.empty(); }
+  [[nodiscard]] const std::set<Barrier>& barriers() const { return barriers_; }
+
+ private:
   std::set<Barrier> barriers_;
 };
+
+/// The readers of all that this process has loaded through the public functions. Values pass
+/// between tensors, Worlds and other libraries unseen, so whatever it saves may hold any of that.
+[[nodiscard]] Readers process_readers();
+void add_process_readers(const Readers& loaded);
 
 /// The permissions that a file of `folder` is going to have. They are those of the file that it
 /// replaces, or else the usual ones, less the access of users who are not among `readers`.

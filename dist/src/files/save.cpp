@@ -79,30 +79,32 @@ void save_shared(const Tensor& x, const std::string& path, const SaveOptions& op
 }  // namespace
 
 void save_tensor(const Tensor& x, const std::string& path, const SaveOptions& options,
-                 const Readers& readers) {
+                 const Readers* readers) {
   const World& world = x.world();
   const auto call = describe(x, " to '", path, "' as '", options.tensor, "'");
   Runtime::of(world).collective("save", call, [&] {
     const Saving saving(world);
-    if (!names_pieces(path)) return save_shared(x, path, options, readers);
+    const Readers sources = readers != nullptr ? *readers : process_readers();
+    if (!names_pieces(path)) return save_shared(x, path, options, sources);
     std::optional<PieceRecord> record;
     if (x.box()) record = PieceRecord::of(x.layout(), world.rank());
-    save_pieces(world, x.local(), record, path, options, readers);
+    save_pieces(world, x.local(), record, path, options, sources);
   });
 }
 
 void save_array(const World& world, const Array& x, const std::string& path,
-                const SaveOptions& options, const Readers& readers) {
+                const SaveOptions& options, const Readers* readers) {
   const auto call = describe(x, " to '", path, "' as '", options.tensor, "'");
   Runtime::of(world).collective("save", call, [&] {
     const Saving saving(world);
+    const Readers sources = readers != nullptr ? *readers : process_readers();
     if (names_pieces(path)) {
-      return save_pieces(world, x, PieceRecord{0, to_string(x.shape())}, path, options, readers);
+      return save_pieces(world, x, PieceRecord{0, to_string(x.shape())}, path, options, sources);
     }
     std::optional<TensorOutput> output;
     if (world.rank() == 0) {
       output.emplace(path, options.tensor, Spec(x.dtype(), x.shape()), Output::new_token(),
-                     readers);
+                     sources);
       write_box(output->file(), output->stored(), output->stored().whole(), x);
     }
     publish(world, output);
@@ -112,11 +114,11 @@ void save_array(const World& world, const Array& x, const std::string& path,
 }  // namespace detail
 
 void save(const Tensor& x, const std::string& path, const SaveOptions& options) {
-  detail::save_tensor(x, path, options, {});
+  detail::save_tensor(x, path, options, nullptr);
 }
 
 void save(const World& world, const Array& x, const std::string& path, const SaveOptions& options) {
-  detail::save_array(world, x, path, options, {});
+  detail::save_array(world, x, path, options, nullptr);
 }
 
 }  // namespace shardex

@@ -4,8 +4,8 @@
 #include "shardex/files.h"
 
 /// `load` and `save` for a caller that keeps track of where its data came from, so that what it
-/// saves is readable by no more users than what it loaded. Loads add their files to `readers`,
-/// unless that is null.
+/// saves is readable by no more users than what it loaded. Loads add their files to `readers`. Null
+/// stands for `process_readers`.
 namespace shardex::detail {
 
 [[nodiscard]] Tensor load_tensor(const World& world, const std::string& path, const Mesh& mesh,
@@ -15,8 +15,8 @@ namespace shardex::detail {
                                const LoadOptions& options, Readers* readers);
 
 void save_tensor(const Tensor& x, const std::string& path, const SaveOptions& options,
-                 const Readers& readers);
+                 const Readers* readers);
 void save_array(const World& world, const Array& x, const std::string& path,
-                const SaveOptions& options, const Readers& readers);
+                const SaveOptions& options, const Readers* readers);
 
 }  // namespace shardex::detail

@@ -1,8 +1,10 @@
 #include "dist/src/files/tensor_output.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "dist/src/checkpoint/destinations.h"
 #include "dist/src/files/formats.h"
@@ -15,8 +17,14 @@ namespace shardex::detail {
 TensorOutput::TensorOutput(const std::string& path, const std::string& name, const Spec& spec,
                            std::int64_t token, const Readers& readers, const std::string& record)
     : output_(path, token, Role::owner, readers), stored_{0, spec.dtype(), spec.shape()} {
-  if (names_safetensors(path)) {
-    if (output_.replaces()) read_old_file();
+  if (output_.replaces() && path.ends_with(".json")) {
+    cannot(Access::write, path,
+           "it is an index, a manifest or a config, which would be lost; expected a .npy or "
+           ".safetensors file");
+  }
+  // A file that was loaded as safetensors stays so, whatever it is called.
+  if (output_.replaces()) read_old_file();
+  if (names_safetensors(path) || old_) {
     const std::string own = name_for(name);
     const auto same_name = [&](const HeaderEntry& entry) { return entry.head.name == own; };
     const bool is_new = std::erase_if(kept_, same_name) == 0;
@@ -29,8 +37,9 @@ TensorOutput::TensorOutput(const std::string& path, const std::string& name, con
 
 void TensorOutput::read_old_file() {
   const std::string& path = file().path();
+  if (!names_safetensors(path) && ::access(path.c_str(), R_OK) != 0) return;
   old_version_ = old_.emplace(path).version();
-  if (!starts_as_safetensors(*old_)) return;
+  if (!starts_as_safetensors(*old_)) return old_.reset();
   try {
     SafetensorsHeader header = read_safetensors_header(*old_, {});
     kept_ = std::move(header.entries);
@@ -82,12 +91,26 @@ void TensorOutput::copy_kept_tensors() const {
   }
 }
 
+bool TensorOutput::loses_a_change() const {
+  if (entries_.empty()) return false;
+  std::error_code missing;
+  if (kept_.empty() && !std::filesystem::exists(file().path(), missing)) return false;
+  const File now(file().path());
+  if (old_version_.matches(now.version())) return false;
+  if (!kept_.empty()) return true;
+  const auto is_other = [&](const HeaderEntry& entry) {
+    return entry.head.name != entries_.back().head.name;
+  };
+  return starts_as_safetensors(now) &&
+         std::ranges::any_of(read_safetensors_header(now, {}).entries, is_other);
+}
+
 void TensorOutput::close() {
   copy_kept_tensors();
   // The header comes last, so what a killed job leaves behind does not open.
   file().write(0, header_.data(), std::ssize(header_));
   output_.close();
-  if (!kept_.empty() && !old_version_.matches(File(file().path()).version())) {
+  if (loses_a_change()) {
     cannot(Access::write, file().path(),
            "another job changed it meanwhile, and its change would be lost; save again");
   }

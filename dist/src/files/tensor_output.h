@@ -13,7 +13,7 @@
 namespace shardex::detail {
 
 /// The owner's side of a file that one tensor is saved to, in the format that its path asks for.
-/// A safetensors file that is there keeps its metadata and its other tensors.
+/// A safetensors file that is there keeps its format, its metadata and its other tensors.
 class TensorOutput {
  public:
   /// `name` is SaveOptions::tensor. `record` is the text of a PieceRecord, or empty.
@@ -34,10 +34,13 @@ class TensorOutput {
   void read_old_file();
   [[nodiscard]] std::string name_for(const std::string& given) const;
   void copy_kept_tensors() const;
+  /// Whether another job has meanwhile saved some other tensor to the file.
+  [[nodiscard]] bool loses_a_change() const;
 
   Output output_;
   StoredArray stored_;
   std::string header_;
+  /// The file that is replaced, if it is safetensors.
   std::optional<File> old_;
   FileVersion old_version_;
   std::vector<HeaderEntry> kept_;

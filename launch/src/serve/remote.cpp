@@ -67,6 +67,7 @@ class InputFile {
     header_.mutable_shape()->Add(whole_.shape().begin(), whole_.shape().end());
     header_.set_mesh(load.mesh());
     header_.set_layout(load.layout());
+    header_.set_is_private(!readers().is_everyone());
   }
 
   CatalogReader reader_;
@@ -95,6 +96,7 @@ v1::Reply evaluate_to_file(const Connection& server, v1::EvaluateRequest::Header
   };
   server.evaluate(call, next, [&](const v1::FetchResponse& response) {
     if (response.has_header()) header = response.header();
+    if (response.header().is_private()) readers.add_private_file();
     if (path.empty()) return;
     if (!output) output.emplace(path, tensor, spec_in(header), Output::new_token(), readers);
     const std::string& data = response.data();
@@ -105,6 +107,7 @@ v1::Reply evaluate_to_file(const Connection& server, v1::EvaluateRequest::Header
     output->close();
     output->commit();
   }
+  header.clear_is_private();
   return header;
 }
 

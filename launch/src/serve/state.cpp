@@ -75,6 +75,27 @@ std::string view_expression(const v1::State::Name& name) {
   return fmt::format("base[{}].transpose([{}])", name.index(), join(name.axes(), ", "));
 }
 
+void add_origin(v1::State::Name& name, const Origins::Origin& origin) {
+  name.set_path(origin.path);
+  name.set_tensor(origin.tensor);
+  for (const auto& [folder, permissions] : origin.readers.barriers()) {
+    v1::State::Barrier& barrier = *name.add_barriers();
+    barrier.set_folder(folder);
+    barrier.set_owner(permissions.owner);
+    barrier.set_group(permissions.group);
+    barrier.set_mode(permissions.mode);
+    barrier.set_acl(permissions.acl);
+  }
+}
+
+Origins::Origin origin_in(const v1::State::Name& name) {
+  Origins::Origin origin{name.path(), name.tensor()};
+  for (const v1::State::Barrier& one : name.barriers()) {
+    origin.readers.add({one.folder(), {one.owner(), one.group(), one.mode(), one.acl()}});
+  }
+  return origin;
+}
+
 // The entries that share memory, with one that is all of it first.
 using Sharers = std::vector<const std::pair<const std::string, Workspace::Entry>*>;
 
@@ -152,7 +173,7 @@ std::optional<int> State::ranks_of(const Options& options) {
   return state ? std::optional(state->ranks()) : std::nullopt;
 }
 
-void State::load(Workspace& workspace, std::optional<Mesh>& mesh) const {
+void State::load(Workspace& workspace, Origins& origins, std::optional<Mesh>& mesh) const {
   if (is_writable_ && !is_folder(folder_)) {
     cannot(Access::write, folder_, "the ranks do not all see it; use a shared file system");
   }
@@ -169,6 +190,7 @@ void State::load(Workspace& workspace, std::optional<Mesh>& mesh) const {
       Workspace::Entry entry = own.evaluate(parse_expression(view_expression(name)));
       entry.is_saved = true;
       workspace.assign(name.name(), entry);
+      origins.assign(name.name(), origin_in(name));
     }
   };
   std::map<std::string, Spec> wanted;
@@ -204,7 +226,8 @@ void State::load(Workspace& workspace, std::optional<Mesh>& mesh) const {
   }
 }
 
-void State::save(const Workspace& workspace, const std::optional<Mesh>& mesh) {
+void State::save(const Workspace& workspace, const Origins& origins,
+                 const std::optional<Mesh>& mesh) {
   const Meter::Scope unmetered(nullptr);  // A full server must be able to stop.
   const auto write = [&] {
     v1::State state;
@@ -212,9 +235,12 @@ void State::save(const Workspace& workspace, const std::optional<Mesh>& mesh) {
     if (mesh) state.set_mesh(to_string(*mesh));
     TensorSet set;
     for (const Sharers& group : sharers_in(workspace)) {
-      add_base(world_, group, *state.add_bases(), set);
+      v1::State::Base& base = *state.add_bases();
+      add_base(world_, group, base, set);
+      for (v1::State::Name& name : *base.mutable_names()) add_origin(name, origins.of(name.name()));
     }
-    set.metadata[state_key] = to_json(state);
+    // Ranks that loaded a file each may differ in its barriers, and rank 0 is as strict as any.
+    set.metadata[state_key] = Runtime::of(world_).broadcast(to_json(state));
     // Some of the tensors may have come from files that other users cannot read.
     mode_t mask = ::umask(S_IRWXG | S_IRWXO);
     const auto restore = [](const mode_t* before) { ::umask(*before); };

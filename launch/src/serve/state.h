@@ -6,6 +6,7 @@
 #include <string>
 
 #include "launch/src/options.h"
+#include "launch/src/origins.h"
 #include "launch/src/workspace.h"
 #include "shardex/v1/service.pb.h"
 #include "shardex/world.h"
@@ -27,9 +28,9 @@ class State {
 
   /// Gives names that shared memory shared memory again. `mesh` is the server's own, and if there
   /// is none, becomes the one that was saved. Part of a collective call.
-  void load(Workspace& workspace, std::optional<Mesh>& mesh) const;
+  void load(Workspace& workspace, Origins& origins, std::optional<Mesh>& mesh) const;
   /// If it is writable. Once that has succeeded, the next server may start. Collective.
-  void save(const Workspace& workspace, const std::optional<Mesh>& mesh);
+  void save(const Workspace& workspace, const Origins& origins, const std::optional<Mesh>& mesh);
 
  private:
   World world_;

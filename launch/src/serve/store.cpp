@@ -107,7 +107,7 @@ std::vector<std::string> Store::load(const Options& options) {
   Workspace& workspace = executor_.workspace();
   std::vector<std::string> notes;
   if (state_) {
-    world_.together("serve", [&] { state_->load(workspace, mesh_); });
+    world_.together("serve", [&] { state_->load(workspace, executor_.origins(), mesh_); });
     notes.push_back(fmt::format("loaded {} from '{}'", counted_tensors(workspace.entries().size()),
                                 state_->folder()));
   }
@@ -176,7 +176,7 @@ StepResult Store::perform(Step step, std::int64_t transfer, std::string_view mes
         measure();
         break;
       case Step::save_state:
-        if (saves_state()) state_->save(executor_.workspace(), mesh_);
+        if (saves_state()) state_->save(executor_.workspace(), executor_.origins(), mesh_);
         break;
       case Step::stop:
         break;
@@ -298,23 +298,35 @@ v1::Reply Store::evaluate(std::int64_t transfer, const Evaluation& call, std::st
   }
   close(transfer);
   check_names_to_keep(call);  // Other calls have had turns since the inputs were opened.
-  const Executor::Outcome outcome = [&] {
+  v1::Request request;
+  if (call.has_get()) request = request_to_get(call.get());
+  if (call.has_set()) *request.mutable_set() = call.set();
+  Readers sent;
+  if (std::ranges::any_of(call.inputs(), &v1::EvaluateRequest::Input::is_private)) {
+    sent.add_private_file();
+  }
+  Executor::Outcome outcome = [&] {
     BorrowedNames names(workspace);
     for (const auto& [name, input] : inputs) names.bind(name, input);
-    if (call.has_get()) return executor_.carry_out(request_to_get(call.get()));
+    if (call.has_get()) return executor_.carry_out(request, sent);
     // After the write it would be too late to refuse.
-    const std::optional<Operand> target = workspace.find(written_name(call.set().target()));
+    const std::string name = written_name(call.set().target());
+    const std::optional<Operand> target = workspace.find(name);
     if (target && !call.no_data()) check_room_for_transfer("set", target->spec());
-    v1::Request request;
-    *request.mutable_set() = call.set();
-    return executor_.carry_out(request);
+    return executor_.carry_out(request, inputs.contains(name) ? Readers() : sent);
   }();
+  Readers readers = executor_.origins().readers_of_operands(request);
+  outcome.reply.set_is_private(!readers.is_everyone());
+  readers.add(sent);
   fetch_together(world_,
                  [&] { begin_download(transfer, outcome.entry.value, call.no_data(), data); });
   if (call.keep_inputs()) {
-    for (const auto& [name, input] : inputs) workspace.assign(name, input);
+    for (const auto& [name, input] : inputs) {
+      workspace.assign(name, input);
+      executor_.origins().assign(name, {.readers = readers});
+    }
   }
-  if (!call.get().name().empty()) executor_.keep(request_to_get(call.get()), outcome);
+  if (!call.get().name().empty()) executor_.keep(request, outcome);
   return outcome.reply;
 }
 

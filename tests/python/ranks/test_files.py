@@ -89,7 +89,11 @@ def test_layouts_are_not_applied_to_another_version(folder, names):
     sx.save_checkpoint(path, tensors, sync=False)
 
     def replace_meanwhile(info):
-        sx.save_checkpoint(path, dict.fromkeys(names, tensors["h.0.w"]), sync=False)
+        new = folder / "new.safetensors"
+        sx.save_checkpoint(new, dict.fromkeys(names, tensors["h.0.w"]), sync=False)
+        if RANK == 0:
+            new.replace(path)
+        COMM.Barrier()
 
     COMM.Barrier()
     with pytest.raises(OSError, match="changed while it was being read"):
