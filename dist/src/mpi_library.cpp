@@ -63,8 +63,14 @@ void start_mpi() {
   leave_inherited_job();
   // Without mpirun, Open MPI would otherwise spawn a daemon that a single rank has no use for.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
+  // All such ranks of a user share one session folder, which one removes while another makes it.
+  // They need none, but an mpirun that this process starts does.
+  constexpr const char* makes_folder = "OMPI_MCA_orte_create_session_dirs";
+  const bool skips_folder = !has_mpi_launcher() && std::getenv(makes_folder) == nullptr;
+  if (skips_folder) setenv(makes_folder, "0", 1);
   int granted = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
+  if (skips_folder) unsetenv(makes_folder);
   on_exit(finish_mpi, nullptr);
   claim_rank();
 }

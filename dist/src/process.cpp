@@ -61,10 +61,6 @@ bool counts_several(const char* name) {
 // Open MPI notes this when it starts without a launcher, along with the variables of a job.
 bool is_singleton() { return variable("OMPI_MCA_ess") == "singleton"; }
 
-bool has_mpi_launcher() {
-  return !is_singleton() && !(variable("PMIX_RANK").empty() && variable("PMI_RANK").empty());
-}
-
 void remove_job_variables() {
   std::vector<std::string> names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -86,6 +82,10 @@ bool forked_from_rank = [] {
 }();
 
 }  // namespace
+
+bool has_mpi_launcher() {
+  return !is_singleton() && !(variable("PMIX_RANK").empty() && variable("PMI_RANK").empty());
+}
 
 bool is_forked_from_rank() { return forked_from_rank; }
 

@@ -5,6 +5,8 @@
 /// Whether this process is a rank, going by how it was started.
 namespace shardex::detail {
 
+[[nodiscard]] bool has_mpi_launcher();
+
 /// Whether it was forked from a process that has started MPI, or that a launcher meant to. It
 /// shares that one's connections, so any call of MPI would speak for the parent.
 [[nodiscard]] bool is_forked_from_rank();

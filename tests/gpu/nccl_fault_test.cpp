@@ -16,7 +16,9 @@ struct Job {
   explicit Job(double timeout = 600)
       : world(MPI_COMM_WORLD, {.device = DeviceKind::cuda,
                                .timeout = std::chrono::duration<double>(timeout),
-                               .gpu_staging_bytes = 256}) {}
+                               .gpu_staging_bytes = 256}) {
+    MPI_Barrier(MPI_COMM_WORLD);  // Or the alarm of a failure may reach a slow rank in here.
+  }
   ~Job() { MPI_Barrier(MPI_COMM_WORLD); }
 
   [[nodiscard]] Tensor spread(const Array& array, int axis) const {

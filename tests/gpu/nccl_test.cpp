@@ -103,7 +103,10 @@ class NcclTransport : public Ring {
   void connect(bool shared_gpu = false) {
     EXPECT_EQ(detail::load_nccl(), "");
     transport_ = detail::make_nccl_transport(*communicator_, device_, shared_gpu);
+    await_peers();
   }
+  /// Comes before a failure on purpose, whose alarm would reach a slow rank in its earlier work.
+  static void await_peers() { MPI_Barrier(MPI_COMM_WORLD); }
   ~NcclTransport() override {
     transport_.reset();
     fake::ignores_waits = nullptr;
@@ -207,6 +210,7 @@ TEST_F(NcclTransport, MemoryFreedAfterARoundOutlivesIt) {
   send_and_free(in);
   EXPECT_TRUE(same(in, numbers(previous_)));
 
+  await_peers();
   ignore_waits(true);
   EXPECT_TRUE(refuses([&] { send_and_free(in); }, ErrorKind::device, {"was freed"}));
 }
