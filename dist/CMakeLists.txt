@@ -24,6 +24,7 @@ shardex_library(dist
   src/runtime.cpp
   src/selections.cpp
   src/serials.cpp
+  src/shared_elements.cpp
   src/survey.cpp
   src/tensor.cpp
   src/tensor_access.cpp

@@ -6,6 +6,7 @@
 #include "mesh/src/fail.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
+#include "ops/src/access.h"
 #include "ops/src/dtypes.h"
 #include "ops/src/footprint.h"
 #include "ops/src/views.h"
@@ -117,20 +118,47 @@ Tensor wrapped(std::string_view operation, const World& world, const Array& piec
            "got a piece of shape {} with strides {}, whose elements overlap; expected a copy of it",
            to_string(piece.shape()), to_string(piece.strides()));
     }
-    return piece.to(world.device());
+    return ArrayAccess::with_copy_kind(piece.to(world.device()), CopyKind::other);
   });
 }
 
+// Whether `result` is a view of `piece` in which `axis` is another axis, or runs the other way.
+bool is_turned_view(const Array& result, const Array& piece, int axis) {
+  const auto step = [&](const Array& a) { return a.strides()[axis] * item_size(a.dtype()); };
+  return piece.shape()[axis] > 1 && may_overlap(result, piece) && step(result) != step(piece);
+}
+
 // Otherwise the function has moved or dropped a sharded axis, and the global shape would be wrong.
-void check_sharded_lengths(const Tensor& x, const Array& result) {
+void check_sharded_axes(const Tensor& x, const Array& result) {
   for (int axis = 0; axis < x.ndim(); ++axis) {
     if (!splits_of(x.layout())[axis].sharded()) continue;
-    if (axis < result.ndim() && result.shape()[axis] == x.local().shape()[axis]) continue;
+    if (axis < result.ndim() && result.shape()[axis] == x.local().shape()[axis]) {
+      if (!is_turned_view(result, x.local(), axis)) continue;
+      fail(ErrorKind::value, "local_map",
+           "the function gave a view that moves or reverses axis {}, which is sharded; expected "
+           "the placements of its results as `out`, or that view of the whole tensor",
+           axis);
+    }
     fail(ErrorKind::value, "local_map",
          "the function gave shape {} for a piece of shape {}; expected the same length on axis {}, "
          "which is sharded. If it moves, resizes or sums over that axis, give the placements of "
          "its results as `out`",
          to_string(result.shape()), to_string(x.local().shape()), axis);
+  }
+}
+
+// Results of different pieces are no replicas, and each rank would take its own for the whole.
+void check_replicas(const Layout& x, const Placements& out) {
+  const Placements kinds = x.placements();
+  for (std::size_t dim = 0; dim < std::min(out.size(), kinds.size()); ++dim) {
+    if (!std::holds_alternative<Shard>(kinds[dim]) ||
+        !std::holds_alternative<Replicate>(out[dim])) {
+      continue;
+    }
+    fail(ErrorKind::value, "local_map",
+         "got out {} for {}, whose pieces differ along mesh dimension {}; expected a shard there, "
+         "or a reduction such as P for a sum, which reshard then replicates",
+         to_string(out), to_string(x), dim);
   }
 }
 
@@ -200,10 +228,11 @@ Tensor local_map(const Tensor& x, const std::function<Array(const Array&, const 
     if (out) description.add(" to ", *out);
   };
   return runtime_of(x).collective("local_map", call, [&] {
+    if (out) check_replicas(x.layout(), *out);
     const Tensor value = settled(x);
     const std::optional<Box> box = value.box();
     const Array result = box ? function(value.local(), *box).to(x.world().device()) : Array();
-    if (box && !out) check_sharded_lengths(value, result);
+    if (box && !out) check_sharded_axes(value, result);
     if (!box && out && std::ranges::count(holders_of(x.mesh(), *out), x.world().rank()) > 0) {
       fail(ErrorKind::value, "local_map",
            "got out {} for {}, of which this rank holds no piece; expected Only where that has it",

@@ -4,6 +4,7 @@
 #include "dist/src/tensor_access.h"
 #include "mesh/src/geometry.h"
 #include "ops/src/access.h"
+#include "ops/src/indexed_copies.h"
 #include "ops/src/local_read.h"
 #include "ops/src/rules.h"
 #include "ops/src/views.h"
@@ -16,11 +17,6 @@ namespace {
 Tensor on_device(const Tensor& x) {
   return TensorAccess::make(x.world(), x.layout(),
                             converted(x.local(), x.dtype(), x.world().device()));
-}
-
-Tensor marked_as_selection(Tensor result) {
-  TensorAccess::piece(result) = ArrayAccess::with_copy_kind(result.local(), CopyKind::selection);
-  return result;
 }
 
 // The result of a read, in selection order.
@@ -130,10 +126,10 @@ Tensor selected_view(const Tensor& x, const Resolved& index) {
 Tensor read(std::string_view operation, const Tensor& view, const Resolved& index) {
   const ReadRule rule = read_rule(operation, view.layout(), index);
   const Tensor data = on_device(narrowed(view, rule.data));
-  const Tensor result = index.is_one_mask() ? read_masked(data, index, rule)
-                                            : read_positions(operation, data, index, rule);
-  return marked_as_selection(
-      result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape()))));
+  Tensor result = index.is_one_mask() ? read_masked(data, index, rule)
+                                      : read_positions(operation, data, index, rule);
+  TensorAccess::piece(result) = ArrayAccess::with_copy_kind(result.local(), CopyKind::selection);
+  return result.transpose(index.to_numpy_order(index.broadcast_axes(result.shape())));
 }
 
 Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
@@ -141,7 +137,9 @@ Tensor read(std::string_view operation, const Tensor& x, const Index& index) {
   Tensor view = selected_view(x, resolved);
   if (index.is_basic()) return view;
   if (resolved.selectors.empty()) {
-    return marked_as_selection(resharded(on_device(view), view.layout()));
+    Tensor result = resharded(on_device(view), view.layout());
+    TensorAccess::piece(result) = marked_as_copy(result.local(), index, x.ndim());
+    return result;
   }
   return read(operation, view, resolved);
 }
@@ -175,8 +173,8 @@ Tensor Tensor::operator[](const Index& index) const {
   if (index.is_basic()) {
     Tensor result = view_of(*this, resolve_basic("get", shape(), index));
     // The copy keeps the serial and the steps of the view, by which ranks tell `x[0]` from `x[1]`.
-    if (picks_element(index, ndim())) {
-      result.piece_ = element_copy(result.piece_);
+    if (copies_element(piece_, index, ndim())) {
+      result.piece_ = marked_as_copy(result.piece_.copy(), index, ndim());
       std::shared_ptr<Origin>& origin = result.view_.origin;
       if (origin) origin = std::make_shared<Origin>(Origin{origin->serial, {}});
     }

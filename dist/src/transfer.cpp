@@ -4,6 +4,7 @@
 
 #include "dist/src/box_reads.h"
 #include "dist/src/prepared.h"
+#include "dist/src/shared_elements.h"
 #include "dist/src/tensor_access.h"
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
@@ -20,14 +21,15 @@ namespace {
 constexpr std::string_view operation = "transfer";
 
 // A Transfer refers to memory, so it would never touch the tensor that such a copy was read from.
-void refuse_indexed_copy(const Array& piece, std::size_t number, bool is_target) {
+void refuse_indexed_copy(const World& world, const Array& piece, std::string_view copy,
+                         bool is_target) {
   const CopyKind kind = ArrayAccess::copy_kind(piece);
   if (kind == CopyKind::other) return;
   const bool is_element = kind == CopyKind::element;
-  fail(ErrorKind::value, operation,
-       "copy {} is {} {}, which is new memory, so {}; expected {}. To use that new memory itself, "
+  fail(ErrorKind::value, Runtime::of(world).communicator().operation(),
+       "{} is {} {}, which is new memory, so {}; expected {}. To use that new memory itself, "
        "pass a copy of it",
-       number, is_target ? "to" : "from", is_element ? "x[i, j]" : "x[mask] or x[positions]",
+       copy, is_target ? "to" : "from", is_element ? "x[i, j]" : "x[mask] or x[positions]",
        is_target ? "the write would be lost" : "a run would not see changes to x",
        is_element ? "the view x[i, j, ...]" : "one view for each row, or a plain assignment");
 }
@@ -103,13 +105,20 @@ Transfer::Transfer(const World& world, const std::vector<Copy>& copies) {
     std::vector<Array> targets;
     targets.reserve(copies.size());
     for (const Copy& copy : copies) targets.push_back(copy.to.local());
-    auto state = std::make_shared<State>(world, std::move(targets));
+    auto state = std::make_shared<State>(world, targets);
     for (std::size_t number = 0; number < copies.size(); ++number) {
       const Tensor& to = copies[number].to;
-      refuse_indexed_copy(to.local(), number, true);
+      const std::string name = fmt::format("copy {}", number);
+      refuse_indexed_copy(world, to.local(), name, true);
       const Tensor from = source_of(world, copies[number], number);
-      refuse_indexed_copy(from.local(), number, false);
+      refuse_indexed_copy(world, from.local(), name, false);
       state->add(from, to.layout(), to.local());
+    }
+    if (const auto shared = find_shared_elements(targets)) {
+      fail(ErrorKind::value, operation,
+           "copies {} and {} write to the same element; expected targets that are apart, or a "
+           "Transfer for each",
+           shared->first, shared->second);
     }
     state->finish(std::move(kept));
     return state;
@@ -124,6 +133,14 @@ Transfer Transfer::box(const Tensor& x, const Box& box, const Array& to, const E
     kept = description.keep();
   };
   return Transfer(runtime_of(x).collective("read_box", call, [&] {
+    refuse_indexed_copy(x.world(), to, "the read", true);
+    refuse_indexed_copy(x.world(), x.local(), "the read", false);
+    if (x.layout().pending() && find_shared_elements(std::vector{x.local(), to})) {
+      fail(ErrorKind::value, runtime_of(x).communicator().operation(),
+           "the target holds this rank's term of {}, which a run would replace by the reduced "
+           "value; expected other memory, or a tensor without a pending reduction",
+           to_string(x.layout()));
+    }
     auto state = std::make_shared<State>(x.world(), std::vector{to});
     add_box_reads(*state, x, box, to, edges);
     state->finish(std::move(kept));
@@ -151,7 +168,9 @@ Array read_box(const Tensor& x, const Box& box, const Edges& edges) {
     }
     check_box(x, box, filled);
     Array result = Array::empty(box.shape, x.dtype(), x.world().device());
-    Transfer::box(x, box, result, filled).run();
+    Tensor once = x;  // For a single run, a copy that indexing made is as good as any tensor.
+    TensorAccess::piece(once) = ArrayAccess::with_copy_kind(x.local(), CopyKind::other);
+    Transfer::box(once, box, result, filled).run();
     return result;
   });
 }

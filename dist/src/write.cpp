@@ -6,6 +6,7 @@
 #include "dist/src/tensor_access.h"
 #include "mesh/src/geometry.h"
 #include "ops/src/dtypes.h"
+#include "ops/src/indexed_copies.h"
 #include "ops/src/rules.h"
 #include "ops/src/views.h"
 
@@ -224,8 +225,10 @@ class Writer {
 
 void write_collectively(const WriteMode& mode, const Tensor& x, const Index& index,
                         const Operand& value) {
-  runtime_of(x).collective(mode.operation, describe("(", x, ")", index, " with ", value),
-                           [&] { write(mode, x, index, value); });
+  runtime_of(x).collective(mode.operation, describe("(", x, ")", index, " with ", value), [&] {
+    refuse_write_to_element(mode.operation, x.local());
+    write(mode, x, index, value);
+  });
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "ops/src/access.h"
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/expression/literal.h"
+#include "ops/src/indexed_copies.h"
 #include "ops/src/meter.h"
 
 namespace shardex::detail {
@@ -169,6 +170,8 @@ Executor::Outcome Executor::get(const v1::Request::Get& request) const {
   Entry entry = workspace_.evaluate(expression);
   Operand& x = entry.value;
   if (!is_tensor(x)) x = local_array("get", x).to(world_.device());
+  // Under a name an element is a 0-D array, which can be written.
+  if (is_element(*OperandAccess::array(x))) x = workspace_.get(x, ellipsis);
   if (!mesh && !placements) return {name, entry};
   if (!mesh) mesh = is_tensor(x) ? x.spec().layout()->mesh() : all_ranks(world_);
   if (!placements) {

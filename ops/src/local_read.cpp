@@ -2,6 +2,7 @@
 
 #include "mesh/src/geometry.h"
 #include "ops/src/access.h"
+#include "ops/src/indexed_copies.h"
 #include "ops/src/range_check.h"
 #include "ops/src/selections.h"
 #include "ops/src/views.h"
@@ -86,7 +87,9 @@ void take(const Array& view, const std::vector<Array>& positions, const Array& t
 Array read(std::string_view operation, const Array& x, const Index& index) {
   const Resolved resolved = resolve(operation, x.shape(), index);
   const Array view = view_of(x, resolved.view);
-  if (resolved.selectors.empty()) return index.is_basic() ? view : view.copy();
+  if (resolved.selectors.empty()) {
+    return index.is_basic() ? view : marked_as_copy(view.copy(), index, x.ndim());
+  }
   const Array result = select(operation, view, resolved);
   return result.transpose(resolved.to_numpy_order(resolved.broadcast_axes(result.shape())));
 }
@@ -96,8 +99,8 @@ Array read(std::string_view operation, const Array& x, const Index& index) {
 Array Array::operator[](const Index& index) const {
   if (index.is_basic()) {
     Array view = detail::view_of(*this, detail::resolve_basic("get", shape_, index));
-    if (detail::picks_element(index, ndim())) return detail::element_copy(view);
-    return view;
+    if (!detail::copies_element(*this, index, ndim())) return view;
+    return detail::marked_as_copy(view.copy(), index, ndim());
   }
   detail::require_local("get", index, "use shardex::get(array, index), or collect() the index");
   return detail::read("get", *this, index);

@@ -6,6 +6,7 @@
 #include "mesh/src/geometry.h"
 #include "ops/src/access.h"
 #include "ops/src/dtypes.h"
+#include "ops/src/indexed_copies.h"
 #include "ops/src/local_read.h"
 #include "ops/src/views.h"
 #include "ops/src/warnings.h"
@@ -208,6 +209,7 @@ Commit prepare_scatter(const WriteMode& mode, const Rows& target, Rows value) {
 }
 
 void write(const WriteMode& mode, const Array& x, const Index& index, const Operand& value) {
+  refuse_write_to_element(mode.operation, x);
   require_local(mode.operation, index);
   const Resolved resolved = resolve(mode.operation, x.shape(), index);
   check_value_axes(mode, index, x.ndim(), x.dtype(), value.shape());

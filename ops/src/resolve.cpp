@@ -80,10 +80,6 @@ Index viewing(const Index& index, int ndim) {
   return Index(std::move(items));
 }
 
-Array element_copy(const Array& view) {
-  return ArrayAccess::with_copy_kind(view.copy(), CopyKind::element);
-}
-
 Shape common_shape(std::string_view operation, const Shape& a, const Shape& b) {
   return common_shape(numbers, operation, a, b);
 }

@@ -73,8 +73,6 @@ using Resolved = ResolvedOf<std::int64_t, Operand>;
 [[nodiscard]] bool picks_element(const Index& index, int ndim);
 /// A basic index that gives a view, even where `index` picks an element.
 [[nodiscard]] Index viewing(const Index& index, int ndim);
-/// What `x[i, j]` holds: a copy of the view of that element.
-[[nodiscard]] Array element_copy(const Array& view);
 
 /// The shape that selectors broadcast to, among which there is no mask. Throws if they cannot.
 [[nodiscard]] Shape broadcast_positions(std::string_view operation,

@@ -207,9 +207,21 @@ def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: A
     return _from_numpy(np.asarray(source, dtype), shared)
 
 
+def unmasked(source: Any) -> Any:
+    """`source`, for a call whose result would have to keep the mask of a masked array."""
+    # NumPy imports np.ma on its first use, which plain arrays are spared.
+    if (
+        isinstance(source, np.ndarray)
+        and type(source) is not np.ndarray
+        and np.ma.is_masked(source)
+    ):
+        raise TypeError("got an array with masked elements; a tensor has no mask, so use filled()")
+    return source
+
+
 def as_piece(source: Any, world: World) -> Array:
     """What `from_local` takes: `source` itself, or a copy if it is read-only or broadcast."""
     if isinstance(source, np.ndarray) and not source.flags.writeable:
         source = source.copy()
-    array = as_array(source, world, shared=True)
+    array = as_array(unmasked(source), world, shared=True)
     return array.copy() if array._may_overlap_itself() else array

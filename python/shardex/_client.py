@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shardex._arrays import dtype_name, numpy_dtype
+from shardex._arrays import dtype_name, numpy_dtype, unmasked
 from shardex._channel import Channel
 from shardex._operands import assigned, comparable
 from shardex._warnings import warn
@@ -79,7 +79,7 @@ class Client:
         self, name: str, array: ArrayLike, *, layout: str = "", mesh: str = ""
     ) -> RemoteTensor:
         """Stores an array under `name`. Without a layout, every rank holds all of it."""
-        self._upload(np.asarray(array), name=name, layout=layout, mesh=mesh)
+        self._upload(np.asarray(unmasked(array)), name=name, layout=layout, mesh=mesh)
         return self[name]
 
     def run(self, request: Mapping[str, Any]) -> dict[str, Any]:
@@ -212,7 +212,9 @@ class RemoteTensor:
 
     def _combined(self, sign: str, other: Any) -> RemoteTensor:
         arrays = dict(self._arrays)
-        text = f"({self._expression} {sign} {self._operand(comparable(sign, other), arrays)})"
+        if not isinstance(other, RemoteTensor):
+            other = comparable(sign, other)
+        text = f"({self._expression} {sign} {self._operand(other, arrays)})"
         return RemoteTensor(self._client, text, arrays)
 
     def _operand(self, value: Any, arrays: _Arrays) -> str:

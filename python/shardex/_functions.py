@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from shardex import _core
-from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype
+from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype, unmasked
 from shardex._layouts import (
     LayoutLike,
     Mesh,
@@ -51,7 +51,7 @@ def distribute(
     `array` is anything that NumPy or DLPack can read. The ranks compare only a hash of it.
     """
     with Arguments("distribute", world) as world:
-        arguments = as_array(array, world), as_mesh(mesh), as_placements(layout)
+        arguments = as_array(unmasked(array), world), as_mesh(mesh), as_placements(layout)
     return _core.distribute(world, *arguments)
 
 
@@ -68,7 +68,7 @@ def from_local(
         grid, placements = as_mesh(mesh), as_placements(layout)
         if piece is None and _holds_piece(world, grid, placements):
             raise TypeError(f"got None; expected the piece that this rank holds under {placements}")
-        array = as_array(() if piece is None else piece, world, shared=True)
+        array = as_array(() if piece is None else unmasked(piece), world, shared=True)
     return _in_memory_of(piece, _core.from_local(world, array, grid, placements))
 
 
@@ -154,7 +154,7 @@ def local_map(
     Args:
         out: The placements of the results, on the mesh of `x`: for `x` under `"S0"`, `"S1"` after a
             transpose, and `"P"` after a sum over axis 0. By default they are those of `x`, and
-            each result must keep the length of its piece on every sharded axis.
+            each result must keep every sharded axis where it is, with the length of its piece.
     """
     placements = require_tensor("local_map", x).placements
     if any(isinstance(placement, Partial) for placement in placements):

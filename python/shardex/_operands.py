@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
 import operator
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardex import _core
-from shardex._arrays import as_array, is_supported
+from shardex._arrays import as_array, is_supported, unmasked
 from shardex._world import World
 
 _LARGEST = 2**63 - 1
@@ -46,7 +47,12 @@ def _is_ours(value: Any) -> bool:
 
 
 def _nearest(array: NDArray[Any]) -> NDArray[Any]:
-    """Long doubles, and objects that are numbers, in the nearest of our dtypes."""
+    """Long doubles, narrow types of ml_dtypes, and number objects, in the nearest of our dtypes."""
+    if is_supported(array.dtype):
+        return array
+    for wider in (np.int8, np.float32):
+        if np.can_cast(array.dtype, wider):
+            return array.astype(wider)
     if array.dtype == object and all(isinstance(item, numbers.Number) for item in array.flat):
         array = np.array(array.tolist())
     elif array.dtype.kind not in "fc":
@@ -105,14 +111,24 @@ def as_term(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
     return as_operand(_nearest(array), world)
 
 
+def _ignores_numbers(item: object) -> bool:
+    equals: Any = type(item).__eq__
+    return not isinstance(item, numbers.Number) and equals(item, 0) is NotImplemented
+
+
 def comparable(symbol: str, value: Any) -> Any:
-    """As in NumPy, None and text equal no element, like NaN, and have no order with any."""
-    is_text = isinstance(value, np.ndarray) and value.dtype.kind in "SU"
-    if not is_text and not isinstance(value, NoneType | str | bytes):
+    """As in NumPy, what is no number equals no element, like NaN, and has no order with any."""
+    if _is_ours(value):
         return value
+    array = _numpy_array(unmasked(value))
+    is_foreign = array.dtype.kind in "SUM" or (
+        array.dtype == object and all(map(_ignores_numbers, array.flat))
+    )
+    if not is_foreign:
+        return array
     if symbol not in ("==", "!="):
         raise TypeError(f"got {type(value).__name__}; expected a number or an array")
-    return np.full(value.shape, math.nan) if is_text else math.nan
+    return np.full(array.shape, math.nan) if array.ndim else math.nan
 
 
 def as_comparand(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
@@ -133,7 +149,7 @@ def as_bits(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
     end = 2**63 if dtype.kind == "b" else 2**64
     if isinstance(value, int) and dtype.kind in "biu" and not -(2**63) <= value < end:
         raise OverflowError(f"an integer of {value.bit_length()} bits is out of range for {dtype}")
-    return as_operand(value, world)
+    return as_operand(unmasked(value), world)
 
 
 def _invalid(what: str) -> IndexError:
@@ -205,3 +221,14 @@ def is_basic(index: Any) -> bool:
 
 def as_index(index: Any, world: World) -> tuple[Any, ...]:
     return tuple([_index_item(item, world) for item in index_items(index)])
+
+
+def raise_index_error_first(index: Any, shape: tuple[int, ...]) -> None:
+    """For a call that is about to fail: raises what NumPy finds in the index before the value."""
+    items = index_items(index)
+    bounds = [b for i in items if isinstance(i, slice) for b in (i.start, i.stop, i.step)]
+    if any(isinstance(item, _core.Tensor) for item in (*items, *bounds)):
+        return  # Reading one is collective, and the other ranks may not have failed.
+    stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, [0] * len(shape))
+    with contextlib.suppress(TypeError):  # That of the value, so nothing is ever written.
+        stand_in[index] = object()

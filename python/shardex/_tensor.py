@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -33,6 +34,7 @@ from shardex._operands import (
     assigned,
     comparable,
     has_arrays,
+    raise_index_error_first,
 )
 from shardex._sharing import sharers_of
 from shardex._world import Arguments, World
@@ -49,9 +51,9 @@ class Tensor(_core.Tensor):
     Make one with `distribute`, `from_local`, `load`, `zeros`, `full` or `arange`.
 
     Properties, `repr` and views are local. Views are `transpose`, and `x[...]` with integers,
-    slices, None and `...`. An integer for every axis is local too, but gives a 0-D copy. Everything
-    else is collective: every rank of the World makes the call, and it succeeds on all, or raises
-    the same exception on all and changes nothing.
+    slices, None and `...`. An integer for every axis is local too, but gives a 0-D copy that
+    cannot be written. Everything else is collective: every rank of the World makes the call, and it
+    succeeds on all, or raises the same exception on all and changes nothing.
 
     An index or a value may be a Tensor of any layout, or anything that NumPy or DLPack can read.
     What is not a Tensor counts as replicated, and must be the same on every rank, or the call
@@ -146,18 +148,25 @@ class Tensor(_core.Tensor):
     def _select(self, index: Any) -> Tensor:
         """The part of `x[index]` that is not a plain view."""
         world = self._world()
-        if not has_arrays(index):  # The other ranks may not be making this call.
-            return _core.get(self, as_index(index, world))
-        with Arguments("get", world):
-            items = as_index(index, world)
+        # Without arrays, the other ranks may not be making this call.
+        with Arguments("get", world) if has_arrays(index) else contextlib.nullcontext():
+            try:
+                items = as_index(index, world)
+            except TypeError:
+                raise_index_error_first(index, self.shape)
+                raise
         return _core.get(self, items)
 
     def __setitem__(self, index: Any, value: Any) -> None:
         """Write to every replica. The last of duplicate positions wins."""
         with Arguments("set", self._world()) as world:
-            items, dtype = as_index(index, world), self.dtype
-            arguments = items, as_operand(assigned(value, items, dtype, self.ndim), world, dtype)
-        self._set(*arguments)
+            try:
+                items, dtype = as_index(index, world), self.dtype
+                value = as_operand(assigned(value, items, dtype, self.ndim), world, dtype)
+            except (OverflowError, TypeError, ValueError):
+                raise_index_error_first(index, self.shape)
+                raise
+        self._set(items, value)
 
     def accumulate(self, index: Any, value: Any) -> None:
         """`np.add.at(x, index, value)`: duplicates add up, each in the promoted dtype."""
@@ -298,7 +307,9 @@ class Tensor(_core.Tensor):
     def __invert__(self) -> Tensor:
         return _core.apply("~", self, False)
 
-    def _become(self, result: Tensor) -> Self:
+    def _become(self, result: Tensor) -> Tensor:
+        if self._is_element():  # Like a number, it is replaced and not changed.
+            return result if result.ndim else result[()]
         if not np.can_cast(result.dtype, self.dtype, "same_kind"):
             raise TypeError(f"[set] cannot store a result of {result.dtype} in {self.dtype}")
         if result.shape != self.shape:
@@ -306,13 +317,13 @@ class Tensor(_core.Tensor):
         self._set((), result)
         return self
 
-    def __iand__(self, other: Any) -> Self:
+    def __iand__(self, other: Any) -> Tensor:
         return self._become(self & other)
 
-    def __ior__(self, other: Any) -> Self:
+    def __ior__(self, other: Any) -> Tensor:
         return self._become(self | other)
 
-    def __ixor__(self, other: Any) -> Self:
+    def __ixor__(self, other: Any) -> Tensor:
         return self._become(self ^ other)
 
     def _refuse_arithmetic(self, other: Any) -> NoReturn:

@@ -71,7 +71,7 @@ class Transfer:
     `Transfer((source, target), ...)` stands for `target[...] = source` for each pair, of one shape
     and dtype, in one exchange. Either may be a view. Sources are read as they are before a run.
     It keeps all that memory alive. What indexing has copied, as `x[mask]`, `x[positions]` and
-    `x[i, j]` do, is refused: runs would neither write nor read `x`.
+    `x[i, j]` do, is refused: runs would neither write nor read `x`. So are targets that overlap.
     """
 
     __slots__ = ("_prepared", "_written")

@@ -4,7 +4,7 @@
 
 #include "dist/src/tensor_access.h"
 #include "mesh/src/split.h"
-#include "ops/src/resolve.h"
+#include "ops/src/indexed_copies.h"
 #include "python/src/bindings.h"
 
 namespace shardex::python {
@@ -79,7 +79,7 @@ PyObject* subscript(PyObject* self, PyObject* index) {
     const auto index_it = [&] { return x[*basic]; };
     // The copy of an element is work for a GPU, which must follow the caller's.
     const bool on_gpu = x.local().device().kind() == DeviceKind::cuda;
-    const bool queues = on_gpu && detail::picks_element(*basic, x.ndim());
+    const bool queues = on_gpu && detail::copies_element(x.local(), *basic, x.ndim());
     return PublicCaster<Tensor>::from_cpp(queues ? working(index_it) : index_it()).ptr();
   } catch (...) {
     raise_current_exception();
@@ -159,6 +159,7 @@ void bind_indexing(nb::module_& module) {
       .def("_placements", [](const Tensor& x) { return x.layout().placements(); })
       .def("_settled_spec",
            [](const Tensor& x) { return Spec(x.dtype(), detail::settled(x.layout())); })
+      .def("_is_element", [](const Tensor& x) { return detail::is_element(x.local()); })
       .def("_sharers", sharers_of)
       .def("_set_sharers", set_sharers)
       .def("_box", box_of)

@@ -45,6 +45,24 @@ TEST(Element, IsALocalCopy) {
   EXPECT_EQ(view.item().as<int>(), 4);
 }
 
+TEST(Element, CannotBeWrittenAndHasNoViews) {
+  const auto check = [](const auto& x) {
+    const auto refused = [](const std::function<void()>& write) {
+      return all_refuse(write, ErrorKind::type, {"would be lost"});
+    };
+    const auto element = x[4];
+    EXPECT_TRUE(refused([&] { element.set(ellipsis, 9); }));
+    EXPECT_TRUE(refused([&] { element.accumulate({}, 9); }));
+    EXPECT_TRUE(refused([&] { x[Array::full({}, 4, DType::int32)].set({}, 9); }));
+    const auto array = element[new_axis];
+    array.set(0, 9);
+    EXPECT_EQ(array.item().template as<int>(), 9);
+    EXPECT_EQ(element.item().template as<int>(), 4);
+  };
+  check(Array::arange({5}));
+  check(on_line(Array::arange({5})));
+}
+
 TEST(Accumulate, AddsInThePromotedDtypeOnAnyLayout) {
   Random random(70);
   const std::vector twice{1, 1};

@@ -239,6 +239,11 @@ TEST(Halo, FillsTheCallersPaddedMemoryOnEveryRun) {
       middle = part_of(padded, piece);
     }
     const Tensor x = from_local(world(), middle, layout.mesh(), layout.placements());
+    if (layout.pending() && element_count(shape) > 0) {
+      EXPECT_TRUE(all_refuse([&] { (void)Transfer::halo(x, widths, padded, edges); },
+                             ErrorKind::value, {"[halo]", "this rank's term"}));
+      if (grown) padded = padded.copy();
+    }
     const Transfer halo = Transfer::halo(x, widths, padded, edges);
     for (int run = 0; run < 2; ++run) {
       const Array whole = random_array(random, shape, DType::int32);

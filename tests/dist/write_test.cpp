@@ -1,3 +1,4 @@
+#include "ops/src/resolve.h"
 #include "ops/src/warnings.h"
 #include "tests/dist/placed.h"
 
@@ -49,7 +50,8 @@ TEST(Write, GoesThroughViewsToEveryReplica) {
   for (int trial = 0; trial < trials(60); ++trial) {
     const Array whole = random_array(random, random_shape(random), DType::int16);
     const Tensor x = placed(random, whole, random_mesh(random, world().size()));
-    const Index outer = make_index(random_items(random, whole.shape(), IndexStyle::basic));
+    const Index outer = detail::viewing(
+        make_index(random_items(random, whole.shape(), IndexStyle::basic)), whole.ndim());
     const Shape shape = whole[outer].transpose().shape();
     const Index inner = make_index(random_items(random, shape, IndexStyle::any));
     x[outer].transpose().set(inner, -7);

@@ -66,8 +66,8 @@ TEST(Index, GivesViewsOnlyForBasicIndices) {
   const Array x = counting({4});
   x[Slice{.step = -2}].set(0, 30);
   x[{1, ellipsis}].set({}, 10);
-  x[0].set({}, 40);
-  x[Array::full({}, 2, DType::int32)].set({}, 20);
+  x[0][ellipsis].set({}, 40);
+  x[{Array::full({}, 2, DType::int32), ellipsis}].set({}, 20);
   EXPECT_EQ(numbers(x), (Numbers{0, 10, 2, 30}));
 }
 

@@ -19,10 +19,16 @@ TensorOutput::TensorOutput(const std::string& path, const std::string& name, con
     if (output_.replaces()) read_old_file();
     const std::string own = name_for(name);
     const auto same_name = [&](const HeaderEntry& entry) { return entry.head.name == own; };
+    Head head = head_of(own, spec.dtype(), spec.shape());
+    // The bytes of an 8-bit float that is no DType go back under its type.
+    const auto old = std::ranges::find_if(kept_, same_name);
+    if (old != kept_.end() && old->head.dtype == head.dtype && !old->head.opaque_bytes) {
+      head.format = old->head.format;
+    }
     const bool is_new = std::erase_if(kept_, same_name) == 0;
     check_tensor_destination(path, own, is_new);
     entries_ = kept_;
-    entries_.push_back({head_of(own, spec.dtype(), spec.shape())});
+    entries_.push_back({std::move(head)});
   }
   set_record(record);
 }

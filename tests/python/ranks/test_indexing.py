@@ -62,9 +62,9 @@ def test_a_basic_index_is_a_view(case: Any, data: st.DataObject) -> None:
     with moves(0):
         view = x[index]
     assert_same(view, whole[index])
-    with moves(0):
-        view[...] = -1
-    if isinstance(whole[index], np.ndarray):  # An element is a copy.
+    if isinstance(whole[index], np.ndarray):  # An element is a copy, and cannot be written.
+        with moves(0):
+            view[...] = -1
         whole[index] = -1
     assert_same(x, whole)
 

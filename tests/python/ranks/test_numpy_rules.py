@@ -1,5 +1,6 @@
 """Elements, casts, sums and 8-bit floats against NumPy with ml_dtypes, warnings included."""
 
+import datetime
 import operator
 import random
 import warnings
@@ -79,6 +80,19 @@ def test_an_element_is_a_local_copy() -> None:
     assert_same(x, whole)
     assert not sx.explain("x[0]", x=x).is_view
     assert sx.explain("x[0, ...]", x=x).is_view
+
+
+def test_an_element_is_replaced_and_never_written() -> None:
+    def use(x: Any) -> Any:
+        changed = kept = x[3]
+        changed |= 8
+        array = kept[None]
+        array[0] = 20
+        x[:3] = changed, kept, array[0]
+        return put(changed, ..., 1) if x.dtype == np.int8 else x
+
+    assert_like_numpy(numbers(4), use)
+    assert outcome(lambda: use(spread(numbers(4, dtype=np.int8))))[0] is TypeError
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -181,7 +195,12 @@ def test_other_float8_types_load_only_as_bytes_that_were_asked_for(folder: Any, 
     with pytest.raises(OSError, match=f"holds {name}.*uint8"):
         sx.load_checkpoint(path, LINE, {})
     assert sx.load_checkpoint(path, LINE, {"w": None}) == {}
-    assert_same(sx.load(path, LINE, "S0", dtype="uint8"), whole)
+    raw = sx.load(path, LINE, "S0", dtype="uint8")
+    assert_same(raw, whole)
+    sx.save(path, raw[1:])
+    assert sx.checkpoint_info(path).tensors["w"].dtype == name
+    sx.save(path, raw.astype(np.int8))
+    assert sx.checkpoint_info(path).tensors["w"].dtype == "int8"
 
 
 class Broken:
@@ -211,6 +230,19 @@ UNUSUAL = [
     *(lambda x, v=v: x == v for v in (b"1", np.array(["1"]), np.longdouble(2), [2**70])),
     lambda x: x < Fraction(7, 2),
     lambda x: x.astype(np.float16) < 1e6,
+    *(lambda x, i=i: put(x[i], ..., 7) for i in ((1, 2), (np.array(1), 2), (1, 2, ...))),
+    lambda x: add_at(x[1, 2], (), 7),
+    *(
+        lambda x, v=v: x != v
+        for v in (object(), [None] * 4, datetime.date.min, np.datetime64(1, "s"))
+    ),
+    lambda x: x < object(),
+    lambda x: x < np.array(3, ml_dtypes.int4),
+    lambda x: add_at(x, [0, 0], np.array(1.5, ml_dtypes.float8_e4m3fnuz)),
+    lambda x: x == np.ma.array([1, 2, 0, 4]),
+    *(lambda x, i=i: put(x, i, None) for i in (9, S[0, 0, 0], S[::0], [9], [True], S[9, 0.5:])),
+    lambda x: put(x, 9, 2**70),
+    lambda x: x[0.5:, 0, 0],
 ]
 
 
@@ -242,6 +274,51 @@ def test_local_map_needs_out_for_a_function_that_changes_a_sharded_axis() -> Non
             sx.local_map(function, x)
         assert_same(sx.local_map(function, x, out=out), function(whole))
         assert_same(sx.local_map(function, x[:, ::-1], out=out), function(whole[:, ::-1]))
+
+
+def test_local_map_refuses_a_turned_view_of_a_square_piece_and_false_replicas() -> None:
+    whole = numbers(3 * SIZE, 3, dtype=np.int64)
+    x = spread(whole)
+    for function in (np.transpose, np.flipud):
+        with pytest.raises(ValueError, match="moves or reverses axis 0"):
+            sx.local_map(function, x)
+    assert_same(sx.local_map(np.transpose, x, out="S1"), whole.T)
+    for view in (np.fliplr, lambda a: a[:, 0], lambda a: a.view(np.uint8)):
+        assert_same(sx.local_map(view, x), view(whole))
+    with pytest.raises(ValueError, match="pieces differ along mesh dimension 0"):
+        sx.local_map(np.sum, x, out="R")
+
+
+def test_masked_elements_never_count_as_data() -> None:
+    masked, x = np.ma.array([1, 2, 3], mask=[0, 1, 0]), spread([1, 2, 3])
+    for call in (spread, x.__eq__, x.__and__, lambda a: sx.from_local(a, LINE, "S0")):
+        with pytest.raises(TypeError, match="masked elements"):
+            call(masked)
+    with pytest.raises(TypeError, match="masked elements"):
+        sx.local_map(lambda a: np.ma.masked_equal(a, 1), x)
+
+
+def test_a_transfer_refuses_targets_exactly_if_they_share_an_element() -> None:
+    choose = random.Random(5).choice
+    whole = numbers(6, 5, 4, dtype=np.int16)
+    x = sx.distribute(whole, LINE, "S1")
+    items = [0, 1, 3, S[:], S[::2], S[1::2], S[::-2], S[1::3], S[:2], S[2:], S[:0]]
+    for _ in range(150):
+        indices = [(choose(items), choose(items), choose(items), ...) for _ in range(3)]
+        written = np.concatenate([whole[index].ravel() for index in indices])
+        refused = outcome(lambda i=indices: sx.Transfer(*[(0, x[at]) for at in i]))[0] is ValueError
+        assert refused == (len(set(written)) < len(written)), indices
+
+
+def test_a_prepared_box_refuses_a_selection() -> None:
+    x = spread(numbers(4))
+    chosen = x[[0, 1]]
+    with pytest.raises(ValueError, match="the write would be lost"):
+        sx.Transfer.box(x, chosen.box(), chosen.piece)
+    with pytest.raises(ValueError, match=r"^\[halo\].*would not see changes"):
+        sx.Transfer.halo(chosen, 0, chosen.local.copy(), 0)
+    assert sx.read_box(chosen, S[:]).tolist() == [1, 2]
+    assert sx.read_box(x[3], ()) == 4
 
 
 def test_a_transfer_refuses_a_selection() -> None:
