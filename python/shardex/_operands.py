@@ -231,4 +231,4 @@ def raise_index_error_first(index: Any, shape: tuple[int, ...]) -> None:
         return  # Reading one is collective, and the other ranks may not have failed.
     stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, [0] * len(shape))
     with contextlib.suppress(TypeError):  # That of the value, so nothing is ever written.
-        stand_in[index] = object()
+        stand_in[index] = object()  # type: ignore[call-overload]
