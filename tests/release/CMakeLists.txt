@@ -48,8 +48,12 @@ shardex_test(release.0_2_service
 add_executable(release_0_2_files 0.2/cpp/files.cpp)
 target_compile_options(release_0_2_files PRIVATE -O0)
 target_link_libraries(release_0_2_files PRIVATE shardex::shardex)
-shardex_test(release.cpp_0_2_files RANKS 2 COMMAND release_0_2_files ${CMAKE_CURRENT_BINARY_DIR})
+set(output ${CMAKE_CURRENT_BINARY_DIR}/output)
+shardex_test(release.cpp_0_2_files RANKS 2 COMMAND release_0_2_files ${output})
 shardex_test(release.python_0_2_files RANKS 2
-  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/files.py
-          ${CMAKE_CURRENT_BINARY_DIR}
+  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/files.py ${output}
   ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+add_test(NAME release.empty_output COMMAND sh -c "rm -rf \"$0\" && mkdir \"$0\"" ${output})
+set_tests_properties(release.empty_output PROPERTIES FIXTURES_SETUP empty_output)
+set_tests_properties(release.cpp_0_2_files release.python_0_2_files
+  PROPERTIES FIXTURES_REQUIRED empty_output)
