@@ -67,7 +67,8 @@ void Communicator::complete(Patience patience, Function function, Arguments... a
 
 Communicator::Communicator(MPI_Comm parent, double timeout_seconds) : timeout_(timeout_seconds) {
   refuse_forked_child("world");
-  if (parent == MPI_COMM_WORLD) refuse_torchrun();
+  const bool meant_alone = parent == MPI_COMM_SELF;
+  if (!meant_alone) refuse_torchrun();
   start_mpi();
   operation_.reserve(longest_note);
   broken_.reserve(longest_note);
@@ -81,7 +82,9 @@ Communicator::Communicator(MPI_Comm parent, double timeout_seconds) : timeout_(t
   }
   call(MPI_Comm_rank, parent, &rank_);
   call(MPI_Comm_size, parent, &size_);
-  if (parent == MPI_COMM_WORLD && size_ == 1) refuse_lone_task();
+  int job_size = 0;
+  call(MPI_Comm_size, MPI_COMM_WORLD, &job_size);
+  if (!meant_alone && job_size == 1) refuse_lone_task();
   parcel_.resize(std::max(2 * short_message, 2 * sizeof(std::int64_t) * size_));
   keep_spare_memory();
   join(parent);

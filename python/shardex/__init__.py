@@ -23,6 +23,7 @@ from shardex._checkpoints import (
 )
 from shardex._client import Client, RemoteTensor, connect
 from shardex._exits import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
+from shardex._exits import spare_mpi_in_forked_children as _spare_mpi_in_forked_children
 from shardex._explain import Amount, Explanation, explain
 from shardex._files import load, save
 from shardex._functions import (
@@ -97,3 +98,4 @@ for _name in __all__:
 _core.set_public_classes(Array, Mesh, Tensor, World)
 _core.follow_streams(_current_streams)
 _end_job_on_uncaught_exception()
+_spare_mpi_in_forked_children()

@@ -95,6 +95,7 @@ class Array(_core.Array):
         host = self if self._device() == "cpu" else self._to_host()
         if bits := _BITS.get(host._dtype()):
             return host._reinterpret(bits).numpy().view(self.dtype)
+        watch_torch_imports()
         return np.asarray(host)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:

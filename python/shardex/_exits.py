@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import ctypes
 import importlib
 import io
+import os
 import sys
 from types import TracebackType
 from typing import Any, NoReturn
@@ -55,3 +58,20 @@ def end_job_on_failing_exit() -> None:
     """For when mpi4py finishes MPI: it does so before any exit handler can see the status."""
     if "mpi4py.MPI" in sys.modules and getattr(sys.exit, "__self__", None) is sys:
         sys.exit = _exit
+
+
+def spare_mpi_in_forked_children() -> None:
+    """At a child's exit mpi4py would finish MPI through the connections of the parent, and hang."""
+
+    def in_child() -> None:
+        mpi = sys.modules.get("mpi4py.MPI")
+        if mpi is not None and mpi.Is_initialized():
+            atexit.register(_forget_mpi, mpi.__file__)
+
+    os.register_at_fork(after_in_child=in_child)
+
+
+def _forget_mpi(extension: str) -> None:
+    # Neither mpi4py nor MPI has a call for this. In Open MPI, state 0 is "not initialised".
+    with contextlib.suppress(ValueError):  # Another MPI.
+        ctypes.c_int32.in_dll(ctypes.CDLL(extension), "ompi_mpi_state").value = 0

@@ -64,10 +64,10 @@ def _own_sharers(source: Any) -> Sharers:
 
 
 def watch_torch_imports() -> None:
-    """Has PyTorch, if it is loaded, take Shardex's capsules through `_import`.
+    """Has PyTorch, if it is loaded, take capsules through `_import`.
 
     DLPack tells a producer neither who takes its memory nor what is made of it. All of PyTorch's
-    ways to take a capsule end in this one function, which other capsules pass through untouched.
+    ways to take a capsule end in this one function.
     """
     core: Any = sys.modules.get("torch._C")
     if core is not None and getattr(core._from_dlpack, "func", None) is not _import:
@@ -75,17 +75,13 @@ def watch_torch_imports() -> None:
 
 
 def _import(original: Any, capsule: Any) -> Any:
-    array = _core.exporter_of(capsule)
-    if array is None:
-        return original(capsule)
-    shape, strides = array._shape(), array._strides()
-    if all(shape) and any(n > 1 and step < 0 for n, step in zip(shape, strides, strict=True)):
-        raise BufferError(  # PyTorch 2.11 would abort.
-            f"[dlpack] got a piece with the strides {strides}, and PyTorch has no negative ones; "
-            "expected piece.copy()"
+    if _core.runs_backwards(capsule):  # Such as NumPy's of `x[::-1].local`. 2.11 would abort.
+        raise BufferError(
+            "[dlpack] got negative strides, which PyTorch does not have; expected piece.copy()"
         )
+    array = _core.exporter_of(capsule)
     tensor = original(capsule)
-    if not tensor.is_inference():  # Such a tensor has no version counter.
+    if array is not None and not tensor.is_inference():  # That would have no version counter.
         stand_in = tensor.detach()
         stand_in.data = tensor.new_empty(0)
         sharers_of(array).add_taker(stand_in, tensor.untyped_storage())

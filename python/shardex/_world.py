@@ -123,7 +123,8 @@ class World(_core.World):
             None if gpu_staging_bytes is None else as_integer(gpu_staging_bytes),
         )
         _launchers.note_rank_taken()
-        if comm is None and self.size == 1:
+        meant_alone = comm is not None and comm == sys.modules["mpi4py.MPI"].COMM_SELF
+        if not meant_alone and not _core.has_peers():
             _launchers.refuse_lone_member_of_torch_group()
         _worlds_made += 1
         end_job_on_failing_exit()

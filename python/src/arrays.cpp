@@ -59,6 +59,27 @@ nb::object exporter_of(nb::handle capsule) {
               : nb::none();
 }
 
+/// Whether an unused capsule, of any library, has elements that lie backwards along some axis.
+bool runs_backwards(nb::handle capsule) {
+  const auto unused = [&](const char* name) {
+    const bool valid = PyCapsule_IsValid(capsule.ptr(), name) != 0;
+    return valid ? PyCapsule_GetPointer(capsule.ptr(), name) : nullptr;
+  };
+  const detail::dlpack::Description* tensor = nullptr;
+  if (const auto* legacy = static_cast<detail::dlpack::Legacy*>(unused(legacy_name))) {
+    tensor = &legacy->tensor;
+  } else if (const auto* given = static_cast<detail::dlpack::Versioned*>(unused(versioned_name))) {
+    if (given->major == 1) tensor = &given->tensor;
+  }
+  if (tensor == nullptr || tensor->strides == nullptr) return false;
+  bool backwards = false;
+  for (int axis = 0; axis < tensor->ndim; ++axis) {
+    if (tensor->shape[axis] == 0) return false;
+    backwards = backwards || (tensor->shape[axis] > 1 && tensor->strides[axis] < 0);
+  }
+  return backwards;
+}
+
 Array from_capsule(nb::handle capsule, const World* world, bool writable, bool in_order) {
   const auto take = [&](const char* name, const char* used) -> void* {
     if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
@@ -108,15 +129,17 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
                                                        nullptr, "f", "d", "Zf",    "Zd"};
   static_assert(sizeof(long) == 8 && formats.size() == static_cast<int>(DType::complex128) + 1);
   if (!nb::inst_ready(self)) return refuse_buffer(view, "the array is not initialised");
+  if ((flags & PyBUF_FORMAT) == 0 && is_called_by_torch()) {
+    // PyTorch asks twice, and then raises an error of its own, so only a warning reaches the user.
+    const char* why = "PyTorch reads a buffer as bare bytes; use torch.from_dlpack(piece)";
+    if (PyErr_Occurred() == nullptr) PyErr_WarnEx(PyExc_UserWarning, why, 1);
+    return refuse_buffer(view, why);
+  }
   const Array& array = *nb::inst_ptr<Array>(self);
   const char* format = formats[static_cast<int>(array.dtype())];
   if (array.device().kind() != DeviceKind::cpu || format == nullptr) {
     return refuse_buffer(
         view, "a buffer cannot hold GPU memory, bfloat16 or float8; use DLPack or numpy()");
-  }
-  if ((flags & PyBUF_FORMAT) == 0 && is_called_by_torch()) {
-    return refuse_buffer(view,
-                         "PyTorch reads a buffer as bare bytes; use torch.from_dlpack(piece)");
   }
 
   const int ndim = array.ndim();
@@ -171,6 +194,7 @@ void bind_arrays(nb::module_& module) {
       .def("_reinterpret", reinterpreted)
       .def("_to_capsule", to_capsule, nb::arg().none(), nb::arg(), nb::arg());
   module.def("exporter_of", exporter_of, nb::arg().none());
+  module.def("runs_backwards", runs_backwards, nb::arg().none());
   module.def("from_capsule", from_capsule, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
 }
 

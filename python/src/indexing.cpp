@@ -110,8 +110,14 @@ void set_sharers(const Tensor& x, nb::object sharers) {
 
 template <void (Tensor::*write)(const Index&, const Operand&) const>
 void write_and_tell(const Tensor& x, const Index& index, const Operand& value) {
-  working([&] { (x.*write)(index, value); });
-  if (const nb::object sharers = sharers_of(x); !sharers.is_none()) sharers.attr("note_write")();
+  const nb::object sharers = sharers_of(x);
+  working([&] {
+    (x.*write)(index, value);
+    if (sharers.is_none()) return;
+    // Before the scope ends, where the warning of a cast may become an exception.
+    const nb::gil_scoped_acquire held;
+    sharers.attr("note_write")();
+  });
 }
 
 Tensor apply_operator(const std::string& name, const Operand& a, const Operand& b) {

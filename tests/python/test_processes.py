@@ -104,6 +104,26 @@ def test_a_child_cannot_take_the_rank_before_its_parent(before: str) -> None:
     )
 
 
+@pytest.mark.parametrize("ranks", [0, 2])
+@pytest.mark.parametrize("start", ["", "from mpi4py import MPI"], ids=["ours", "mpi4py's"])
+def test_a_forked_child_may_end_in_any_way(start: str, ranks: int) -> None:
+    succeeds(
+        f"{start}\n"
+        """
+import os, signal, sys, shardex as sx
+x = sx.arange(4, sx.world().size, "S0")
+for end, status in ("", 0), ("sys.exit(2)", 2), ("raise SystemExit(3)", 3), ("1 / 0", 1):
+    if (child := os.fork()) == 0:
+        signal.alarm(10)
+        exec(end)
+        break
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == status, end
+    assert x.numpy().tolist() == [0, 1, 2, 3]
+""",
+        ranks,
+    )
+
+
 WORKERS = """
 import multiprocessing, shardex as sx
 def work():
@@ -120,6 +140,22 @@ if __name__ == "__main__":
 
 def test_a_spawned_worker_of_a_rank_is_refused() -> None:
     succeeds(WORKERS + "    assert 'is no rank' in answer('spawn') and sx.world().size == 2", 2)
+
+
+def test_a_spawned_worker_does_not_repeat_the_script_as_a_job_of_its_own() -> None:
+    done = run(
+        """
+import multiprocessing, numpy as np, shardex as sx
+sx.save("x.npy", sx.from_local([sx.world().rank], sx.world().size, "S0"))
+if __name__ == "__main__":
+    worker = multiprocessing.get_context("spawn").Process(target=print)
+    worker.start()
+    worker.join()
+    assert (worker.exitcode, np.load("x.npy").tolist()) == (1, [0, 1])
+""",
+        ranks=2,
+    )
+    assert (done.returncode, "imports the script again" in done.stderr) == (0, True), done.stderr
 
 
 def test_workers_of_a_script_that_is_no_rank_have_their_own_worlds() -> None:
@@ -188,6 +224,13 @@ SAVE = "import shardex as sx; sx.save('x.npy', sx.arange(4, sx.world().size, 'S0
 def test_workers_that_mpi_cannot_join_are_refused(ranks: int, variables: dict, says: str) -> None:
     done = run(SAVE, ranks, **variables)
     assert (done.returncode, says in done.stderr, Path("x.npy").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize("variables", [TORCHRUN, {"SLURM_STEP_NUM_TASKS": "3"}])
+def test_so_is_a_copy_of_their_communicator(variables: dict) -> None:
+    start = "from mpi4py import MPI; import shardex as sx\n"
+    done = run(start + "sx.set_world(sx.World(MPI.COMM_WORLD.Dup()))\n" + SAVE, **variables)
+    assert ("[world]" in done.stderr, Path("x.npy").exists()) == (True, False)
 
 
 @pytest.mark.parametrize("ranks", ["1", "2"])

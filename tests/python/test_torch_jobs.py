@@ -55,3 +55,8 @@ def test_a_group_that_mpi_knows_nothing_of_is_refused(tmp_path: Path) -> None:
     )
     assert "of 2 in torch.distributed, but alone in MPI" in done.stderr
     assert (done.returncode, (tmp_path / "x.npy").exists()) == (1, False)
+
+
+def test_a_backward_numpy_piece_is_refused_as_the_first_thing_handed_over(tmp_path: Path) -> None:
+    done = run("torch.from_dlpack(sx.arange(4, 1, 'S0')[::-1].local)", tmp_path)
+    assert (done.returncode, "expected piece.copy()" in done.stderr) == (1, True), done.stderr

@@ -85,6 +85,14 @@ def test_what_writes_nothing_leaves_the_version(mesh: Any) -> None:
         assert tensor._version == before, way
 
 
+def test_a_write_counts_even_if_its_warning_is_raised() -> None:
+    piece = torch.ones(2)
+    x = sx.from_local(piece, LINE, "S0")
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        x[...] = sx.full(2 * SIZE, 1e300, LINE, "S0")
+    assert (piece.tolist(), piece._version) == ([np.inf] * 2, 1)
+
+
 def test_a_halo_is_a_write() -> None:
     padded = torch.zeros(4, dtype=torch.float64)
     sx.Transfer.halo(ones(), 1, padded, 5).run()
@@ -118,6 +126,8 @@ HAND_OVERS = {
     "from_dlpack": torch.from_dlpack,
     "a capsule": lambda piece: torch.from_dlpack(piece.__dlpack__()),
     "no copy": lambda piece: torch.from_dlpack(piece, copy=False),
+    "through NumPy": lambda piece: torch.from_dlpack(piece.numpy()),
+    "NumPy's capsule": lambda piece: torch.from_dlpack(piece.numpy().__dlpack__()),
     "as_tensor": torch.as_tensor,
     "tensor": torch.tensor,
 }
@@ -137,7 +147,7 @@ def test_a_backward_piece_is_refused(hand_over: Any) -> None:
 def test_a_piece_is_never_read_as_bare_bytes() -> None:
     x = sx.distribute(numbers(4), LINE, "R")
     for options in ({}, {"dtype": torch.float32}, {"copy": True}):
-        with pytest.raises(RuntimeError):
+        with pytest.warns(UserWarning, match="use torch.from_dlpack"), pytest.raises(RuntimeError):
             torch.asarray(x.piece, **options)
     assert b"".join([x.piece]) == numbers(4).tobytes()
 
