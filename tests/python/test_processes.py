@@ -124,6 +124,30 @@ for end, status in ("", 0), ("sys.exit(2)", 2), ("raise SystemExit(3)", 3), ("1 
     )
 
 
+def test_a_child_that_is_forked_during_a_save_does_not_hold_up_the_next() -> None:
+    succeeds(
+        """
+import os, threading, shardex as sx
+x = sx.arange(1 << 21, 1, "S0")
+read, write = os.pipe()
+overlapped = False
+while not overlapped:
+    thread = threading.Thread(target=sx.save_checkpoint, args=("out", {"x": x}))
+    thread.start()
+    while thread.is_alive() and not os.path.exists("out/.shardex-partial"):
+        pass
+    if os.fork() == 0:
+        os.close(write)
+        os.read(read, 1)  # Until the parent ends.
+        os._exit(0)
+    overlapped = os.path.exists("out/.shardex-partial")
+    thread.join()
+sx.save_checkpoint("out", {"x": x[:3]})
+assert sx.load_checkpoint("out", 1, {"*": "S0"})["x"].shape == (3,)
+"""
+    )
+
+
 WORKERS = """
 import multiprocessing, shardex as sx
 def work():

@@ -222,7 +222,9 @@ void FolderOutput::commit(bool flush) {
 void FolderOutput::release() noexcept {
   staging_.reset();
   while (!made_.empty()) made_.pop_back();
-  if (lock_ >= 0) ::close(lock_);
+  if (lock_ < 0) return;
+  ::flock(lock_, LOCK_UN);  // Closing would leave it to a child that was forked meanwhile.
+  ::close(lock_);
 }
 
 }  // namespace shardex::detail
