@@ -64,7 +64,7 @@ def spare_mpi_in_forked_children() -> None:
     """At a child's exit mpi4py would finish MPI through the connections of the parent, and hang."""
 
     def in_child() -> None:
-        mpi = sys.modules.get("mpi4py.MPI")
+        mpi: Any = sys.modules.get("mpi4py.MPI")
         if mpi is not None and mpi.Is_initialized():
             atexit.register(_forget_mpi, mpi.__file__)
 
