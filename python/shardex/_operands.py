@@ -171,7 +171,8 @@ def _bound(bound: Any) -> int | None:
 def _is_array(item: Any) -> bool:
     if isinstance(item, _NOT_ARRAYS):
         return False
-    return hasattr(item, "__len__") or hasattr(item, "__dlpack__") or hasattr(item, "__array__")
+    is_sequence = hasattr(item, "__len__") and not hasattr(item, "__index__")
+    return is_sequence or hasattr(item, "__dlpack__") or hasattr(item, "__array__")
 
 
 def _index_array(item: Any, world: World) -> Any:

@@ -241,6 +241,12 @@ class Tensor(_core.Tensor):
     def __complex__(self) -> complex:
         return complex(self._number("complex"))
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._number("round"), digits)
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("format"), spec) if spec else str(self)
+
     def __index__(self) -> int:
         # Other libraries try this on whatever they are given, so a refusal is local.
         if self.ndim != 0 or self.dtype.kind not in "iu":

@@ -321,6 +321,26 @@ def test_a_prepared_box_refuses_a_selection() -> None:
     assert sx.read_box(x[3], ()) == 4
 
 
+def test_an_element_is_rounded_and_formatted_as_a_number() -> None:
+    x = spread(np.array([0.5, 2.375, 7]))
+    assert (round(x[1]), round(x[1], 1), f"{x[1]:6.2f}") == (2, 2.4, "  2.38")
+    assert f"{x}" == str(x)
+    with pytest.raises(TypeError, match="expected a 0-D tensor"):
+        format(x, ".2f")
+
+
+def test_an_integer_with_a_length_is_a_position() -> None:
+    class Sized:
+        def __index__(self) -> int:
+            return 2
+
+        def __len__(self) -> int:
+            return 5
+
+    whole = numbers(4, 3)
+    assert_same(spread(whole)[Sized()], whole[Sized()])
+
+
 def test_a_transfer_refuses_a_selection() -> None:
     x = spread(numbers(4))
     for target in (x[[0, 1]], x[x > 2], sx.masked_select(x, x > 2), sx.gather_nd(x, [[0], [1]])):
