@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -128,6 +129,9 @@ def test_a_device_may_name_its_gpu():
 
 @pytest.mark.parametrize("found", ["on the path", "in the environment", "loaded"])
 def test_nccl_is_found_where_pip_puts_it_unless_one_is_loaded(tmp_path, found):
+    own_prefix = Path(sys.executable).resolve().parents[1]
+    if found == "in the environment" and any(own_prefix.glob("lib/python3*/*/nvidia/nccl")):
+        pytest.skip("the NCCL beside the interpreter comes first")
     folders = {
         "on the path": tmp_path / "packages/nvidia/nccl/lib",
         "in the environment": tmp_path / "venv/lib/python3.12/site-packages/nvidia/nccl/lib",

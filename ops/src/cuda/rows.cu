@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(block_threads, 4)
     const bool skipped = to_positions != nullptr && to_positions[item.row] < 0;
     const Offsets<2> at = row.offsets(item.column);
     return Move{from + from_rows.offset(from_positions, item.row) + at[0],
-                to + to_rows.offset(to_positions, item.row) + at[1], skipped};
+                skipped ? nullptr : to + to_rows.offset(to_positions, item.row) + at[1], skipped};
   });
 }
 
