@@ -41,7 +41,8 @@ struct Location {
 SHARDEX_HOST_DEVICE Location locate_one(Location old, std::int64_t index, const std::int64_t* edges,
                                         std::int64_t intervals) {
   const std::int64_t at = index + (index < 0 ? edges[intervals] : 0);
-  const std::int64_t q = count_less(edges + 1, intervals - 1, at + 1);
+  const auto next = static_cast<std::int64_t>(at + std::uint64_t{1});  // `at` may be any number.
+  const std::int64_t q = count_less(edges + 1, intervals - 1, next);
   const auto before = static_cast<std::uint64_t>(old.position) * (edges[q + 1] - edges[q]);
   return {static_cast<std::int64_t>(before + at - edges[q]), old.cell * intervals + q};
 }
