@@ -1,10 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "dist/src/files/paths.h"
 #include "launch/src/lines.h"
 #include "mesh/src/fail.h"
 #include "shardex/checkpoint.h"
@@ -42,8 +42,7 @@ template <class Message>
 [[nodiscard]] inline bool names_its_tensor(const v1::Request::Load& load) {
   const std::string_view name = trimmed(load.name());
   const std::string& path = load.path();
-  if (name.find('.') == std::string_view::npos || path.ends_with(".npy") ||
-      path.find("{rank}") != std::string::npos) {
+  if (name.find('.') == std::string_view::npos || path.ends_with(".npy") || names_pieces(path)) {
     return false;
   }
   // The only tensor of a file may be given any name.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "dist/src/files/paths.h"
 #include "launch/src/messages.h"
 #include "ops/src/expression/tree.h"
 #include "shardex/files.h"
@@ -60,7 +61,7 @@ void push_index_down(std::vector<v1::Request>& loads, v1::Request::Get& get) {
   const bool needs_tensors = std::any_of(loads.begin(), loads.end(), [&](const v1::Request& other) {
     return !other.load().layout().empty() && uses(subscript->children[1], other.load().name()) > 0;
   });
-  if (needs_tensors || load.path().find("{rank}") != std::string::npos) return;
+  if (needs_tensors || names_pieces(load.path())) return;
 
   std::string text = expression.text;
   const std::size_t open = text.find('[', name.at);

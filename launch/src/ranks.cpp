@@ -271,9 +271,6 @@ int ranks_for(const Mesh& mesh) {
 void prepare_single_rank() {
   refuse_tasks_of_srun();
   suggest_one_machine();
-  suggest("ess_singleton_isolated", "1");
-  // All such jobs would share one folder, which one that ends removes under one that starts.
-  suggest("orte_create_session_dirs", "0");
 }
 
 int start_ranks(int count, const std::vector<std::string>& arguments, bool forward_input) {

@@ -1,7 +1,5 @@
 #include "launch/src/workspace.h"
 
-#include <algorithm>
-
 #include "dist/src/files/formats.h"
 #include "dist/src/files/paths.h"
 #include "mesh/src/fail.h"
@@ -28,10 +26,6 @@ BasicView chained(const BasicView& first, const BasicView& second) {
   return view;
 }
 
-bool is_ellipsis_item(const IndexItem& item) {
-  return std::holds_alternative<Ellipsis>(item.value());
-}
-
 // Evaluates as a workspace does, and follows the views that are made of its names.
 class ViewTracer final : public TensorOperations {
  public:
@@ -50,9 +44,7 @@ class ViewTracer final : public TensorOperations {
 
   [[nodiscard]] Operand get(const Operand& x, const Index& index) const override {
     Operand value = TensorOperations::get(x, index);
-    // As in NumPy, an integer for every axis gives a copy.
-    if (index.is_basic() &&
-        (value.ndim() > 0 || std::ranges::any_of(index.items(), is_ellipsis_item))) {
+    if (index.is_basic() && !picks_element(index, x.ndim())) {
       step_ = resolve_basic("get", x.shape(), index);
     }
     return value;

@@ -11,14 +11,6 @@ target_compile_options(release_0_1 PRIVATE -O0)
 target_link_libraries(release_0_1 PRIVATE shardex::shardex shardex::proto)
 shardex_test(release.cpp_0_1 RANKS 4 COMMAND release_0_1)
 
-add_executable(release_0_2_gpu_options 0.2/cpp/gpu_options.cpp)
-target_compile_options(release_0_2_gpu_options PRIVATE -O0)
-target_link_libraries(release_0_2_gpu_options PRIVATE shardex::shardex)
-shardex_test(release.cpp_0_2_gpu_options RANKS 2 COMMAND release_0_2_gpu_options)
-shardex_test(release.python_0_2_gpu_options RANKS 2
-  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/gpu_options.py
-  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
-
 set(pytest ${SHARDEX_PYTHON} -B -m pytest -q -p no:cacheprovider)
 shardex_test(release.0_1
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/0.1/test_release.py
@@ -27,14 +19,6 @@ shardex_test(release.0_1
               SHARDEX_MPIRUN=${MPIEXEC_EXECUTABLE}
               SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
 set_tests_properties(release.0_1 PROPERTIES PROCESSORS 4)
-
-add_executable(release_0_2_numpy_rules 0.2/cpp/numpy_rules.cpp)
-target_compile_options(release_0_2_numpy_rules PRIVATE -O0)
-target_link_libraries(release_0_2_numpy_rules PRIVATE shardex::shardex)
-shardex_test(release.cpp_0_2_numpy_rules RANKS 4 COMMAND release_0_2_numpy_rules)
-shardex_test(release.python_0_2_numpy_rules RANKS 4
-  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/numpy_rules.py
-  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 
 shardex_test(release.surface
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/test_formats.py
@@ -45,14 +29,21 @@ shardex_test(release.0_2_service
   COMMAND ${pytest} ${CMAKE_CURRENT_SOURCE_DIR}/0.2/test_service.py
   ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python SHARDEX_PROGRAM=$<TARGET_FILE:shardex>)
 
-add_executable(release_0_2_files 0.2/cpp/files.cpp)
-target_compile_options(release_0_2_files PRIVATE -O0)
-target_link_libraries(release_0_2_files PRIVATE shardex::shardex)
+# A program of 0.2 in C++, and the same in Python. Further arguments go to both.
+function(release_programs name ranks)
+  add_executable(release_0_2_${name} 0.2/cpp/${name}.cpp)
+  target_compile_options(release_0_2_${name} PRIVATE -O0)
+  target_link_libraries(release_0_2_${name} PRIVATE shardex::shardex)
+  shardex_test(release.cpp_0_2_${name} RANKS ${ranks} COMMAND release_0_2_${name} ${ARGN})
+  shardex_test(release.python_0_2_${name} RANKS ${ranks}
+    COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/${name}.py ${ARGN}
+    ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endfunction()
+
 set(output ${CMAKE_CURRENT_BINARY_DIR}/output)
-shardex_test(release.cpp_0_2_files RANKS 2 COMMAND release_0_2_files ${output})
-shardex_test(release.python_0_2_files RANKS 2
-  COMMAND ${SHARDEX_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/0.2/python/files.py ${output}
-  ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+release_programs(gpu_options 2)
+release_programs(numpy_rules 4)
+release_programs(files 2 ${output})
 add_test(NAME release.empty_output COMMAND sh -c "rm -rf \"$0\" && mkdir \"$0\"" ${output})
 set_tests_properties(release.empty_output PROPERTIES FIXTURES_SETUP empty_output)
 set_tests_properties(release.cpp_0_2_files release.python_0_2_files

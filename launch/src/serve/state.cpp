@@ -20,6 +20,7 @@
 #include "mesh/src/fail.h"
 #include "mesh/src/text.h"
 #include "ops/src/access.h"
+#include "ops/src/explain/report.h"
 #include "ops/src/expression/tree.h"
 #include "ops/src/meter.h"
 #include "shardex/checkpoint.h"
@@ -275,18 +276,14 @@ void State::save(const Workspace& workspace, const Origins& origins,
   lock_.reset();
 }
 
-std::string counted_tensors(std::size_t count) {
-  return fmt::format("{} tensor{}", count, count == 1 ? "" : "s");
-}
-
 std::string to_words(const v1::StopResponse& farewell) {
   if (!farewell.state().empty()) {
-    return fmt::format("saved {} in '{}'", counted_tensors(farewell.saved()), farewell.state());
+    return fmt::format("saved {} in '{}'", counted(farewell.saved(), "tensor"), farewell.state());
   }
   if (farewell.dropped().empty()) return {};
   return fmt::format(
       "dropped {} with changes that no file has: {}; serve --state FOLDER keeps them",
-      counted_tensors(farewell.dropped_size()), join(farewell.dropped(), ", ", std::identity()));
+      counted(farewell.dropped_size(), "tensor"), join(farewell.dropped(), ", ", std::identity()));
 }
 
 }  // namespace shardex::detail

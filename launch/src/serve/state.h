@@ -45,8 +45,6 @@ class State {
 /// The `State::folder` of a server with these options.
 [[nodiscard]] std::string state_folder(const Options& options);
 
-/// "1 tensor", or "2 tensors".
-[[nodiscard]] std::string counted_tensors(std::size_t count);
 /// What a stop saved or dropped, as one line. Empty if neither.
 [[nodiscard]] std::string to_words(const v1::StopResponse& farewell);
 

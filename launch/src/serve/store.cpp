@@ -15,6 +15,7 @@
 #include "launch/src/serve/settings.h"
 #include "mesh/src/fail.h"
 #include "ops/src/access.h"
+#include "ops/src/explain/report.h"
 #include "ops/src/expression/evaluate.h"
 #include "ops/src/resolve.h"
 #include "ops/src/warnings.h"
@@ -110,7 +111,8 @@ std::vector<std::string> Store::load(const Options& options) {
   std::vector<std::string> notes;
   if (state_) {
     world_.together("serve", [&] { state_->load(workspace, executor_.origins(), mesh_); });
-    notes.push_back(fmt::format("loaded {} from '{}'", counted_tensors(workspace.entries().size()),
+    notes.push_back(fmt::format("loaded {} from '{}'",
+                                counted(std::ssize(workspace.entries()), "tensor"),
                                 state_->folder()));
   }
   for (const v1::Request& request : loads_of(options)) {
