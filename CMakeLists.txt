@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(shardex VERSION 0.1.0 LANGUAGES CXX)
+project(shardex VERSION 0.2.0 LANGUAGES CXX)
 
 set(SHARDEX_CUDA AUTO CACHE STRING "Build the CUDA backend: AUTO (if nvcc is found), ON or OFF")
 option(SHARDEX_PROGRAM "Build the shardex program" ${PROJECT_IS_TOP_LEVEL})

@@ -9,12 +9,12 @@ import os
 import sys
 import tempfile
 import time
-import traceback
 from pathlib import Path
 from unittest import SkipTest
 
 import numpy as np
 import torch
+from checks import run_checks
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Shard
 
@@ -214,9 +214,9 @@ def dtensor_gradients():
     torch.testing.assert_close(piece.grad, whole.grad.chunk(RANKS, 1)[RANK])
 
 
-def main():
-    passed, failed = 0, []
-    for check in [
+sys.exit(
+    run_checks(
+        RANK,
         we_follow_pytorch,
         pytorch_follows_us,
         dropped_memory_is_not_reused_early,
@@ -226,22 +226,5 @@ def main():
         one_nccl,
         dtensor_gradients,
         pytorchs_graph,
-    ]:
-        try:
-            note = check()
-            passed += 1
-        except SkipTest as reason:
-            note = f"left out, since {reason}"
-        except Exception:
-            note = "FAILED"
-            failed.append(check.__name__)
-            print(f"On rank {RANK}:", traceback.format_exc(), flush=True)
-        if RANK == 0:
-            print(f"{check.__name__}: {note or 'passed'}", flush=True)
-    if RANK == 0 or failed:
-        print(f"rank {RANK}: {passed} right, {len(failed)} failed", *failed, flush=True)
-    return 1 if failed else 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+    )
+)

@@ -202,7 +202,8 @@ def damaged(value, seeded):
 
 
 def test_damaged_manifests_and_plans_never_write_outside_the_targets(start, address, monkeypatch):
-    seeded, rounds = random.Random(0), 30
+    seed = int(os.environ.get("SHARDEX_FUZZ_SEED", 0))  # From tests/fuzz/run.
+    seeded, rounds = random.Random(seed), 500 if seed else 30
     answer = _link.Link._answer
 
     def spoil(link, offered, *rest):

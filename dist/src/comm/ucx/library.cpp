@@ -42,7 +42,7 @@ void* open_ucx() {
 
 Ucx bind_ucx(void* library) {
   const auto bind = [&]<class Function>(Function& function, const char* name) {
-    void* const renamed = ::dlsym(library, (std::string(wheels_prefix) + name).c_str());
+    void* const renamed = ::dlsym(library, fmt::format("{}{}", wheels_prefix, name).c_str());
     function = reinterpret_cast<Function>(renamed != nullptr ? renamed : ::dlsym(library, name));
     if (function != nullptr) return;
     fail(ErrorKind::other, "world", "{} has no {}; expected UCX 1.13 or later", ucx_soname, name);
