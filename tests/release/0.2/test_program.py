@@ -1,4 +1,4 @@
-"""Requests that are new in 0.2, and a checkpoint with segments: version 2 of the manifest."""
+"""Requests that are new in 0.2, and files in its formats, such as version 2 of the manifest."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import shardex as sx
 
@@ -35,3 +36,21 @@ def test_a_checkpoint_with_segments():
     assert sorted(tensors) == ["fused", "repeats", "zigzag"]
     for tensor in tensors.values():
         assert tensor.numpy().tolist() == np.arange(24).reshape(12, 2).tolist()
+
+
+def test_a_split_that_carries_its_config(tmp_path):
+    sx.merge_checkpoint(HERE / "checkpoints/carried", tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text()) == {"model_type": "tiny"}
+    assert sx.load_checkpoint(tmp_path, 1, {"*": "R"})["x"].numpy().ravel().tolist() == [*range(15)]
+
+
+@pytest.mark.parametrize("suffix", ["npy", "safetensors"])
+def test_pieces_that_record_their_place(suffix):
+    path = HERE / f"checkpoints/pieces/x-{{rank}}.{suffix}"
+
+    def job():
+        with pytest.raises(OSError, match="saved as S0 on 2"):
+            sx.load(path, 2, "S0back")
+        return sx.load(path, 2, "S0").numpy().ravel().tolist()
+
+    assert sx.simulate(2, job) == [[*range(15)]] * 2

@@ -55,3 +55,13 @@ def test_a_stored_state_loads():
         assert np.array_equal(client["h.0.w"].numpy(), np.where(X == 24, -1, X))
         reply = client.stop()
         assert (reply["saved"], Path(reply["state"]).parent.name) == (3, "state")
+
+
+def test_a_stored_state_keeps_a_reshaped_view():
+    """service_steps is of two ranks, with x = arange(24) in 4 rows, and heads, a view of that."""
+    shutil.copytree(Path(__file__).with_name("service_steps"), "state")
+    with serving("--state", "state") as address, sx.connect(address) as client:
+        assert np.array_equal(client["heads"].numpy(), np.arange(24).reshape(4, 2, 3)[1:])
+        client["heads"][0, 1, 0] = -1
+        assert client["x"][1, 3] == -1
+        client.stop()
