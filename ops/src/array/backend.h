@@ -278,8 +278,10 @@ class Backend {
   /// For the `leading` axis the old values count as 0 and are not read. `cells` may be null.
   /// A GPU may do this before the index is checked: a cell is in range whatever the element is.
   /// With the `order` of a segmented axis, `p` is first turned into its `stored_position`.
+  /// Up to `few_edges` edges may be on the host.
   virtual void locate(const Array& index, std::int64_t first, const Array& edges, bool leading,
                       const Array& positions, const Array* cells, const Array* order) = 0;
+  static constexpr int few_edges = 17;
   /// A stable sort of keys in `[0, bound)`: `sorted[j] = keys[order[j]]`. `scratch` is a contiguous
   /// uint8 array, aligned for int64, of `sort_scratch` bytes.
   virtual void sort_in(const Array& scratch, const Array& keys, std::int64_t bound,

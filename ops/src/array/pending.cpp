@@ -5,8 +5,11 @@
 namespace shardex::detail {
 
 Pending::Pending(Backend& backend, const void* device)
+    : Pending(backend, [&](const Arrived& arrived) { backend.download_later(device, arrived); }) {}
+
+Pending::Pending(Backend& backend, const std::function<void(const Arrived&)>& request)
     : backend_(&backend), arrival_(std::make_shared<std::optional<std::int64_t>>()) {
-  backend.download_later(device, [arrival = arrival_](std::int64_t number) { *arrival = number; });
+  request([arrival = arrival_](std::int64_t number) { *arrival = number; });
 }
 
 std::int64_t Pending::get() const {

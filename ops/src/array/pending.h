@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -14,6 +15,9 @@ class Pending {
   Pending(std::int64_t known) : known_(known) {}
   /// The int64 that the work queued so far leaves at `device`. The backend must outlive this.
   Pending(Backend& backend, const void* device);
+  /// The same for a number that `request` asks for in the way of `Backend::download_later`.
+  using Arrived = std::function<void(std::int64_t)>;
+  Pending(Backend& backend, const std::function<void(const Arrived&)>& request);
 
   [[nodiscard]] bool ready() const { return !arrival_ || arrival_->has_value(); }
   /// Waits unless it is ready.

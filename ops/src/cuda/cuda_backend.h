@@ -130,6 +130,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   [[nodiscard]] unsigned batched_blocks_for(std::int64_t items) const {
     return blocks_for(items, batch_words);
   }
+  /// Enough to fill the GPU once.
+  [[nodiscard]] unsigned resident_blocks() const { return static_cast<unsigned>(max_blocks_ / 4); }
 
   void destroy() noexcept;
   /// Throws during a capture, and otherwise frees what no work needs any more.
@@ -139,6 +141,8 @@ class CudaBackend final : public Backend, public std::enable_shared_from_this<Cu
   /// Until the stream has passed `event`, or with none, all of its work.
   void wait(cudaEvent_t event);
   void copy_and_wait(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+  /// The least, without signs, of `count` numbers that the kernel of `send` writes to the host.
+  [[nodiscard]] Pending least_of(std::size_t count, const std::function<void(std::int64_t*)>& send);
   void set_bytes(void* to, int value, std::size_t bytes);
 
   /// These give the copy as a job, or else queue it in a way that suits it better. `in_company`

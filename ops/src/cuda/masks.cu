@@ -110,7 +110,7 @@ __global__ void __launch_bounds__(block_threads)
 /// launches of a count and a scan, which the host would wait for.
 __global__ void __launch_bounds__(block_threads)
     count_before_kernel(const char* mask, const __grid_constant__ Walk<1> walk,
-                        std::int64_t* tile_starts) {
+                        std::int64_t* tile_starts, std::int64_t* count) {
   __shared__ Scan::TempStorage storage;
   int own = 0;
   SHARDEX_KEEP_LOOP
@@ -121,6 +121,7 @@ __global__ void __launch_bounds__(block_threads)
   int total = 0;
   Scan(storage).ExclusiveSum(own, before, total);
   if (threadIdx.x == 0) tile_starts[blockIdx.x] = total;
+  if (threadIdx.x == 0 && blockIdx.x == gridDim.x - 1) *count = total;
 }
 
 /// The block lists the selected rows of a tile, and returns their number. The barrier in the next
@@ -227,14 +228,17 @@ MaskCount CudaBackend::start_count(const Array& mask) {
   const Array starts = Array::empty({tiles + 1}, DType::int64, mask.device());
   if (tiles == 0) return {mask, 0, starts};
   const auto* flags = data_of<char>(mask);
-  if (const Walk<1> walk = walk_of(mask); tiles <= few_tiles && loads_at_once(flags, walk)) {
-    launch(count_before_kernel, static_cast<unsigned>(tiles + 1), flags, walk,
-           data_of<std::int64_t>(starts));
-  } else {
-    launch(count_tiles_kernel, blocks_for(tiles + 1, batch), flags, walk,
-           data_of<std::int64_t>(starts), tiles + 1);
-    exclusive_sum(starts);
+  const Walk<1> walk = walk_of(mask);
+  if (tiles <= few_tiles && loads_at_once(flags, walk)) {
+    const auto send = [&](std::int64_t* count) {
+      launch(count_before_kernel, static_cast<unsigned>(tiles + 1), flags, walk,
+             data_of<std::int64_t>(starts), count);
+    };
+    return {mask, least_of(1, send), starts};
   }
+  launch(count_tiles_kernel, blocks_for(tiles + 1, batch), flags, walk,
+         data_of<std::int64_t>(starts), tiles + 1);
+  exclusive_sum(starts);
   return {mask, Pending(*this, data_of<std::int64_t>(starts) + tiles), starts};
 }
 

@@ -174,7 +174,19 @@ void CudaBackend::download(const void* device, void* host, std::size_t bytes) {
 void CudaBackend::download_later(const void* device,
                                  const std::function<void(std::int64_t)>& arrived) {
   require_no_capture("download");
-  relay_->download_later(device, arrived);
+  relay_->receive_later(
+      1,
+      [&](std::int64_t* host) { queue_copy(device, host, sizeof *host, cudaMemcpyDeviceToHost); },
+      [arrived](std::span<const std::int64_t> numbers) { arrived(numbers[0]); });
+}
+
+Pending CudaBackend::least_of(std::size_t count, const std::function<void(std::int64_t*)>& send) {
+  require_no_capture("download");
+  return {*this, [&](const Pending::Arrived& arrived) {
+            relay_->receive_later(count, send, [arrived](std::span<const std::int64_t> numbers) {
+              arrived(std::ranges::min(numbers, {}, [](std::uint64_t bits) { return bits; }));
+            });
+          }};
 }
 
 void CudaBackend::queue_copy(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {

@@ -17,27 +17,39 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
-/// `found` starts as `none_negative`. Without their signs, the other outcomes are smaller.
+/// Each block gives the outcome of `find_outside` for its own elements. Without signs, the least of
+/// those is the outcome for all.
 __global__ void __launch_bounds__(block_threads)
     outside_kernel(const void* index, DType dtype, const __grid_constant__ Walk<1> walk,
-                   std::int64_t length, unsigned long long* found) {
-  auto least = static_cast<unsigned long long>(Backend::none_negative);
+                   std::int64_t length, std::int64_t* outcomes) {
+  constexpr auto none_negative = static_cast<unsigned long long>(Backend::none_negative);
+  __shared__ unsigned long long of_block;
+  if (threadIdx.x == 0) of_block = none_negative;
+  __syncthreads();
+  unsigned long long least = none_negative;
   dispatch_integer(dtype, [&]<class Integer>(Integer) {
     SHARDEX_KEEP_LOOP
-    for (Count i = grid_thread(); i < walk.size; i += grid_threads()) {
-      const Integer position = static_cast<const Integer*>(index)[walk.offsets(i)[0]];
-      if (is_outside(position, length)) {
-        least = i;
-        break;
+    for (Count first = grid_thread(); first < walk.size; first += batch * grid_threads()) {
+      Count numbers[batch];
+      Integer positions[batch];
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        numbers[k] = first + k * grid_threads() < walk.size ? first + k * grid_threads() : first;
+        positions[k] = static_cast<const Integer*>(index)[walk.offsets(numbers[k])[0]];
       }
-      if (convert<std::int64_t>(position) < 0) least = static_cast<Count>(Backend::maybe_negative);
+#pragma unroll
+      for (int k = 0; k < batch; ++k) {
+        const Count outcome = is_outside(positions[k], length) ? numbers[k]
+                              : convert<std::int64_t>(positions[k]) < 0
+                                  ? static_cast<Count>(Backend::maybe_negative)
+                                  : none_negative;
+        least = outcome < least ? outcome : least;
+      }
     }
   });
-  // A look first keeps an index that is all negative from queueing for the atomic.
-  if (least != static_cast<Count>(Backend::none_negative) &&
-      least < *static_cast<volatile unsigned long long*>(found)) {
-    atomicMin(found, least);
-  }
+  if (least != none_negative) atomicMin(&of_block, least);
+  __syncthreads();
+  if (threadIdx.x == 0) outcomes[blockIdx.x] = static_cast<std::int64_t>(of_block);
 }
 
 __global__ void __launch_bounds__(block_threads)
@@ -47,11 +59,31 @@ __global__ void __launch_bounds__(block_threads)
   }
 }
 
+/// A few edges travel with the launch, which spares an upload.
+struct Edges {
+  explicit Edges(const Array& edges) : intervals(edges.size() - 1) {
+    if (edges.device().kind() == DeviceKind::cpu) {
+      std::copy_n(data_of<std::int64_t>(edges), edges.size(), few);
+    } else {
+      many = data_of<std::int64_t>(edges);
+    }
+  }
+  template <class Visit>
+  void visit_pointers(Visit visit) const {
+    visit(many);
+  }
+
+  std::int64_t intervals;
+  const std::int64_t* many = nullptr;
+  std::int64_t few[Backend::few_edges] = {};
+};
+
 __global__ void __launch_bounds__(block_threads)
     locate_kernel(const void* index, DType dtype, const __grid_constant__ Walk<1> walk, Count first,
-                  const std::int64_t* edges, std::int64_t intervals, bool leading,
-                  std::int64_t* positions, std::int64_t* cells, const std::int64_t* order,
-                  Count size) {
+                  const __grid_constant__ Edges grid, bool leading, std::int64_t* positions,
+                  std::int64_t* cells, const std::int64_t* order, Count size) {
+  const std::int64_t* const edges = grid.many != nullptr ? grid.many : grid.few;
+  const std::int64_t intervals = grid.intervals;
   for (Count j = grid_thread(); j < size; j += grid_threads()) {
     const std::int64_t at = walk.offsets(first + j)[0];
     std::int64_t value = 0;
@@ -103,12 +135,10 @@ void CudaBackend::iota(std::int64_t start, std::int64_t step, const Array& to) {
 
 Pending CudaBackend::find_outside(const Array& index, std::int64_t length) {
   if (index.size() == 0) return none_negative;
-  const std::shared_ptr<void> found = allocate(sizeof(std::int64_t));
-  static_assert(none_negative == -1);
-  set_bytes(found.get(), 0xff, sizeof(std::int64_t));
-  launch(outside_kernel, blocks_for(index.size()), index.data(), index.dtype(), walk_of(index),
-         length, static_cast<unsigned long long*>(found.get()));
-  return {*this, found.get()};
+  const unsigned blocks = std::min(batched_blocks_for(index.size()), resident_blocks());
+  return least_of(blocks, [&](std::int64_t* outcomes) {
+    launch(outside_kernel, blocks, index.data(), index.dtype(), walk_of(index), length, outcomes);
+  });
 }
 
 void CudaBackend::confine(const Array& numbers, std::int64_t bound) {
@@ -121,8 +151,7 @@ void CudaBackend::locate(const Array& index, std::int64_t first, const Array& ed
                          const Array& positions, const Array* cells, const Array* order) {
   if (positions.size() == 0) return;
   launch(locate_kernel, blocks_for(positions.size()), index.data(), index.dtype(), walk_of(index),
-         first, data_of<std::int64_t>(edges), edges.size() - 1, leading,
-         data_of<std::int64_t>(positions),
+         first, Edges(edges), leading, data_of<std::int64_t>(positions),
          cells != nullptr ? data_of<std::int64_t>(*cells) : nullptr,
          order != nullptr ? data_of<std::int64_t>(*order) : nullptr, positions.size());
 }

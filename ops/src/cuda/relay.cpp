@@ -38,11 +38,13 @@ void Relay::download(const void* device, void* host, std::size_t bytes) {
   std::memcpy(host, place, bytes);
 }
 
-void Relay::download_later(const void* device, std::function<void(std::int64_t)> arrived) {
+void Relay::receive_later(std::size_t count, const std::function<void(std::int64_t*)>& send,
+                          Arrived arrived) {
   const std::lock_guard lock(mutex_);
-  char* place = take(sizeof(std::int64_t));
-  queue(device, place, sizeof(std::int64_t), cudaMemcpyDeviceToHost);
-  awaited_.push_back({place, part_, std::move(arrived)});
+  auto* place = reinterpret_cast<std::int64_t*>(take(count * sizeof(std::int64_t)));
+  send(place);
+  mark_use();
+  awaited_.push_back({{place, count}, part_, std::move(arrived)});
 }
 
 void Relay::synchronize() {
@@ -69,15 +71,18 @@ char* Relay::take(std::size_t bytes) {
 void Relay::queue(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind) {
   const CurrentDevice current(ordinal_);
   check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "cudaMemcpyAsync");
+  mark_use();
+}
+
+void Relay::mark_use() {
+  const CurrentDevice current(ordinal_);
   check(cudaEventRecord(idle_[part_].get(), stream_), "cudaEventRecord");
 }
 
 void Relay::deliver_first() {
   const Awaited first = std::move(awaited_.front());
   awaited_.pop_front();
-  std::int64_t number = 0;
-  std::memcpy(&number, first.place, sizeof number);
-  first.arrived(number);
+  first.arrived(first.numbers);
 }
 
 }  // namespace shardex::detail::cuda

@@ -5,6 +5,7 @@
 #include <deque>
 #include <functional>
 #include <mutex>
+#include <span>
 
 #include "ops/src/cuda/runtime.h"
 
@@ -26,27 +27,31 @@ class Relay {
   void upload(const void* host, void* device, std::size_t bytes);
   /// At most `part_bytes`. Waits.
   void download(const void* device, void* host, std::size_t bytes);
-  /// `Backend::download_later`.
-  void download_later(const void* device, std::function<void(std::int64_t)> arrived);
+  using Arrived = std::function<void(std::span<const std::int64_t>)>;
+  /// `send` queues work that writes `count` numbers to the pinned memory that it is given, which a
+  /// kernel does sooner than a copy would. They arrive as in `Backend::download_later`.
+  void receive_later(std::size_t count, const std::function<void(std::int64_t*)>& send,
+                     Arrived arrived);
   /// Waits for all work, and hands over the numbers that were on their way.
   void synchronize();
 
  private:
   struct Awaited {
-    const char* place;
+    std::span<const std::int64_t> numbers;
     std::size_t part;
-    std::function<void(std::int64_t)> arrived;
+    Arrived arrived;
   };
 
   [[nodiscard]] char* take(std::size_t bytes);
   void queue(const void* from, void* to, std::size_t bytes, cudaMemcpyKind kind);
+  void mark_use();
   void deliver_first();
 
   int ordinal_;
   cudaStream_t stream_;
   std::function<void(cudaEvent_t)> wait_;
   void* memory_ = nullptr;
-  std::array<Event, parts> idle_;  ///< Each follows the latest copy through its part.
+  std::array<Event, parts> idle_;  ///< Each follows the latest use of its part.
   std::size_t part_ = 0;
   std::size_t used_ = 0;  ///< Of that part.
   std::deque<Awaited> awaited_;

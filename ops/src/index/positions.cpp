@@ -63,7 +63,8 @@ Locator::Locator(std::vector<Array> arrays, const std::vector<Split>& splits)
       edges[interval + 1] = split.edge(interval + 1);
       longest = std::max(longest, split.size(interval));
     }
-    edges_.push_back(Array::from(edges).to(device()));
+    edges_.push_back(Array::from(edges));
+    if (edges.size() > Backend::few_edges) edges_.back() = edges_.back().to(device());
     orders_.push_back(split.segmented() ? std::optional(stored_order(split).to(device()))
                                         : std::nullopt);
     cells_ *= split.parts();

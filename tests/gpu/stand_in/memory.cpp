@@ -112,6 +112,11 @@ void require_device_memory(const void* pointer, std::size_t bytes) {
   if (block->device != current_device()) violation("memory of another device is used");
 }
 
+bool is_pinned(const void* pointer) {
+  const auto held = lock();
+  return find(memory().pinned, pointer, 1) != nullptr;
+}
+
 bool is_freed(const void* pointer) {
   const auto held = lock();
   if (ipc::device_of(pointer, 0)) return ipc::is_freed(pointer);

@@ -204,6 +204,8 @@ namespace fake {
 [[noreturn]] void violation(const char* rule);
 /// A violation unless the bytes lie in one allocation of the current device, not yet freed.
 void require_device_memory(const void* pointer, std::size_t bytes);
+/// Whether it points into memory from `cudaMallocHost`, which kernels can reach too.
+[[nodiscard]] bool is_pinned(const void* pointer);
 /// Whether no allocation that the host still has holds this address.
 [[nodiscard]] bool is_freed(const void* pointer);
 /// Queues `work`, which runs when the host next waits. Only such work can touch device memory.
@@ -250,7 +252,8 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   return [&](Parameters... values) {
     [[maybe_unused]] const auto check = []<class T>(const T& value) {
       [[maybe_unused]] void (*require)(const void*) = [](const void* pointer) {
-        if (pointer != nullptr) fake::require_device_memory(pointer, 0);
+        if (pointer != nullptr && !fake::is_pinned(pointer))
+          fake::require_device_memory(pointer, 0);
       };
       if constexpr (std::is_pointer_v<T>) {
         require(value);
