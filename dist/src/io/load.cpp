@@ -100,7 +100,7 @@ PieceRecord record_by_manifest(const Catalog& catalog, const std::string& name, 
     layout = Layout(Mesh{{"", static_cast<int>(sizes.size())}}, shape, {Shard(axis, sizes)});
   }
   PieceRecord record = PieceRecord::of(layout, catalog.piece);
-  for (const Place& place : tensor.places) record.save = mix(record.save, place.checksum);
+  for (const PieceInFile& place : tensor.places) record.save = mix(record.save, place.checksum);
   return record;
 }
 

@@ -186,7 +186,7 @@ void agree_on(const World& world, const Catalog& catalog) {
   for (const StoredTensor& tensor : catalog.tensors) {
     add(tensor.name + tensor.format);
     for (const Layout& layout : tensor.partition.layouts()) add(to_string(layout));
-    for (const Place& place : tensor.places)
+    for (const PieceInFile& place : tensor.places)
       digest = mix(mix(digest, place.checksum), place.offset);
     for (const StoredChunk& chunk : tensor.chunks) {
       digest = mix(mix(mix(digest, chunk.file), chunk.stretch.offset), chunk.stretch.bytes);

@@ -29,7 +29,7 @@ inline constexpr std::string_view carried_key = "carried";
 using Settings = std::map<std::string, std::int64_t>;
 
 /// Where one piece of a tensor lies.
-struct Place {
+struct PieceInFile {
   int file = 0;
   std::uint32_t checksum = 0;
   std::int64_t offset = 0;
@@ -58,7 +58,7 @@ struct StoredTensor : Head {
 
   Partition partition;
   /// One for each piece, unless it is in chunks.
-  std::vector<Place> places;
+  std::vector<PieceInFile> places;
   std::vector<StoredChunk> chunks;
   bool column_major = false;
   bool big_endian = false;

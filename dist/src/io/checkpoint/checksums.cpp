@@ -32,7 +32,7 @@ class Checksummer {
   explicit Checksummer(CatalogReader& reader) : reader_(reader) {}
 
   template <class Takes>
-  [[nodiscard]] std::uint32_t of(const Place& place, const StoredArray& piece, Takes takes) {
+  [[nodiscard]] std::uint32_t of(const PieceInFile& place, const StoredArray& piece, Takes takes) {
     const std::int64_t step = file_buffer_bytes / 4;
     const std::int64_t end = piece.offset + piece.nbytes();
     std::uint32_t terms = 0;
@@ -51,7 +51,7 @@ class Checksummer {
   std::vector<char> buffer_;
 };
 
-void compare_checksum(const CatalogReader& reader, const Head& tensor, const Place& place,
+void compare_checksum(const CatalogReader& reader, const Head& tensor, const PieceInFile& place,
                       std::uint32_t found) {
   if (found == place.checksum) return;
   reader.check_unchanged();
@@ -135,9 +135,10 @@ void verify_tensors(const World& world, CatalogReader& reader,
                                        ? files_read(world, reader)
                                        : std::vector<bool>(catalog.files.size(), true);
   std::int64_t total = 0;
-  for_each_piece(pieced, [&](auto&, const Place& place, const StoredArray& piece, std::size_t) {
-    if (wanted[place.file]) total += piece.nbytes();
-  });
+  for_each_piece(pieced,
+                 [&](auto&, const PieceInFile& place, const StoredArray& piece, std::size_t) {
+                   if (wanted[place.file]) total += piece.nbytes();
+                 });
   for_each_chunk(tensors, [&](auto&, const StoredChunk& chunk) {
     if (wanted[chunk.file]) total += chunk.stretch.bytes;
   });
@@ -146,28 +147,31 @@ void verify_tensors(const World& world, CatalogReader& reader,
   Checksummer checksummer(reader);
   RoundRobin turns(world, Progress::Pass::verifying, total, options);
   const auto takes = [&](std::int64_t bytes) { return turns.take(bytes); };
-  for_each_piece(pieced, [&](auto&, const Place& place, const StoredArray& piece, auto number) {
-    if (wanted[place.file]) found[number] = checksummer.of(place, piece, takes);
-  });
+  for_each_piece(pieced,
+                 [&](auto&, const PieceInFile& place, const StoredArray& piece, auto number) {
+                   if (wanted[place.file]) found[number] = checksummer.of(place, piece, takes);
+                 });
   for_each_chunk(tensors, [&](const StoredTensor& tensor, const StoredChunk& chunk) {
     if (wanted[chunk.file] && takes(chunk.stretch.bytes)) verify_chunk(reader, tensor, chunk);
   });
   turns.report();
 
   combine_checksums(world, found);
-  for_each_piece(pieced, [&](const Head& tensor, const Place& place, auto&, std::size_t number) {
-    if (wanted[place.file]) compare_checksum(reader, tensor, place, found[number]);
-  });
+  for_each_piece(pieced,
+                 [&](const Head& tensor, const PieceInFile& place, auto&, std::size_t number) {
+                   if (wanted[place.file]) compare_checksum(reader, tensor, place, found[number]);
+                 });
 }
 
 void verify_locally(CatalogReader& reader, const StoredTensor& tensor) {
   for (const StoredChunk& chunk : tensor.chunks) verify_chunk(reader, tensor, chunk);
   if (!reader.catalog().has_manifest()) return;
   Checksummer checksummer(reader);
-  for_each_piece({&tensor}, [&](auto&, const Place& place, const StoredArray& piece, std::size_t) {
-    compare_checksum(reader, tensor, place,
-                     checksummer.of(place, piece, [](std::int64_t) { return true; }));
-  });
+  for_each_piece(
+      {&tensor}, [&](auto&, const PieceInFile& place, const StoredArray& piece, std::size_t) {
+        compare_checksum(reader, tensor, place,
+                         checksummer.of(place, piece, [](std::int64_t) { return true; }));
+      });
 }
 
 void check_one_version(const World& world, CatalogReader& reader,
@@ -188,12 +192,11 @@ void check_one_version(const World& world, CatalogReader& reader,
   const auto takes = [&](std::int64_t /*bytes*/) { return turn++ % sharers == own_turn; };
   Checksummer checksummer(reader);
   std::uint32_t terms = 0;
-  const auto add = [&](const Place& place, const StoredArray& piece) {
+  const auto add = [&](const PieceInFile& place, const StoredArray& piece) {
     terms = crc32_combine(terms, checksummer.of(place, piece, takes), piece.nbytes());
   };
-  for_each_piece(tensors, [&](auto&, const Place& place, const StoredArray& piece, std::size_t) {
-    add(place, piece);
-  });
+  for_each_piece(tensors, [&](auto&, const PieceInFile& place, const StoredArray& piece,
+                              std::size_t) { add(place, piece); });
   for_each_chunk(tensors, [&](auto&, const StoredChunk& chunk) {
     add({chunk.file}, {chunk.stretch.offset, DType::uint8, {chunk.stretch.bytes}});
   });

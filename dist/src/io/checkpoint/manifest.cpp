@@ -53,7 +53,7 @@ void fill(v1::Manifest::Tensor& message, const StoredTensor& tensor) {
     stored.set_repeat(segment.repeat);
   }
   for (const Layout& layout : tensor.partition.layouts()) *message.add_layouts() = to_proto(layout);
-  for (const Place& place : tensor.places) message.add_crc32(place.checksum);
+  for (const PieceInFile& place : tensor.places) message.add_crc32(place.checksum);
 }
 
 // Before a mesh is built, since its size decides how much memory that takes.
