@@ -16,14 +16,24 @@ template <class... Args>
   throw Error(kind, operation, fmt::format(format, std::forward<Args>(args)...));
 }
 
-/// Gives an error about arguments the name of the call that the user made.
+/// An error that all ranks are throwing. It must reach the caller as it is: a new exception in its
+/// place would look like a second failure, which this rank would wait to tell the others of.
+class AgreedError final : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Runs `work`, and puts `operation` on its errors about arguments and files. So a bad position in
+/// `take` reads "[take]", although the inner read finds it. Where these nest, the outermost counts.
 template <class Work>
 auto in_name_of(std::string_view operation, Work work) {
   try {
     return work();
+  } catch (const AgreedError&) {
+    throw;
   } catch (const Error& error) {
-    if (error.kind() > ErrorKind::overflow || error.operation() == operation) throw;
-    throw Error(error.kind(), operation, error.message());
+    if (error.kind() > ErrorKind::file || error.operation() == operation) throw;
+    throw Error(error.kind(), operation, error.message(), std::errc{error.code().value()});
   }
 }
 

@@ -9,6 +9,7 @@
 #include <new>
 
 #include "dist/src/comm/communicator.h"
+#include "mesh/src/fail.h"
 #include "mesh/src/hash.h"
 #include "mesh/src/text.h"
 
@@ -174,9 +175,10 @@ std::int64_t Agreement::reach(const Terms& terms) {
   compare_arrays(result.arrays);
   if (result.checksum != 0) {
     throw_agreed([&] {
-      return Error(ErrorKind::mismatch, communicator_.operation(),
-                   "the ranks disagree on what to exchange; expected replicas to be the same on "
-                   "every rank (SHARDEX_CHECK_LEVEL=data tells which differs)");
+      return AgreedError(
+          ErrorKind::mismatch, communicator_.operation(),
+          "the ranks disagree on what to exchange; expected replicas to be the same on "
+          "every rank (SHARDEX_CHECK_LEVEL=data tells which differs)");
     });
   }
   if (terms.flags != nullptr) *terms.flags = result.flags;
@@ -221,7 +223,7 @@ void Agreement::throw_failure(const Ballot& result, Failure& failure) {
     if (result.failures < communicator_.size()) {
       text += fmt::format(" (on rank {})", result.first_failed);
     }
-    return Error(failure.kind, failure.operation.text(), text, failure.code);
+    return AgreedError(failure.kind, failure.operation.text(), text, failure.code);
   });
 }
 
@@ -248,7 +250,7 @@ void Agreement::throw_difference(std::uint64_t fingerprint, bool arrays_differ) 
           fmt::format("expected the same call on every rank; rank 0 is in {}, and rank {} is in {}",
                       show(first), other, first == second ? "another step of it" : show(second));
       if (arrays_differ) text += ". " + advice_on_local_arrays(communicator_.size());
-      return Error(ErrorKind::mismatch, operation.text(), text);
+      return AgreedError(ErrorKind::mismatch, operation.text(), text);
     });
   }
 }
@@ -271,10 +273,11 @@ void Agreement::throw_different_arrays() {
       const char* const when = late ? "an earlier call or step: " : "";
       const char* const harm =
           late ? " That did not wait for the GPU, so its target or result may be wrong." : "";
-      return Error(ErrorKind::mismatch, communicator_.operation(),
-                   fmt::format("the local array {} differs on rank {} and rank {}, in {}{}{}.{} {}",
-                               spec.data(), *first, *other, when, call.text(), call.dots(), harm,
-                               advice_on_local_arrays(communicator_.size())));
+      return AgreedError(
+          ErrorKind::mismatch, communicator_.operation(),
+          fmt::format("the local array {} differs on rank {} and rank {}, in {}{}{}.{} {}",
+                      spec.data(), *first, *other, when, call.text(), call.dots(), harm,
+                      advice_on_local_arrays(communicator_.size())));
     });
   }
 }

@@ -85,15 +85,12 @@ std::vector<Operand> run_on_tensors(const Arguments<Operand>& arguments) {
 std::vector<Tensor> invoke(std::type_identity<Tensor> /*result*/, const Invocation& call) {
   const World world = world_among(call.name, call.operands);
   const Operation& operation = invoked(call.name);
-  return in_name_of(call.name, [&] {
-    return called(world, operation, call.operands, call.constants, [&] {
-      std::vector<Tensor> results;
-      for (const Operand& result :
-           results_of(world, {operation, call.operands, {call.constants}})) {
-        results.push_back(as_result(world, Runtime::of(world).everyone(), result));
-      }
-      return results;
-    });
+  return called(world, operation, call.operands, call.constants, [&] {
+    std::vector<Tensor> results;
+    for (const Operand& result : results_of(world, {operation, call.operands, {call.constants}})) {
+      results.push_back(as_result(world, Runtime::of(world).everyone(), result));
+    }
+    return results;
   });
 }
 
@@ -126,7 +123,7 @@ std::vector<Tensor> invoke_grad(std::type_identity<Tensor> /*result*/, const Inv
     }
     return results;
   };
-  return in_name_of(name, [&] { return Runtime::of(world).collective(name, arguments, work); });
+  return Runtime::of(world).collective(name, arguments, work);
 }
 
 }  // namespace detail

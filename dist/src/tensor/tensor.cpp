@@ -37,10 +37,8 @@ Tensor Tensor::reshard(const Placements& placements) const { return reshard(mesh
 
 Tensor Tensor::reshard(const Mesh& mesh, const Placements& placements) const {
   return runtime_of(*this).collective(
-      "reshard", describe(*this, " to ", placements, " on ", mesh), [&] {
-        return resharded(*this,
-                         in_name_of("reshard", [&] { return Layout(mesh, shape(), placements); }));
-      });
+      "reshard", describe(*this, " to ", placements, " on ", mesh),
+      [&] { return resharded(*this, Layout(mesh, shape(), placements)); });
 }
 
 Tensor Tensor::transpose(const std::vector<int>& axes) const {

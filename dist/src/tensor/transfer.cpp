@@ -211,7 +211,7 @@ struct Transfer::State {
                                         const Edges& edges, bool is_halo) {
     Description::Kept kept;
     const auto call = [&](Description& description) { describe_read(x, edges, kept)(description); };
-    return runtime_of(x).collective("read_box", call, [&] {
+    return runtime_of(x).collective("transfer", call, [&] {
       auto state = std::make_shared<State>(State{x.world(), Read{box, edges, is_halo}});
       state->take_read(x, to, kept);
       return state;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -10,6 +11,7 @@
 #include "dist/src/comm/collectives.h"
 #include "dist/src/comm/node.h"
 #include "dist/src/exchange/collective_schedule.h"
+#include "mesh/src/fail.h"
 #include "shardex/mesh.h"
 #include "shardex/world.h"
 
@@ -51,15 +53,15 @@ class Runtime {
     return CollectiveSchedule::note_capture(communicator_, channel(device()));
   }
 
-  /// `Call::run`. A result goes through `number_tensors(Runtime&, result)`, which the part that
-  /// knows tensors declares.
+  /// `Call::run` for a public function, whose name the errors of its inner steps get. A result goes
+  /// through `number_tensors(Runtime&, result)`, which tensor/serials.h declares.
   template <class Arguments, class Work>
   auto collective(std::string_view operation, const Arguments& arguments, Work&& work) {
     return Call::run(calls_, operation, arguments, [&] {
       if constexpr (std::is_void_v<decltype(work())>) {
-        work();
+        in_name_of(operation, std::ref(work));
       } else {
-        auto result = work();
+        auto result = in_name_of(operation, std::ref(work));
         number_tensors(*this, result);
         return result;
       }

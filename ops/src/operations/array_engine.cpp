@@ -160,6 +160,7 @@ std::pair<Variable, Variable> ArrayEngine::put_grad(const Variables& arrays, con
 std::vector<std::pair<Operand, Operand>> ArrayEngine::gradients(const Invocation& call,
                                                                 const std::vector<Operand>& grads) {
   Given given{invoked(call.name), {}, {call.constants}};
+  if (given.operation.gradient == nullptr) refuse(ErrorKind::type, "{} has no gradient", call.name);
   Variables upstream;
   for (const Operand& operand : call.operands) given.operands.push_back(holding(operand));
   for (const Operand& grad : grads) upstream.push_back(holding(grad));
@@ -180,15 +181,13 @@ std::string gradient_name(std::string_view operation) {
 }
 
 std::vector<Array> invoke(std::type_identity<Array> /*result*/, const Invocation& call) {
-  return in_name_of(call.name, [&] {
-    ArrayEngine engine;
-    std::vector<Array> results;
-    for (const Operand& result :
-         run_on<Operand>(engine, {invoked(call.name), call.operands, {call.constants}})) {
-      results.push_back(local_array(call.name, result));
-    }
-    return results;
-  });
+  ArrayEngine engine;
+  std::vector<Array> results;
+  for (const Operand& result :
+       run_on<Operand>(engine, {invoked(call.name), call.operands, {call.constants}})) {
+    results.push_back(local_array(call.name, result));
+  }
+  return results;
 }
 
 std::vector<Array> invoke_grad(std::type_identity<Array> /*result*/, const Invocation& call,

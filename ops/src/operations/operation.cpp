@@ -59,6 +59,18 @@ const Operation* find_attribute(std::string_view name) {
   return nullptr;
 }
 
+Variables run_row(Engine& engine, const Given& given) {
+  const Operation& row = given.operation;
+  return in_name_of(row.name, [&] {
+    if (row.views == nullptr) return row.run(engine, given);
+    Variables results;
+    for (const SymbolicView& view : row.views(engine, given[0].shape, given.constants)) {
+      results.push_back(engine.view(given[0], view));
+    }
+    return results;
+  });
+}
+
 std::optional<BasicView> concrete_view(const SymbolicView& view) {
   bool known = true;
   const auto number = [&](const Length& length) {

@@ -132,6 +132,9 @@ template <class Content>
   return {content.dtype(), {content.shape().begin(), content.shape().end()}, std::move(content)};
 }
 
+/// The results of a row, from its `run` or its `views`. Errors get the name of the row.
+[[nodiscard]] Variables run_row(Engine& engine, const Given& given);
+
 /// Runs an operation on the contents that `engine` works with.
 template <class Content>
 [[nodiscard]] std::vector<Content> run_on(Engine& engine, const Arguments<Content>& arguments) {
@@ -139,16 +142,8 @@ template <class Content>
   engine.operation = operation.name;
   Given given{operation, {}, arguments.constants};
   for (const Content& operand : arguments.operands) given.operands.push_back(variable_of(operand));
-  Variables variables;
-  if (operation.views == nullptr) {
-    variables = operation.run(engine, given);
-  } else {
-    for (const SymbolicView& view : operation.views(engine, given[0].shape, given.constants)) {
-      variables.push_back(engine.view(given[0], view));
-    }
-  }
   std::vector<Content> results;
-  for (Variable& variable : variables) {
+  for (Variable& variable : run_row(engine, given)) {
     results.push_back(std::any_cast<Content>(std::move(variable.content)));
   }
   return results;

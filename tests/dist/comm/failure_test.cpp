@@ -45,6 +45,36 @@ TEST_F(Failure, ErrorsNameTheCallThatWasMade) {
   EXPECT_TRUE(all_refuse([&] { (void)local_map(x, uneven); }, ErrorKind::value, {"[local_map]"}));
 }
 
+TEST_F(Failure, ErrorsOfInnerStepsNameTheOuterCall) {
+  const auto names = [](std::string_view text, const std::function<void()>& call) {
+    return all_refuse(call, ErrorKind::value, {text});
+  };
+  const Array a = Array::arange({7, 3});
+  const Array wrong = Array::arange({5});
+  const Mesh too_large{{"", world().size() + 1}};
+  EXPECT_TRUE(
+      names("[distribute]", [&] { (void)distribute(world(), a, line_mesh(), {Shard(2)}); }));
+  EXPECT_TRUE(names("[zeros]", [&] { (void)zeros(world(), Layout(too_large, {2}), x.dtype()); }));
+  EXPECT_TRUE(names("[set_value]", [&] { (void)paddle::set_value(x, {{0}, {0}, {2}}, wrong); }));
+  EXPECT_TRUE(names("[set_value]", [&] { (void)paddle::set_value(a, {{0}, {0}, {2}}, wrong); }));
+  EXPECT_TRUE(names("[slice_grad]", [&] { (void)paddle::slice_grad(a, {{0}, {0}, {2}}, wrong); }));
+  EXPECT_TRUE(names("[transfer]", [&] { (void)Transfer::box(x, {{0, 0}, {1, 1}}, wrong); }));
+  EXPECT_TRUE(all_refuse([&] { (void)verify_checkpoint(world(), "absent"); }, ErrorKind::file,
+                         {"[verify]"}));
+  // Within `together`, each call is the user's own.
+  EXPECT_TRUE(
+      names("[reshard]", [&] { world().together("mine", [&] { (void)x.reshard({Shard(2)}); }); }));
+}
+
+TEST_F(Failure, ReachesRanksThatHaveGoneOnToAnotherCall) {
+  const auto work = [&] {
+    if (last) (void)x[7];
+    (void)roll(x, 1, 0);
+  };
+  EXPECT_TRUE(
+      all_refuse([&] { world().together("mine", work); }, ErrorKind::index, {"[get] index 7"}));
+}
+
 TEST_F(Failure, BadIndicesAndValues) {
   const Tensor two = sharded(Array::from<int>({0, 1}));
   EXPECT_TRUE(all_refuse(

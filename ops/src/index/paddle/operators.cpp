@@ -1,3 +1,4 @@
+#include "mesh/src/fail.h"
 #include "ops/src/array/access.h"
 #include "ops/src/index/paddle/window.h"
 
@@ -13,6 +14,12 @@ Index index_for(std::string_view operation, const Array& x, const Attributes& at
                 How... how) {
   const auto read = [&](const Operand& bound) { return local_array(operation, bound); };
   return window_of(operation, x.ndim(), attributes, how..., read).index(x.shape());
+}
+
+Array window_grad(std::string_view operation, Strides strides, const Array& x,
+                  const SliceAttributes& attributes, const Array& grad) {
+  const Index index = index_for(operation, x, attributes, strides);
+  return in_name_of(operation, [&] { return get_grad(x, index, grad); });
 }
 
 }  // namespace
@@ -34,23 +41,25 @@ Array set_value(const Array& x, const SetValueAttributes& attributes, const Oper
 void set_value_in_place(const Array& x, const SetValueAttributes& attributes,
                         const Operand& value) {
   const Index index = index_for("set_value", x, attributes);
-  if (!selects_nothing(x.shape(), index)) x.set(index, value);
+  if (!selects_nothing(x.shape(), index)) in_name_of("set_value", [&] { x.set(index, value); });
 }
 
 Array slice_grad(const Array& x, const SliceAttributes& attributes, const Array& grad) {
-  return get_grad(x, index_for("slice_grad", x, attributes, Strides::none), grad);
+  return window_grad("slice_grad", Strides::none, x, attributes, grad);
 }
 
 Array strided_slice_grad(const Array& x, const SliceAttributes& attributes, const Array& grad) {
-  return get_grad(x, index_for("strided_slice_grad", x, attributes, Strides::given), grad);
+  return window_grad("strided_slice_grad", Strides::given, x, attributes, grad);
 }
 
 WriteGrad<Array> set_value_grad(const Array& x, const SetValueAttributes& attributes,
                                 const Operand& value, const Array& grad) {
   const Index index = index_for("set_value_grad", x, attributes);
-  if (!selects_nothing(x.shape(), index)) return set_grad(x, index, value, grad);
-  return {set_grad(x, index, 0, grad).target,
-          Array::zeros(value.shape(), grad.dtype(), grad.device())};
+  return in_name_of("set_value_grad", [&]() -> WriteGrad<Array> {
+    if (!selects_nothing(x.shape(), index)) return set_grad(x, index, value, grad);
+    return {set_grad(x, index, 0, grad).target,
+            Array::zeros(value.shape(), grad.dtype(), grad.device())};
+  });
 }
 
 }  // namespace shardex::paddle
