@@ -56,7 +56,10 @@ SlotRoutes::Dealt SlotRoutes::add_routing(CollectiveSchedule& schedule, bool pad
     const Factor factor = Factor::of(decided, arrays).front();
     const Locator& locator = factor.locator();
     const std::int64_t count = locator.count();
-    for (const int peer : peers()) dealt.cells.push_back(factor.cell_of(peer));
+    Shape holder_of_cell(locator.cells());
+    for (const int peer : peers())
+      holder_of_cell[dealt.cells.emplace_back(factor.cell_of(peer))] = peer;
+    const Array holders = Array::from(holder_of_cell).to(device());
     rows = factor.rows_of(rank());
     positions = list(locator.cells() * capacity_);
     dealt.numbers = list(positions.size());
@@ -77,7 +80,7 @@ SlotRoutes::Dealt SlotRoutes::add_routing(CollectiveSchedule& schedule, bool pad
       const auto at = [](const Array& array) { return static_cast<std::int64_t*>(array.data()); };
       backend.fill_slots({count, cells, capacity, at(located.positions), at(sorted), at(order),
                           at(starts), at(positions), at(numbers), at(slot_of),
-                          static_cast<Fault*>(fault.data())});
+                          static_cast<Fault*>(fault.data()), at(holders)});
     });
   }
 

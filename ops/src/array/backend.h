@@ -102,7 +102,7 @@ struct Slots {
   template <class Visit>
   void visit_pointers(Visit visit) const {
     for (const void* pointer : std::initializer_list<const void*>{
-             located, sorted, order, starts, positions, numbers, slot_of, fault}) {
+             located, sorted, order, starts, positions, numbers, slot_of, fault, holders}) {
       visit(pointer);
     }
   }
@@ -113,11 +113,12 @@ struct Slots {
   const std::int64_t* located;  ///< The position of each entry.
   const std::int64_t* sorted;   ///< From `sort` of their cells.
   const std::int64_t* order;
-  const std::int64_t* starts;  ///< From `count_below`.
-  std::int64_t* positions;     ///< For each slot; -1 if it is unused.
-  std::int64_t* numbers;       ///< For each slot, its entry; 0 if it is unused.
-  std::int64_t* slot_of;       ///< For each entry; some slot, if it did not fit.
-  Fault* fault;                ///< Notes a cell with more entries than slots.
+  const std::int64_t* starts;   ///< From `count_below`.
+  std::int64_t* positions;      ///< For each slot; -1 if it is unused.
+  std::int64_t* numbers;        ///< For each slot, its entry; 0 if it is unused.
+  std::int64_t* slot_of;        ///< For each entry; some slot, if it did not fit.
+  Fault* fault;                 ///< Notes a cell with more entries than slots.
+  const std::int64_t* holders;  ///< For that note: the rank that holds each cell.
 };
 
 /// A counted mask, ready for `compact` and `expand`.

@@ -22,9 +22,9 @@ void throw_fault_at(Backend& backend, void* record, std::string_view operation,
          fault.value, fault.axis, fault.limit, -fault.limit, fault.limit - 1);
   }
   fail(ErrorKind::value, operation,
-       "{}the index has {} positions on rank {} that name the piece of one rank; expected at most "
+       "{}the index has {} positions on rank {} that ask for rows of rank {}; expected at most "
        "the plan's capacity, {}",
-       when, fault.value, fault.rank, fault.limit);
+       when, fault.value, fault.rank, fault.holder, fault.limit);
 }
 
 }  // namespace

@@ -16,7 +16,8 @@ struct Fault {
   std::int64_t value = 0;  ///< The position, or how many positions there were.
   std::int64_t limit = 0;  ///< The length of the axis, or the capacity.
   std::int64_t axis = 0;
-  std::int64_t rank = 0;
+  std::int64_t rank = 0;    ///< The rank that has the positions.
+  std::int64_t holder = 0;  ///< The rank whose rows too many of them ask for.
 };
 
 /// Memory for `count` of them, none of which has happened.

@@ -29,6 +29,7 @@ SHARDEX_HOST_DEVICE void fill_slot(const Slots& slots, std::int64_t item) {
   slots.slot_of[slots.order[at]] = cell * capacity + (place < capacity ? place : 0);
   if (place == capacity && slots.fault->kind != Fault::outside) {
     *slots.fault = {Fault::overflow, slots.starts[cell + 1] - slots.starts[cell], capacity};
+    slots.fault->holder = slots.holders[cell];
   }
 }
 

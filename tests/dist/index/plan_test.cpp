@@ -265,8 +265,13 @@ TEST(Capacity, ABadIndexIsReportedAndWritesNothing) {
   const auto writes = {waited([&] { plan.set(x, -1); }), waited([&] { plan.accumulate(x, 1); }),
                        waited([&] { (void)plan.get(x); })};
   for (const auto& write : writes) {
-    EXPECT_TRUE(all_refuse(write, ErrorKind::value, {"3 positions on rank 0", "capacity, 2"}));
+    EXPECT_TRUE(all_refuse(write, ErrorKind::value,
+                           {"3 positions on rank 0", "rows of rank 0", "capacity, 2"}));
   }
+  ids.set(all, -1);
+  EXPECT_TRUE(all_refuse(waited([&] { plan.set(x, -1); }), ErrorKind::value,
+                         {"rows of rank " + std::to_string(ranks - 1)}));
+  ids.set(all, 0);
   const IndexPlan roomy(x, ids, {.capacity = 3});
   for (const std::int64_t bad : {2 * ranks, -2 * ranks - 1, INT64_MIN, INT64_MAX}) {
     ids.set(-1, bad);
