@@ -95,6 +95,7 @@ def test_what_training_scripts_save_beside_the_weights(protocol: int) -> None:
         "args": argparse.Namespace(out=Path("runs"), timeout=datetime.timedelta(minutes=3)),
         "version": torch.__version__,
         "date": datetime.datetime(2025, 1, 2),
+        "plain": [1 + 2j, bytearray(b"ab"), torch.strided],
         "history": [collections.defaultdict(kind, a=kind()) for kind in (list, dict, int, float)],
         "losses": collections.deque([0.5, 0.25], maxlen=8),
     }
