@@ -17,7 +17,7 @@ shardex_part(dist/src/low SHARES shared.h)
 shardex_part(dist/src/high FOLDERS first second SHARES top.h FIRST zlib.h)
 """,
     "dist/src/low/shared.h": '#include "dist/src/low/own.h"\n#include "ops/src/early.h"\n',
-    "dist/src/low/own.h": "",
+    "dist/src/low/own.h": "struct Shared {};\n",
     "dist/src/high/first/a.h": '#include <zlib.h>\n#include "dist/src/low/shared.h"\n',
     "dist/src/high/second/b.h": '#include "dist/src/high/first/a.h"\n',
     "dist/src/high/top.h": '#include "dist/src/high/second/b.h"\n',
@@ -57,6 +57,7 @@ def root(tmp_path: Path) -> Path:
         ("dist/src/high/first/a.h", '#include "dist/src/high/second/b.h"', "comes later in"),
         ("dist/src/high/second/b.h", '#include "dist/src/high/top.h"', "comes later in"),
         ("dist/src/high/top.h", '#include "first/a.h"', "by its path from the root"),
+        ("dist/src/high/top.h", "struct Shared {};", "top.h defines Shared too"),
         ("dist/src/new/a.cpp", "", "dist/src/new is not among the parts"),
         ("dist/src/loose.cpp", "", "dist/src is not among the parts"),
         ("cmake/parts.cmake", "shardex_part(launch/src SHARES gone.h)", "got gone.h for launch"),
