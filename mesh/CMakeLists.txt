@@ -1,6 +1,7 @@
 shardex_library(mesh
   src/error.cpp
   src/hash.cpp
+  src/holders.cpp
   src/layout.cpp
   src/mesh.cpp
   src/paddle_placement.cpp
@@ -12,7 +13,6 @@ shardex_library(mesh
   src/scanner.cpp
   src/segments.cpp
   src/shape.cpp
-  src/side.cpp
   src/split.cpp
   src/stripes.cpp
   src/text.cpp)

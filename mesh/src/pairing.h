@@ -16,7 +16,7 @@ struct Pairing {
     std::int64_t period;
   };
   /// The part takes a stretch of this axis, and with repeats several that are split alike.
-  struct Cut {
+  struct Stretch {
     int axis;
     std::int64_t offset;
     std::vector<Repeat> repeats;
@@ -25,7 +25,8 @@ struct Pairing {
   /// Before each axis that is cut, these have one more for each of its repeats.
   Layout from;
   Layout to;
-  std::vector<Cut> cuts = {};  ///< In ascending order of axis. Other axes are taken as stored.
+  std::vector<Stretch> stretches =
+      {};  ///< In ascending order of axis. Other axes are taken as stored.
 };
 
 /// Whether equal segments, and axes that are segmented alike on both sides, are taken at once.

@@ -23,16 +23,16 @@ Placement arguments(Scanner& in, Read read) {
 }
 
 // What follows the axis of a Shard, or the length of a Segment.
-template <class Cut>
-void read_cut(Scanner& in, Cut& cut) {
+template <class ShardOrSegment>
+void read_sizes_and_direction(Scanner& in, ShardOrSegment& split) {
   if (in.take("zigzag")) {
-    cut.direction = Direction::zigzag;
+    split.direction = Direction::zigzag;
   } else if (in.take("backward") || in.take("back")) {
-    cut.direction = Direction::backward;
+    split.direction = Direction::backward;
   }
   if (!in.take("[")) return;
   do {
-    cut.sizes.push_back(in.number(0, INT64_MAX));
+    split.sizes.push_back(in.number(0, INT64_MAX));
   } while (in.take(","));
   in.expect("]");
 }
@@ -49,7 +49,7 @@ std::vector<Segment> read_segments(Scanner& in, int depth) {
       continue;
     }
     Segment segment(repeats ? in.number(0, INT64_MAX) : first);
-    read_cut(in, segment);
+    read_sizes_and_direction(in, segment);
     segments.push_back(repeats ? Segment::repeated(first, {segment}) : segment);
   } while (in.take(","));
   in.expect("}");
@@ -57,7 +57,7 @@ std::vector<Segment> read_segments(Scanner& in, int depth) {
 }
 
 void read_split(Scanner& in, Shard& shard) {
-  if (!in.take("{")) return read_cut(in, shard);
+  if (!in.take("{")) return read_sizes_and_direction(in, shard);
   shard.segments = read_segments(in, 1);
 }
 
@@ -104,15 +104,16 @@ Placement read_placement(Scanner& in) {
   in.refuse("a placement");
 }
 
-template <class Cut>
-std::string cut_text(const Cut& cut) {
+template <class ShardOrSegment>
+std::string sizes_and_direction_text(const ShardOrSegment& split) {
   constexpr std::array directions{"", "back", "zigzag"};
-  const std::string text = directions.at(static_cast<int>(cut.direction));
-  return cut.sizes.empty() ? text : text + "[" + detail::join(cut.sizes, ",") + "]";
+  const std::string text = directions.at(static_cast<int>(split.direction));
+  return split.sizes.empty() ? text : text + "[" + detail::join(split.sizes, ",") + "]";
 }
 
 std::string segment_text(const Segment& segment) {
-  if (segment.parts.empty()) return std::to_string(segment.length) + cut_text(segment);
+  if (segment.parts.empty())
+    return std::to_string(segment.length) + sizes_and_direction_text(segment);
   const std::string parts = detail::join(segment.parts, ",", segment_text);
   const bool is_bare = segment.parts.size() == 1 && segment.parts[0].parts.empty();
   return std::to_string(segment.count) + (is_bare ? "x" + parts : "x{" + parts + "}");
@@ -120,7 +121,7 @@ std::string segment_text(const Segment& segment) {
 
 std::string show(const Placement& placement) {
   if (const auto* shard = std::get_if<Shard>(&placement)) {
-    std::string text = "S" + std::to_string(shard->axis) + cut_text(*shard);
+    std::string text = "S" + std::to_string(shard->axis) + sizes_and_direction_text(*shard);
     if (shard->segments.empty()) return text;
     return text + "{" + detail::join(shard->segments, ",", segment_text) + "}";
   }

@@ -25,21 +25,21 @@ class detail::Planner {
 
   Plan make(const Layout& from, const Layout& to, std::span<const int> nodes) && {
     for_each_pairing(
-        from, to, [&](const Pairing& part) { add(part, nodes); }, Grouping::apart);
+        from, to, [&](const Pairing& pairing) { add(pairing, nodes); }, Grouping::apart);
     plan_.storage_ = std::move(storage_);
     return std::move(plan_);
   }
 
  private:
-  void add(const Pairing& part, std::span<const int> nodes) {
-    Routing routing(part.from, part.to, nodes);
-    if (product(part.to.shape()) == 0) return;
+  void add(const Pairing& pairing, std::span<const int> nodes) {
+    Routing routing(pairing.from, pairing.to, nodes);
+    if (product(pairing.to.shape()) == 0) return;
     routing_ = &routing;
-    cuts_ = part.cuts;
+    stretches_ = pairing.stretches;
     plan_.fold_op = routing_->fold_op();
     plan_.identity_op = routing_->identity_op();
-    const Side& from = routing_->from();
-    const Side& to = routing_->to();
+    const Holders& from = routing_->from();
+    const Holders& to = routing_->to();
     if (const std::optional<LocalPiece> piece = from.piece_of(plan_.rank)) {
       plan_.move.sends.reserve(to.cells_around(piece->cell.box));
       to.for_each_cell(piece->cell.box, [&](const Cell& cell) {
@@ -67,7 +67,7 @@ class detail::Planner {
       numbers[axis] = box.offset[axis];
       numbers[axes + axis] = box.shape[axis];
     }
-    for (const Pairing::Cut& cut : cuts_) numbers[cut.axis] += cut.offset;
+    for (const Pairing::Stretch& stretch : stretches_) numbers[stretch.axis] += stretch.offset;
     return {numbers.first(axes), numbers.last(axes)};
   }
 
@@ -157,8 +157,8 @@ class detail::Planner {
 
   Plan::Step* relays_;
   std::vector<int> receivers_;  // A copy, since the routing lists them again meanwhile.
-  Routing* routing_ = nullptr;  // Of the part that is being added, as are the cuts.
-  std::span<const Pairing::Cut> cuts_;
+  Routing* routing_ = nullptr;  // Of the pairing that is being added, as are the stretches.
+  std::span<const Pairing::Stretch> stretches_;
   Plan plan_;
   std::shared_ptr<std::pmr::memory_resource> storage_ =
       std::make_shared<std::pmr::monotonic_buffer_resource>();

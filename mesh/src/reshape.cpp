@@ -61,7 +61,7 @@ class Divider {
   // With enough entries on the outermost axis, intervals stay there, and only their edges move.
   [[nodiscard]] std::vector<Split> best() const {
     const int outer = long_axes_.front();
-    const bool stays_outer = !whole_.segmented() && lengths_[outer] >= whole_.parts();
+    const bool stays_outer = !whole_.segmented() && lengths_[outer] >= whole_.intervals();
     Shape choice(whole_.dims.size());
     std::vector<Split> best = following(choice);
     std::int64_t most = kept(best);
@@ -171,8 +171,8 @@ Reshaping reshaping(const Layout& from, const Shape& shape) {
         fresh = fresh.size() == 1 ? std::vector{whole} : Divider(mesh, whole, lengths).best();
       }
       after.push_back(merged(mesh, fresh));
-      moves =
-          moves || count_alike(whole.owners(), after.back().owners(), whole.parts()) < whole.length;
+      moves = moves ||
+              count_alike(whole.owners(), after.back().owners(), whole.intervals()) < whole.length;
     }
     splits.insert(splits.end(), fresh.begin(), fresh.end());
   }

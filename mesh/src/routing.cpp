@@ -37,11 +37,11 @@ std::vector<int> kept_dims(const Layout& from, const Layout& to) {
 
 // Appends `value(rank, term)`, where there is one, for each holder of a cell.
 template <class Value>
-void collect_from_holders(const Side& side, const Cell& cell, int kept_term,
+void collect_from_holders(const Holders& holders, const Cell& cell, int kept_term,
                           std::vector<int>& found, Value value) {
-  for (int term = 0; term < side.terms(); ++term) {
-    for (int copy = 0; copy < side.copies(); ++copy) {
-      const std::optional<int> number = value(side.rank(cell, kept_term, term, copy), term);
+  for (int term = 0; term < holders.terms(); ++term) {
+    for (int copy = 0; copy < holders.copies(); ++copy) {
+      const std::optional<int> number = value(holders.rank(cell, kept_term, term, copy), term);
       if (number) found.push_back(*number);
     }
   }
@@ -185,8 +185,8 @@ std::size_t Routing::axis_to_share(const Shape& shape, std::int64_t parts) {
          shape.begin();
 }
 
-void for_each_transfer(const Layout& from, const Layout& to, std::span<const int> nodes,
-                       const std::function<void(int, int, const Box&)>& visit) {
+void for_each_message(const Layout& from, const Layout& to, std::span<const int> nodes,
+                      const std::function<void(int, int, const Box&)>& visit) {
   Routing routing(from, to, nodes);
   if (product(to.shape()) == 0) return;
   // Brings a box to all receivers, of which each has `source_of(receiver)` as its sender.

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "mesh/src/side.h"
+#include "mesh/src/holders.h"
 
 namespace shardex::detail {
 
@@ -26,8 +26,8 @@ class Routing {
   /// Throws if the shapes or the nodes do not fit. The arguments must outlive it.
   Routing(const Layout& from, const Layout& to, std::span<const int> nodes);
 
-  [[nodiscard]] const Side& from() const { return from_; }
-  [[nodiscard]] const Side& to() const { return to_; }
+  [[nodiscard]] const Holders& from() const { return from_; }
+  [[nodiscard]] const Holders& to() const { return to_; }
   /// How terms are folded, if they are.
   [[nodiscard]] std::optional<ReduceOp> fold_op() const { return fold_op_; }
   /// Whose identity the other terms store, if the value is stored once.
@@ -106,8 +106,8 @@ class Routing {
   [[nodiscard]] static std::size_t axis_to_share(const Shape& shape, std::int64_t parts);
 
   std::span<const int> nodes_;
-  Side from_;
-  Side to_;
+  Holders from_;
+  Holders to_;
   std::optional<ReduceOp> fold_op_, identity_op_;
   std::vector<int> receivers_, reducers_, held_terms_;
   Box share_, part_;
@@ -124,7 +124,7 @@ class Routing {
 
 /// Calls `visit(sender, receiver, box)` for every message in the plans of all ranks, and for what
 /// a rank takes from itself, without storing any. Neither layout is segmented.
-void for_each_transfer(const Layout& from, const Layout& to, std::span<const int> nodes,
-                       const std::function<void(int, int, const Box&)>& visit);
+void for_each_message(const Layout& from, const Layout& to, std::span<const int> nodes,
+                      const std::function<void(int, int, const Box&)>& visit);
 
 }  // namespace shardex::detail

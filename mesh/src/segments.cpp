@@ -55,7 +55,7 @@ std::optional<Segment> as_one_segment(const Split& split, const Mesh& mesh) {
 
 std::vector<Segment> segments_of(const Stripes& owners, const Split& like, const Mesh& mesh) {
   const auto whole = [&](Stripes some) {
-    return as_one_segment(Split::owned_by(like.dims, like.parts(), std::move(some)), mesh);
+    return as_one_segment(Split::owned_by(like.dims, like.intervals(), std::move(some)), mesh);
   };
   if (const std::optional<Segment> one = whole(owners)) return {*one};
   std::vector<Segment> segments;
@@ -63,7 +63,7 @@ std::vector<Segment> segments_of(const Stripes& owners, const Split& like, const
     const std::span taken = rest.first(std::max<std::size_t>(segment_size(rest), 1));
     segments.push_back(
         taken[0].repeats()
-            ? Segment::repeated(taken[0].count, segments_of(taken[0].parts, like, mesh))
+            ? Segment::repeated(taken[0].count, segments_of(taken[0].pattern, like, mesh))
             : whole({taken.begin(), taken.end()}).value());
     rest = rest.subspan(taken.size());
     if (segments.size() < 2) continue;
@@ -142,7 +142,7 @@ Shard Split::placement(int axis, const Mesh& mesh) const {
 Stripes Split::owners() const {
   if (segmented()) return *stripes;
   Stripes result;
-  for (int interval = 0; interval < parts(); ++interval) {
+  for (int interval = 0; interval < intervals(); ++interval) {
     append(result, {size(interval), flip(interval)});
   }
   return result;
@@ -170,7 +170,7 @@ bool Split::operator==(const Split& other) const {
     return false;
   }
   return stripes == other.stripes || *stripes == *other.stripes ||
-         count_alike(*stripes, *other.stripes, parts()) == length;
+         count_alike(*stripes, *other.stripes, intervals()) == length;
 }
 
 bool is_segmented(const Layout& layout, int axes) {

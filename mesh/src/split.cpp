@@ -40,8 +40,8 @@ int Split::interval_of(const Mesh& mesh, int position) const {
 }
 
 Shape Split::sizes() const {
-  Shape result(parts());
-  for (int coordinate = 0; coordinate < parts(); ++coordinate) {
+  Shape result(intervals());
+  for (int coordinate = 0; coordinate < intervals(); ++coordinate) {
     result[coordinate] = size(flip(coordinate));
   }
   return result;
@@ -49,7 +49,7 @@ Shape Split::sizes() const {
 
 void Split::slice(std::int64_t start, std::int64_t step, std::int64_t count) {
   if (segmented()) {
-    *this = owned_by(dims, parts(), sliced(*stripes, start, step, count));
+    *this = owned_by(dims, intervals(), sliced(*stripes, start, step, count));
     return;
   }
   length = count;

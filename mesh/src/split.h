@@ -48,17 +48,17 @@ struct Split {
   /// Which element is entry `number` of the piece at a position of the mesh.
   [[nodiscard]] std::int64_t held_element(const Mesh& mesh, int position,
                                           std::int64_t number) const;
-  [[nodiscard]] int parts() const { return static_cast<int>(cuts.size()) + 1; }
-  /// Where an interval starts; `edge(parts())` is the length.
+  [[nodiscard]] int intervals() const { return static_cast<int>(cuts.size()) + 1; }
+  /// Where an interval starts; `edge(intervals())` is the length.
   [[nodiscard]] std::int64_t edge(int interval) const {
     if (interval == 0) return 0;
-    return interval == parts() ? length : cuts[interval - 1];
+    return interval == intervals() ? length : cuts[interval - 1];
   }
   [[nodiscard]] std::int64_t size(int interval) const {
     return edge(interval + 1) - edge(interval);
   }
   /// The interval of a coordinate, and the coordinate of an interval.
-  [[nodiscard]] int flip(int number) const { return backward ? parts() - 1 - number : number; }
+  [[nodiscard]] int flip(int number) const { return backward ? intervals() - 1 - number : number; }
   /// The interval that holds an element.
   [[nodiscard]] int interval_at(std::int64_t element) const;
   /// The interval held at a position of the mesh.

@@ -13,7 +13,7 @@ namespace {
 Stripes reversed(const Stripes& stripes) {
   Stripes result;
   for (auto stripe = stripes.rbegin(); stripe != stripes.rend(); ++stripe) {
-    result.push_back({stripe->length, stripe->owner, stripe->count, reversed(stripe->parts)});
+    result.push_back({stripe->length, stripe->owner, stripe->count, reversed(stripe->pattern)});
   }
   return result;
 }
@@ -28,7 +28,7 @@ void add_slice_of_repeats(Stripes& out, const Stripe& stripe, std::int64_t start
     while (left > 0) {
       start %= stripe.length;
       const std::int64_t taken = std::min(left, ceil_div(stripe.length - start, step));
-      add_slice(to, stripe.parts, start, step, taken);
+      add_slice(to, stripe.pattern, start, step, taken);
       left -= taken;
       start += taken * step;
     }
@@ -131,7 +131,7 @@ void add_overlay(Stripes& out, const Stripes& a, const Stripes& b, std::int64_t 
 template <class Visit>
 void tally(const Stripes& stripes, std::int64_t times, const Visit& visit) {
   for (const Stripe& stripe : stripes) {
-    stripe.repeats() ? tally(stripe.parts, times * stripe.count, visit)
+    stripe.repeats() ? tally(stripe.pattern, times * stripe.count, visit)
                      : visit(times * stripe.length, stripe.owner);
   }
 }
@@ -139,7 +139,7 @@ void tally(const Stripes& stripes, std::int64_t times, const Visit& visit) {
 // In one repeat.
 std::int64_t owned_in(const Stripe& stripe, std::int64_t owner) {
   if (!stripe.repeats()) return stripe.owner == owner ? stripe.length : 0;
-  return owned_before(stripe.parts, owner, stripe.length);
+  return owned_before(stripe.pattern, owner, stripe.length);
 }
 
 void visit_stretches(const Stripes& stripes, std::int64_t owner, std::int64_t start,
@@ -147,7 +147,7 @@ void visit_stretches(const Stripes& stripes, std::int64_t owner, std::int64_t st
   for (const Stripe& stripe : stripes) {
     const std::int64_t count = owned_in(stripe, owner) > 0 ? stripe.count : 0;
     for (std::int64_t at = 0; at < count; ++at) {
-      stripe.repeats() ? visit_stretches(stripe.parts, owner, start + at * stripe.length, visit)
+      stripe.repeats() ? visit_stretches(stripe.pattern, owner, start + at * stripe.length, visit)
                        : visit(start, stripe.length);
     }
     start += stripe.total();
@@ -158,16 +158,16 @@ void visit_stretches(const Stripes& stripes, std::int64_t owner, std::int64_t st
 
 void append(Stripes& stripes, Stripe stripe) {
   if (stripe.total() == 0) return;
-  if (stripe.repeats() && (stripe.count == 1 || stripe.parts.size() == 1)) {
-    for (Stripe& part : stripe.parts) {
-      part.count *= stripe.count;
-      append(stripes, std::move(part));
+  if (stripe.repeats() && (stripe.count == 1 || stripe.pattern.size() == 1)) {
+    for (Stripe& inner : stripe.pattern) {
+      inner.count *= stripe.count;
+      append(stripes, std::move(inner));
     }
     return;
   }
   if (!stripe.repeats()) stripe.length *= std::exchange(stripe.count, 1);
   if (stripes.empty() || stripes.back().owner != stripe.owner ||
-      stripes.back().parts != stripe.parts) {
+      stripes.back().pattern != stripe.pattern) {
     stripes.push_back(std::move(stripe));
   } else if (stripe.repeats()) {
     stripes.back().count += stripe.count;
@@ -176,9 +176,9 @@ void append(Stripes& stripes, Stripe stripe) {
   }
 }
 
-Stripe repeated(std::int64_t count, Stripes parts) {
-  const std::int64_t length = length_of(parts);
-  return {length, 0, count, std::move(parts)};
+Stripe repeated(std::int64_t count, Stripes pattern) {
+  const std::int64_t length = length_of(pattern);
+  return {length, 0, count, std::move(pattern)};
 }
 
 std::int64_t length_of(const Stripes& stripes) {
@@ -190,7 +190,7 @@ std::int64_t length_of(const Stripes& stripes) {
 std::int64_t count_stretches(const Stripes& stripes) {
   std::int64_t count = 0;
   for (const Stripe& stripe : stripes) {
-    count += stripe.repeats() ? stripe.count * count_stretches(stripe.parts) : 1;
+    count += stripe.repeats() ? stripe.count * count_stretches(stripe.pattern) : 1;
   }
   return count;
 }
@@ -199,7 +199,7 @@ Stripes substituted(const Stripes& stripes,
                     const std::function<Stripe(std::int64_t, std::int64_t)>& replace) {
   Stripes result;
   for (const Stripe& stripe : stripes) {
-    append(result, stripe.repeats() ? repeated(stripe.count, substituted(stripe.parts, replace))
+    append(result, stripe.repeats() ? repeated(stripe.count, substituted(stripe.pattern, replace))
                                     : replace(stripe.length, stripe.owner));
   }
   return result;
@@ -229,7 +229,7 @@ std::int64_t count_alike(const Stripes& a, const Stripes& b, std::int64_t ways) 
 std::int64_t owner_at(const Stripes& stripes, std::int64_t element) {
   auto stripe = stripes.begin();
   for (; element >= stripe->total(); ++stripe) element -= stripe->total();
-  return stripe->repeats() ? owner_at(stripe->parts, element % stripe->length) : stripe->owner;
+  return stripe->repeats() ? owner_at(stripe->pattern, element % stripe->length) : stripe->owner;
 }
 
 std::int64_t owned_before(const Stripes& stripes, std::int64_t owner, std::int64_t end) {
@@ -240,7 +240,7 @@ std::int64_t owned_before(const Stripes& stripes, std::int64_t owner, std::int64
     if (end >= stripe.total()) {
       end -= stripe.total();
     } else if (stripe.repeats()) {
-      return count + owned_before(stripe.parts, owner, end % stripe.length);
+      return count + owned_before(stripe.pattern, owner, end % stripe.length);
     } else {
       return count + (stripe.owner == owner ? end : 0);
     }
@@ -254,7 +254,7 @@ std::int64_t owned_element(const Stripes& stripes, std::int64_t owner, std::int6
     const std::int64_t each = owned_in(stripe, owner);
     if (each > 0 && number < each * stripe.count) {
       return start + number / each * stripe.length +
-             (stripe.repeats() ? owned_element(stripe.parts, owner, number % each) : number);
+             (stripe.repeats() ? owned_element(stripe.pattern, owner, number % each) : number);
     }
     number -= each * stripe.count;
     start += stripe.total();

@@ -11,14 +11,14 @@
 /// is kept as a count, so that nothing here takes longer for a million repeats than for two.
 namespace shardex::detail {
 
-/// Elements of one owner, or else `count` repeats of `parts`.
+/// Elements of one owner, or else `count` repeats of `pattern`.
 struct Stripe {
   std::int64_t length = 0;  ///< Of one repeat.
   std::int64_t owner = 0;
   std::int64_t count = 1;
-  std::vector<Stripe> parts = {};
+  std::vector<Stripe> pattern = {};
 
-  [[nodiscard]] bool repeats() const { return !parts.empty(); }
+  [[nodiscard]] bool repeats() const { return !pattern.empty(); }
   [[nodiscard]] std::int64_t total() const { return length * count; }
 
   bool operator==(const Stripe&) const = default;
@@ -28,7 +28,7 @@ using Stripes = std::vector<Stripe>;
 
 /// Leaves out what is empty, unwraps a single repeat, and joins neighbours that are alike.
 void append(Stripes& stripes, Stripe stripe);
-[[nodiscard]] Stripe repeated(std::int64_t count, Stripes parts);
+[[nodiscard]] Stripe repeated(std::int64_t count, Stripes pattern);
 [[nodiscard]] std::int64_t length_of(const Stripes& stripes);
 [[nodiscard]] std::int64_t count_stretches(const Stripes& stripes);
 

@@ -18,19 +18,19 @@ static_assert(static_cast<int>(ReduceOp::sum) == WireOp::SUM &&
               static_cast<int>(ReduceOp::avg) == WireOp::AVG);
 
 // For a Shard or a Segment.
-template <class Cut, class Message>
-void store_cut(const Cut& cut, Message& message) {
-  message.mutable_sizes()->Add(cut.sizes.begin(), cut.sizes.end());
-  message.set_backward(cut.direction == Direction::backward);
-  message.set_zigzag(cut.direction == Direction::zigzag);
+template <class ShardOrSegment, class Message>
+void store_sizes_and_direction(const ShardOrSegment& split, Message& message) {
+  message.mutable_sizes()->Add(split.sizes.begin(), split.sizes.end());
+  message.set_backward(split.direction == Direction::backward);
+  message.set_zigzag(split.direction == Direction::zigzag);
 }
 
-template <class Cut, class Message>
-Cut with_cut(Cut cut, const Message& message) {
-  cut.sizes.assign(message.sizes().begin(), message.sizes().end());
-  if (message.backward()) cut.direction = Direction::backward;
-  if (message.zigzag()) cut.direction = Direction::zigzag;
-  return cut;
+template <class ShardOrSegment, class Message>
+ShardOrSegment with_sizes_and_direction(ShardOrSegment split, const Message& message) {
+  split.sizes.assign(message.sizes().begin(), message.sizes().end());
+  if (message.backward()) split.direction = Direction::backward;
+  if (message.zigzag()) split.direction = Direction::zigzag;
+  return split;
 }
 
 using WireSegments = google::protobuf::RepeatedPtrField<v1::Placement::Segment>;
@@ -39,7 +39,7 @@ void store(const std::vector<Segment>& segments, WireSegments& messages) {
   for (const Segment& segment : segments) {
     v1::Placement::Segment& message = *messages.Add();
     message.set_length(segment.length);
-    store_cut(segment, message);
+    store_sizes_and_direction(segment, message);
     if (!segment.parts.empty()) message.set_count(segment.count);
     store(segment.parts, *message.mutable_parts());
   }
@@ -49,7 +49,7 @@ std::vector<Segment> segments_in(const WireSegments& messages) {
   std::vector<Segment> segments;
   for (const v1::Placement::Segment& message : messages) {
     segments.push_back(message.parts().empty()
-                           ? with_cut(Segment(message.length()), message)
+                           ? with_sizes_and_direction(Segment(message.length()), message)
                            : Segment::repeated(message.count(), segments_in(message.parts())));
   }
   return segments;
@@ -58,7 +58,7 @@ std::vector<Segment> segments_in(const WireSegments& messages) {
 void store(const Placement& placement, v1::Placement& message) {
   if (const auto* shard = std::get_if<Shard>(&placement)) {
     message.mutable_shard()->set_axis(shard->axis);
-    store_cut(*shard, *message.mutable_shard());
+    store_sizes_and_direction(*shard, *message.mutable_shard());
     store(shard->segments, *message.mutable_shard()->mutable_segments());
   } else if (const auto* partial = std::get_if<Partial>(&placement)) {
     message.mutable_partial()->set_op(static_cast<WireOp::Op>(partial->op));
@@ -74,7 +74,8 @@ Placement placement_of(const v1::Placement& message) {
   if (message.has_only()) return Only(message.only().coordinate());
   if (message.has_shard()) {
     const v1::Placement::Shard& shard = message.shard();
-    return with_cut(Shard::segmented(shard.axis(), segments_in(shard.segments())), shard);
+    return with_sizes_and_direction(Shard::segmented(shard.axis(), segments_in(shard.segments())),
+                                    shard);
   }
   if (!message.has_partial()) {
     fail(ErrorKind::value, "layout",

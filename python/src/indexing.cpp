@@ -119,13 +119,13 @@ nb::list boxes_of(const Tensor& x, int rank) {
 
 /// The `Sharers` of a tensor and all its views, or None.
 nb::object sharers_of(const Tensor& x) {
-  const std::shared_ptr<detail::Origin>& origin = detail::TensorAccess::view(x).origin;
+  const std::shared_ptr<detail::TensorOrigin>& origin = detail::TensorAccess::view(x).origin;
   if (!origin || !origin->attached) return nb::none();
   return nb::borrow(static_cast<PyObject*>(origin->attached.get()));
 }
 
 void set_sharers(const Tensor& x, nb::object sharers) {
-  const std::shared_ptr<detail::Origin>& origin = detail::TensorAccess::view(x).origin;
+  const std::shared_ptr<detail::TensorOrigin>& origin = detail::TensorAccess::view(x).origin;
   if (!origin) return;
   origin->attached = {sharers.release().ptr(), [](void* object) {
                         const nb::gil_scoped_acquire held;

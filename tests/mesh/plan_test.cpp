@@ -208,7 +208,7 @@ TEST(Plan, BothEndsAgreeAndTrafficIsTheLeast) {
         planned.emplace(std::get<1>(route), std::get<2>(route), box.offset, box.shape);
       }
     }
-    detail::for_each_transfer(from, to, nodes, [&](int sender, int receiver, const Box& box) {
+    detail::for_each_message(from, to, nodes, [&](int sender, int receiver, const Box& box) {
       if (sender != receiver) walked.emplace(sender, receiver, box.offset, box.shape);
     });
     ASSERT_EQ(walked, planned);

@@ -21,14 +21,14 @@ std::unique_ptr<Pulls> Pulls::among(const Messages& messages, Channel& channel) 
 }
 
 Pulls::Pulls(const Messages& messages, Channel& channel) : channel_(channel) {
-  const auto add = [&](std::vector<Link>& links, int peer, const Rows& rows,
+  const auto add = [&](std::vector<PeerPulls>& peers, int peer, const Rows& rows,
                        std::optional<std::size_t> message) {
     const std::int64_t bytes = bytes_of(rows);
     if (!channel.pulls_with[peer] || bytes * shortest_share < channel.least_pulled_bytes) return;
-    if (links.empty() || links.back().peer != peer) links.push_back({peer});
-    links.back().bytes += bytes;
+    if (peers.empty() || peers.back().peer != peer) peers.push_back({peer});
+    peers.back().bytes += bytes;
     if (rows.positions || rows.array.ndim() > Offer::most_axes) message.reset();
-    links.back().parts.push_back({message, {{rows.array}, {rows.array}}});
+    peers.back().pulls.push_back({message, {{rows.array}, {rows.array}}});
   };
   std::size_t number = 0;
   for (const auto& [peer, rows] : messages.sends) add(outgoing_, peer, rows, number++);
@@ -36,57 +36,58 @@ Pulls::Pulls(const Messages& messages, Channel& channel) : channel_(channel) {
   for (const Reduction& fold : messages.reductions) {
     for (const int peer : fold.peers) add(incoming_, peer, {fold.to}, std::nullopt);
   }
-  std::size_t parts = 0;
-  for (std::vector<Link>* links : {&outgoing_, &incoming_}) {
-    std::erase_if(*links,
-                  [&](const Link& link) { return link.bytes < channel.least_pulled_bytes; });
-    for (Link& link : *links) {
-      link.offers.resize(link.parts.size());
-      link.taken.resize(link.parts.size());
-      if (links == &incoming_) parts += link.parts.size();
+  std::size_t pulls = 0;
+  for (std::vector<PeerPulls>* peers : {&outgoing_, &incoming_}) {
+    std::erase_if(*peers, [&](const PeerPulls& of_peer) {
+      return of_peer.bytes < channel.least_pulled_bytes;
+    });
+    for (PeerPulls& of_peer : *peers) {
+      of_peer.offers.resize(of_peer.pulls.size());
+      of_peer.taken.resize(of_peer.pulls.size());
+      if (peers == &incoming_) pulls += of_peer.pulls.size();
     }
   }
   requests_.reserve(outgoing_.size() + incoming_.size());
-  copies_.reserve(parts);
+  copies_.reserve(pulls);
 }
 
 void Pulls::track(Schedule& schedule) {
-  for (std::vector<Link>* links : {&outgoing_, &incoming_}) {
-    for (Link& link : *links) {
-      for (Part& part : link.parts) schedule.track(part.copy.to);
+  for (std::vector<PeerPulls>* peers : {&outgoing_, &incoming_}) {
+    for (PeerPulls& of_peer : *peers) {
+      for (Pull& pull : of_peer.pulls) schedule.track(pull.copy.to);
     }
   }
 }
 
-bool Pulls::Link::has_offers() const { return std::ranges::any_of(offers, &Offer::made); }
+bool Pulls::PeerPulls::has_offers() const { return std::ranges::any_of(offers, &Offer::made); }
 
 std::int64_t Pulls::run(Communicator& communicator, RoundMaker& rounds) {
   using Kind = Request::Kind;
   const bool can_wait = !Backend::of(channel_.device).capturing();
   make_offers(can_wait);
   running_ = true;
-  for (Link& link : incoming_) add_request(Kind::receive, link.peer, link.offers);
-  for (Link& link : outgoing_) add_request(Kind::send, link.peer, link.offers);
+  for (PeerPulls& of_peer : incoming_) add_request(Kind::receive, of_peer.peer, of_peer.offers);
+  for (PeerPulls& of_peer : outgoing_) add_request(Kind::send, of_peer.peer, of_peer.offers);
   complete_requests(communicator);
 
   take_offers(can_wait);
-  for (Link& link : outgoing_) {
-    std::ranges::fill(link.taken, 0);
-    if (link.has_offers()) add_request(Kind::receive, link.peer, link.taken);
+  for (PeerPulls& of_peer : outgoing_) {
+    std::ranges::fill(of_peer.taken, 0);
+    if (of_peer.has_offers()) add_request(Kind::receive, of_peer.peer, of_peer.taken);
   }
-  for (Link& link : incoming_) {
-    if (link.has_offers()) add_request(Kind::send, link.peer, link.taken);
+  for (PeerPulls& of_peer : incoming_) {
+    if (of_peer.has_offers()) add_request(Kind::send, of_peer.peer, of_peer.taken);
   }
   complete_requests(communicator);
   running_ = false;
 
   std::int64_t bytes = 0;
-  for (const std::vector<Link>* links : {&outgoing_, &incoming_}) {
-    for (const Link& link : *links) {
-      for (std::size_t at = 0; at < link.parts.size(); ++at) {
-        const Part& part = link.parts[at];
-        if (part.message) rounds.leave_out(*part.message, link.taken[at] != 0);
-        if (links == &outgoing_ && link.taken[at] != 0) bytes += part.copy.to.array.nbytes();
+  for (const std::vector<PeerPulls>* peers : {&outgoing_, &incoming_}) {
+    for (const PeerPulls& of_peer : *peers) {
+      for (std::size_t at = 0; at < of_peer.pulls.size(); ++at) {
+        const Pull& pull = of_peer.pulls[at];
+        if (pull.message) rounds.leave_out(*pull.message, of_peer.taken[at] != 0);
+        if (peers == &outgoing_ && of_peer.taken[at] != 0) bytes += pull.copy.to.array.nbytes();
       }
     }
   }
@@ -95,11 +96,11 @@ std::int64_t Pulls::run(Communicator& communicator, RoundMaker& rounds) {
 }
 
 void Pulls::make_offers(bool can_wait) {
-  for (Link& link : outgoing_) {
-    for (std::size_t at = 0; at < link.parts.size(); ++at) {
-      Offer& offer = link.offers[at] = {};
-      if (!can_wait || !link.parts[at].message) continue;
-      const Array& source = link.parts[at].copy.to.array;
+  for (PeerPulls& of_peer : outgoing_) {
+    for (std::size_t at = 0; at < of_peer.pulls.size(); ++at) {
+      Offer& offer = of_peer.offers[at] = {};
+      if (!can_wait || !of_peer.pulls[at].message) continue;
+      const Array& source = of_peer.pulls[at].copy.to.array;
       const std::optional<ExportedAddress> address = cuda_export(source);
       if (!address) continue;
       offer.first_element = *address;
@@ -108,25 +109,26 @@ void Pulls::make_offers(bool can_wait) {
       std::ranges::copy(source.strides(), offer.strides.begin());
     }
   }
-  if (std::ranges::any_of(outgoing_, &Link::has_offers)) Backend::of(channel_.device).synchronize();
+  if (std::ranges::any_of(outgoing_, &PeerPulls::has_offers))
+    Backend::of(channel_.device).synchronize();
 }
 
 // If the GPU fails here, the mappings stay, since a kernel may be using them. The senders then get
 // no reply, and never free that memory.
 void Pulls::take_offers(bool can_wait) {
   copies_.clear();
-  for (Link& link : incoming_) {
+  for (PeerPulls& of_peer : incoming_) {
     bool reachable = can_wait;  // A peer that fails to map once is not tried again in this run.
-    for (std::size_t at = 0; at < link.parts.size(); ++at) {
-      Part& part = link.parts[at];
-      const Offer& offer = link.offers[at];
-      const Shape& shape = part.copy.to.array.shape();
-      const bool fits = part.message && offer.axes == std::ssize(shape) &&
+    for (std::size_t at = 0; at < of_peer.pulls.size(); ++at) {
+      Pull& pull = of_peer.pulls[at];
+      const Offer& offer = of_peer.offers[at];
+      const Shape& shape = pull.copy.to.array.shape();
+      const bool fits = pull.message && offer.axes == std::ssize(shape) &&
                         std::equal(shape.begin(), shape.end(), offer.shape.begin());
-      if (fits && reachable) reachable = map(offer, part);
-      link.taken[at] = fits && reachable ? 1 : 0;
-      // The backend takes one list, to which the parts lend their handles: a copy would allocate.
-      if (link.taken[at] != 0) copies_.push_back(std::move(part.copy));
+      if (fits && reachable) reachable = map(offer, pull);
+      of_peer.taken[at] = fits && reachable ? 1 : 0;
+      // The backend takes one list, to which the pulls lend their handles: a copy would allocate.
+      if (of_peer.taken[at] != 0) copies_.push_back(std::move(pull.copy));
     }
   }
   if (copies_.empty()) return;
@@ -134,22 +136,22 @@ void Pulls::take_offers(bool can_wait) {
   backend.copy_all(copies_, 0);
   backend.synchronize();
   auto lent = copies_.begin();
-  for (Link& link : incoming_) {
-    for (Part& part : link.parts) {
-      if (part.mapping == nullptr) continue;
-      part.copy = std::move(*lent++);
-      if (!cuda_unmap(channel_.device, std::exchange(part.mapping, nullptr))) {
-        fail(ErrorKind::device, "cuda", "cannot unmap the memory of rank {}", link.peer);
+  for (PeerPulls& of_peer : incoming_) {
+    for (Pull& pull : of_peer.pulls) {
+      if (pull.mapping == nullptr) continue;
+      pull.copy = std::move(*lent++);
+      if (!cuda_unmap(channel_.device, std::exchange(pull.mapping, nullptr))) {
+        fail(ErrorKind::device, "cuda", "cannot unmap the memory of rank {}", of_peer.peer);
       }
     }
   }
 }
 
-bool Pulls::map(const Offer& offer, Part& part) const {
-  part.mapping = cuda_map(channel_.device, offer.first_element);
-  if (part.mapping == nullptr) return false;
-  Array& source = part.copy.from.array;
-  ArrayAccess::data(source) = static_cast<std::byte*>(part.mapping) + offer.first_element.offset;
+bool Pulls::map(const Offer& offer, Pull& pull) const {
+  pull.mapping = cuda_map(channel_.device, offer.first_element);
+  if (pull.mapping == nullptr) return false;
+  Array& source = pull.copy.from.array;
+  ArrayAccess::data(source) = static_cast<std::byte*>(pull.mapping) + offer.first_element.offset;
   std::copy_n(offer.strides.begin(), offer.axes, ArrayAccess::strides(source).begin());
   return true;
 }

@@ -41,18 +41,18 @@ class Pulls {
 
     [[nodiscard]] bool made() const { return axes != none; }
   };
-  struct Part {
+  struct Pull {
     /// Its number in the rounds. None if this end is no plain array, and so cannot take part.
     std::optional<std::size_t> message;
     /// Both are this rank's array, but a receiver turns `from` to the mapped source.
     RowCopy copy;
     void* mapping = nullptr;
   };
-  /// The parts that go to one peer, or come from it, with an offer and a reply for each.
-  struct Link {
+  /// The pulls that go to one peer, or come from it, with an offer and a reply for each.
+  struct PeerPulls {
     int peer;
     std::int64_t bytes = 0;
-    std::vector<Part> parts = {};
+    std::vector<Pull> pulls = {};
     std::vector<Offer> offers = {};
     std::vector<char> taken = {};
 
@@ -61,14 +61,14 @@ class Pulls {
 
   void make_offers(bool can_wait);
   void take_offers(bool can_wait);
-  [[nodiscard]] bool map(const Offer& offer, Part& part) const;
+  [[nodiscard]] bool map(const Offer& offer, Pull& pull) const;
   template <class T>
   void add_request(Request::Kind kind, int peer, std::vector<T>& items);
   void complete_requests(Communicator& communicator);
 
   Channel& channel_;
-  std::vector<Link> outgoing_;
-  std::vector<Link> incoming_;
+  std::vector<PeerPulls> outgoing_;
+  std::vector<PeerPulls> incoming_;
   std::vector<Request> requests_;
   std::vector<RowCopy> copies_;
   bool running_ = false;

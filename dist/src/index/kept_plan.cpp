@@ -179,7 +179,7 @@ Tensor KeptPlan::get(const Tensor& x, const Tensor* out) {
             dense.transpose(index_.to_selection_order(index_.broadcast_axes(result.shape())));
         add_read(schedule, *reads_,
                  with_memory(view, apart_from(schedule, view.local(), rows.local())), rows.local());
-        if (is_scattered(to)) add_transfer(schedule, dense, to);
+        if (is_scattered(to)) add_tensor_copy(schedule, dense, to);
       });
   if (out == nullptr) {
     TensorAccess::piece(result) = ArrayAccess::with_copy_kind(result.local(), CopyKind::selection);
@@ -199,7 +199,7 @@ void KeptPlan::write(const WriteMode& mode, const Tensor& x, const Operand& valu
         if (!own_parts) return add_write(schedule, routes, mode, view, index_, given);
         const Tensor dense = strided(view, schedule);
         add_write(schedule, routes, mode, narrowed(dense, routes.strategy().data), index_, given);
-        if (is_scattered(view)) add_transfer(schedule, dense, view);
+        if (is_scattered(view)) add_tensor_copy(schedule, dense, view);
       });
 }
 

@@ -33,7 +33,7 @@ Array holders_in(const Box& box, const Strategy& strategy, DType dtype, const De
     Shape line(splits.size(), 1);
     line[axis] = box.shape[axis];
     const Array shares = Array::empty(line, dtype);
-    for (int owner = 0; owner < split.parts(); ++owner) {
+    for (int owner = 0; owner < split.intervals(); ++owner) {
       const int share = coordinate_on(mesh, strategy.peer_dims, offset_of(mesh, split.dims, owner));
       for_each_stretch(owners, owner, [&](std::int64_t start, std::int64_t length) {
         if (dtype == DType::uint8) {
@@ -161,7 +161,7 @@ Array MaskRoutes::sources_of_rows(const Split& split) {
   long_runs.slabs.reset();
   MaskRoutes routes(world(), std::move(long_runs), *given_);
   check_count(routes.counts().length, split.length);
-  const DType dtype = split.parts() <= 256 ? DType::uint8 : DType::int32;
+  const DType dtype = split.intervals() <= 256 ? DType::uint8 : DType::int32;
   const std::optional<int> position = holder_position(slabs, rank());
   Array sources =
       Array::empty({position ? split.held_at(slabs.mesh(), *position).size : 0}, dtype, device());

@@ -1,6 +1,6 @@
-// Cut along its last sharded axis, a mask falls into *segments*, each a stretch of row-major order
-// on one rank. A segment's rows start at the sum of the counts of all earlier segments. So that no
-// rank needs all the counts, the ranks share that sum, each taking a range of segment numbers.
+// Cut along its last sharded axis, a mask falls into *stretches*, each a stretch of row-major order
+// on one rank. A stretch's rows start at the sum of the counts of all earlier stretches. So that no
+// rank needs all the counts, the ranks share that sum, each taking a range of stretch numbers.
 #include "dist/src/index/mask_runs.h"
 
 #include <algorithm>
@@ -48,10 +48,10 @@ RunList decode(const Array& bytes) {
   return runs;
 }
 
-// The number and the count of each of this rank's segments that selects anything, sorted into
+// The number and the count of each of this rank's stretches that selects anything, sorted into
 // lists for the `ranks` that will add them up.
-std::vector<RunList> count_segments(const Layout& layout, const std::optional<CountedMask>& mask,
-                                    int rank, int ranks) {
+std::vector<RunList> count_stretches(const Layout& layout, const std::optional<CountedMask>& mask,
+                                     int rank, int ranks) {
   std::vector<RunList> lists(ranks);
   if (!mask || mask->count == 0) return lists;
   const std::vector<Split>& splits = splits_of(layout);
@@ -62,7 +62,7 @@ std::vector<RunList> count_segments(const Layout& layout, const std::optional<Co
   const Array counts = Array::empty({product(lengths)}, DType::int64, mask->mask.device());
   Backend::of(counts).count_rows(mask->mask, axis, counts);
 
-  const Shape grid = concat(head(layout.shape(), axis), {splits[axis].parts()});
+  const Shape grid = concat(head(layout.shape(), axis), {splits[axis].intervals()});
   const Shape strides = row_major_strides(grid);
   const Shape corner = concat(head(box.offset, axis), {splits[axis].interval_at(box.offset[axis])});
   const std::int64_t first =
@@ -77,31 +77,32 @@ std::vector<RunList> count_segments(const Layout& layout, const std::optional<Co
   return lists;
 }
 
-// Replaces the number of each segment by where its rows start.
+// Replaces the number of each stretch by where its rows start.
 void add_up(Runtime& runtime, const std::vector<int>& group, std::vector<RunList>& lists) {
-  std::vector<Run*> segments;
+  std::vector<Run*> stretches;
   std::int64_t total = 0;
   for (RunList& list : lists) {
-    for (Run& segment : list) {
-      segments.push_back(&segment);
-      total += segment.length;
+    for (Run& stretch : list) {
+      stretches.push_back(&stretch);
+      total += stretch.length;
     }
   }
-  std::ranges::stable_sort(segments, {}, &Run::start);  // It merges, and each list is in order.
+  std::ranges::stable_sort(stretches, {}, &Run::start);  // It merges, and each list is in order.
   const Shape totals = runtime.gather_counts(total);
   std::int64_t start = 0;
   for (auto rank = group.begin(); rank != group.end() && *rank != runtime.rank(); ++rank) {
     start += totals[*rank];
   }
-  for (Run* segment : segments) segment->start = std::exchange(start, start + segment->length);
+  for (Run* stretch : stretches) stretch->start = std::exchange(start, start + stretch->length);
 }
 
 }  // namespace
 
 std::vector<RowRun> locate_runs(Runtime& runtime, const std::vector<int>& group,
                                 const Layout& layout, const std::optional<CountedMask>& mask) {
-  std::vector<RunList> lists = swap_runs(
-      runtime, group, count_segments(layout, mask, runtime.rank(), static_cast<int>(group.size())));
+  std::vector<RunList> lists =
+      swap_runs(runtime, group,
+                count_stretches(layout, mask, runtime.rank(), static_cast<int>(group.size())));
   add_up(runtime, group, lists);
   std::vector<RowRun> runs;
   std::int64_t own = 0;

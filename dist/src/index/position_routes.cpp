@@ -55,13 +55,13 @@ std::vector<Array> PositionRoutes::own_positions() const {
   for (std::size_t axis = 0; axis < arrays_.size(); ++axis) {
     const Array& array = arrays_[axis];
     parts.push_back(
-        checks_[axis].vouched(cut ? window(array, *strategy().parts->box(rank())) : array));
+        checks_[axis].as_checked(cut ? window(array, *strategy().parts->box(rank())) : array));
   }
   return parts;
 }
 
-const std::vector<Factor>& PositionRoutes::factors() {
-  if (factors_.empty() && holds()) factors_ = Factor::of(strategy(), arrays_);
+const std::vector<IndexFactor>& PositionRoutes::factors() {
+  if (factors_.empty() && holds()) factors_ = IndexFactor::of(strategy(), arrays_);
   return factors_;
 }
 
@@ -70,7 +70,7 @@ const std::vector<PositionRoutes::FactorRoutes>& PositionRoutes::routes(Repeats 
   std::optional<std::vector<FactorRoutes>>& found = routes_.at(static_cast<int>(repeats));
   if (found) return *found;
   std::vector<FactorRoutes> result;
-  for (const Factor& factor : factors()) {
+  for (const IndexFactor& factor : factors()) {
     result.push_back(route_factor(factor, repeats, numbered || kept_));
   }
   result.resize(strategy().outer ? 2 : 1);
@@ -80,8 +80,8 @@ const std::vector<PositionRoutes::FactorRoutes>& PositionRoutes::routes(Repeats 
 
 // A rank works out for itself what the others ask of it, if it knows their positions: all of them,
 // or those that a plan has sent it.
-PositionRoutes::FactorRoutes PositionRoutes::route_factor(const Factor& factor, Repeats repeats,
-                                                          bool numbered) {
+PositionRoutes::FactorRoutes PositionRoutes::route_factor(const IndexFactor& factor,
+                                                          Repeats repeats, bool numbered) {
   const bool known = strategy().known;
   const Legs* const sent = kept_ && !known ? &routes(Repeats::all, true)[0].legs : nullptr;
   const std::vector<int> ranks = peers();
@@ -123,7 +123,7 @@ void PositionRoutes::add_requests(CollectiveSchedule& schedule, Legs& legs, cons
                                   bool numbered) {
   Exchange& exchange = schedule.add_exchange(Cargo::control);
   if (legs.empty()) return;
-  const Factor& factor = factors()[0];
+  const IndexFactor& factor = factors()[0];
   std::int64_t used = 0;
   for (Leg& leg : legs) {
     leg.served = room.part(std::exchange(used, used + leg.count), leg.count);

@@ -48,10 +48,11 @@ class PositionRoutes final : public Routes {
   void finish_checks() const;
   /// This rank's part of each array.
   [[nodiscard]] std::vector<Array> own_positions() const;
-  [[nodiscard]] const std::vector<Factor>& factors();
+  [[nodiscard]] const std::vector<IndexFactor>& factors();
   /// One for each factor. Without `numbered`, what is served may lack its numbers.
   [[nodiscard]] const std::vector<FactorRoutes>& routes(Repeats repeats, bool numbered);
-  [[nodiscard]] FactorRoutes route_factor(const Factor& factor, Repeats repeats, bool numbered);
+  [[nodiscard]] FactorRoutes route_factor(const IndexFactor& factor, Repeats repeats,
+                                          bool numbered);
   void swap_counts(Legs& legs) const;
   /// Whether the positions that this rank serves come only with a run.
   [[nodiscard]] bool requests_in_run() const { return !strategy().known && !kept_; }
@@ -66,7 +67,7 @@ class PositionRoutes final : public Routes {
 
   std::vector<Array> arrays_;  // Under the strategy's layout for the index.
   std::vector<RangeCheck> checks_;
-  std::vector<Factor> factors_;
+  std::vector<IndexFactor> factors_;
   std::array<std::optional<std::vector<FactorRoutes>>, 3> routes_;  // For each kind of Repeats.
   bool kept_ = false;
   int kept_passes_ = 1;

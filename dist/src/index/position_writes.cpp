@@ -27,7 +27,7 @@ Shape edges_among(const Array& numbers, std::int64_t step, int count) {
 // One side of the block in which the rows of an outer index are put together.
 struct BlockSide {
   // Peers whose parts differ only on the other side serve the same entries of this one.
-  BlockSide(const Factor& factor, const Legs& legs) {
+  BlockSide(const IndexFactor& factor, const Legs& legs) {
     std::map<std::pair<Shape, Shape>, std::int64_t> firsts;
     std::vector<Array> numbers;
     std::vector<Array> served;
@@ -62,7 +62,7 @@ std::vector<Legs> PositionRoutes::cut_into_passes(const Legs& legs, int count) {
   if (count == 1) return {legs};
   std::vector<Legs> passes(count);
   for (const Leg& leg : legs) {
-    const Factor& factor = factors()[0];
+    const IndexFactor& factor = factors()[0];
     const std::int64_t step = ceil_div(product(factor.shape()), count);
     const Shape asked = edges_among(factor.numbered(leg.asked.numbers, rank()), step, count);
     const Shape served = edges_among(leg.served.numbers, step, count);
@@ -104,7 +104,7 @@ int PositionRoutes::count_passes(Repeats repeats, std::int64_t row_bytes) {
 void PositionRoutes::add_claimed_write(CollectiveSchedule& schedule, const WriteMode& mode,
                                        const Array& piece, const Array& value) {
   std::vector<CellFilter> filters;
-  for (const Factor& factor : factors()) {
+  for (const IndexFactor& factor : factors()) {
     filters.emplace_back(factor.cell_of(rank()), Repeats::all).add(factor.locator());
   }
   finish_checks();
@@ -224,7 +224,7 @@ class PositionRoutes::Passes {
   void add_outer_pass(const Legs& legs) {
     Exchange& exchange = schedule_.add_exchange();
     if (legs.empty()) return;
-    const std::vector<Factor>& factors = routes_.factors();
+    const std::vector<IndexFactor>& factors = routes_.factors();
     const BlockSide outer(factors[0], legs);
     const std::int64_t width = inner_->positions.size();
     const std::int64_t count = outer.positions.size() * width;

@@ -79,8 +79,8 @@ Tensor Tensor::operator[](const Index& index) const {
     // The copy keeps the serial and the steps of the view, by which ranks tell `x[0]` from `x[1]`.
     if (copies_element(piece_, index, ndim())) {
       result.piece_ = marked_as_copy(result.piece_.copy(), index, ndim());
-      std::shared_ptr<Origin>& origin = result.view_.origin;
-      if (origin) origin = std::make_shared<Origin>(Origin{origin->serial, {}});
+      std::shared_ptr<TensorOrigin>& origin = result.view_.origin;
+      if (origin) origin = std::make_shared<TensorOrigin>(TensorOrigin{origin->serial, {}});
     }
     return result;
   }

@@ -30,7 +30,7 @@ class WholeRoutes final : public Routes {
     if (is_itself) return;
     if (goes_into_place(mode, target.spec(), source.spec())) {
       const Array piece = apart_from(schedule, source.local(), target.local());
-      return add_transfer(schedule, TensorAccess::make(world(), source.layout(), piece), target);
+      return add_tensor_copy(schedule, TensorAccess::make(world(), source.layout(), piece), target);
     }
     const Array piece = value.fetch(schedule, target.layout(), target.local());
     if (holds()) add_whole_write(schedule, mode, target.local(), piece);

@@ -24,7 +24,7 @@ class SlotRoutes final : public Routes {
 
  private:
   /// Lists that a run fills.
-  struct Dealt {
+  struct SlotLists {
     std::vector<std::int64_t> cells;  ///< Of each peer.
     Array numbers;                    ///< The entry in each slot, by cell.
     Array slot_of;                    ///< The slot of each entry.
@@ -32,7 +32,7 @@ class SlotRoutes final : public Routes {
   };
 
   /// Unused slots then serve row 0, or the one past the last.
-  [[nodiscard]] Dealt add_routing(CollectiveSchedule& schedule, bool pads_past_the_end);
+  [[nodiscard]] SlotLists add_routing(CollectiveSchedule& schedule, bool pads_past_the_end);
   [[nodiscard]] Array slots_of(const Array& list, std::int64_t number) const;
   [[nodiscard]] Rows rows_or_blank(const Array& array, int axes, const Array& positions) const;
 

@@ -52,7 +52,7 @@ void add_write(CollectiveSchedule& schedule, Routes& routes, const WriteMode& mo
   }
   const Tensor target = strategy.reduces_target ? settled(schedule, view) : strided(view, schedule);
   add_arranged_write(schedule, routes, mode, target, index, given);
-  if (strategy.reduces_target || is_scattered(view)) add_transfer(schedule, target, view);
+  if (strategy.reduces_target || is_scattered(view)) add_tensor_copy(schedule, target, view);
 }
 
 void add_write(CollectiveSchedule& schedule, const WriteMode& mode, const Tensor& target,
@@ -99,7 +99,7 @@ void update(Operator op, const Tensor& x, const Operand& value, bool is_temporar
     const Operand piece =
         number ? value : fetch(schedule, as_tensor(x.world(), x.mesh(), value), target.layout());
     add_update(schedule, op, target.local(), piece);
-    if (x.layout().pending() || is_scattered(x)) add_transfer(schedule, target, x);
+    if (x.layout().pending() || is_scattered(x)) add_tensor_copy(schedule, target, x);
     schedule.run();
   });
 }

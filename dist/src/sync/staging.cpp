@@ -38,7 +38,7 @@ std::optional<Array> piece_within(Array array, const SyncEnd& end, int rank, int
 SyncStaging::SyncStaging(std::shared_ptr<const SyncPlan> plan, int rank, const Device& device)
     : plan_(std::move(plan)), rank_(rank), device_(device) {
   // Calls `visit(batch, stack, offset, shape, dtype)` for the stacks of one side.
-  const auto lay_out = [&](SyncPlan::Slab::Side SyncPlan::Slab::*side, auto visit) {
+  const auto lay_out = [&](SyncPlan::Slab::End SyncPlan::Slab::*side, auto visit) {
     for (std::size_t batch = 0; batch < plan_->batches().size(); ++batch) {
       std::int64_t offset = 0;
       for (std::size_t at = 0; const SyncPlan::Stack& stack : plan_->batches()[batch].stacks) {
@@ -68,9 +68,9 @@ std::int64_t SyncStaging::bytes() const {
   return buffer_bytes_ + (scratch_ ? scratch_->size() : 0);
 }
 
-std::optional<Array> SyncStaging::part(const SyncEnd& end, const SyncPlan::Slab::Side& side,
+std::optional<Array> SyncStaging::part(const SyncEnd& end, const SyncPlan::Slab::End& slab,
                                        const SyncArrays& arrays, int number, int entry) const {
-  const std::optional<int> position = holder_position(side.layout, rank_);
+  const std::optional<int> position = holder_position(slab.layout, rank_);
   if (!position) return std::nullopt;
   // The World of a link has a Device of its own, with the GPU and the stream of the job's.
   const bool is_given = number >= 0 && number < std::ssize(arrays) && arrays[number] &&
@@ -83,7 +83,7 @@ std::optional<Array> SyncStaging::part(const SyncEnd& end, const SyncPlan::Slab:
          "tensor {} does not fit the plan; expected a piece of {} {:.200}", number,
          to_string(end.dtype), to_string(end.layout));
   }
-  Array view = view_of(*piece, side.view, end.layout, side.layout, *position);
+  Array view = view_of(*piece, slab.view, end.layout, slab.layout, *position);
   return view.size() > 0 ? std::optional(std::move(view)) : std::nullopt;
 }
 
@@ -117,10 +117,10 @@ void SyncStaging::bind_local(const SyncArrays& sources, const SyncArrays& target
   for (int number = 0; number < std::ssize(plan_->routes()); ++number) {
     const auto& [from, to] = plan_->routes()[number];
     if (from || product(to.shape) == 0) continue;
-    const SyncPlan::Slab::Side side = side_of(to, {Shape(to.shape.size(), 0), to.shape});
+    const SyncPlan::Slab::End slab = slab_end(to, {Shape(to.shape.size(), 0), to.shape});
     const Array zero = Array::zeros({}, to.dtype, device_);
     for (const SyncCopy& copy : plan_->copies_of(number)) {
-      if (const std::optional<Array> padding = part(to, side, targets, copy.target, copy.entry)) {
+      if (const std::optional<Array> padding = part(to, slab, targets, copy.target, copy.entry)) {
         add(local_, broadcast(zero, padding->shape()), *padding);
       }
     }

@@ -55,7 +55,7 @@ class SyncStaging {
     std::vector<Cast> casts;
   };
 
-  [[nodiscard]] std::optional<Array> part(const SyncEnd& end, const SyncPlan::Slab::Side& side,
+  [[nodiscard]] std::optional<Array> part(const SyncEnd& end, const SyncPlan::Slab::End& slab,
                                           const SyncArrays& arrays, int number, int entry) const;
   void bind_local(const SyncArrays& sources, const SyncArrays& targets);
   void add(Work& work, Array from, Array to);

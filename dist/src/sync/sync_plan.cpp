@@ -97,7 +97,7 @@ struct Waiting {
 
 }  // namespace
 
-SyncPlan::Slab::Side side_of(const SyncEnd& end, const Box& box) {
+SyncPlan::Slab::End slab_end(const SyncEnd& end, const Box& box) {
   const int picks = end.layout.ndim() - static_cast<int>(end.shape.size());
   BasicView view;
   for (int axis = 0; axis < end.layout.ndim(); ++axis) {
@@ -148,7 +148,7 @@ SyncPlan::SyncPlan(std::vector<SyncRoute> routes, const std::vector<SyncCopy>& c
 void SyncPlan::cut(int route, const Box& box) {
   const SyncEnd& from = *routes_[route].from;
   const SyncEnd& to = routes_[route].to;
-  Slab slab{route, side_of(from, box), side_of(to, box), wire_of(from, to)};
+  Slab slab{route, slab_end(from, box), slab_end(to, box), wire_of(from, to)};
   // A cast into a strided target goes through memory of the target's dtype.
   const int widest = std::max(item_size(slab.wire), item_size(to.dtype));
   if (largest_piece(slab.from.layout) * item_size(slab.wire) <= room_ &&
@@ -216,9 +216,10 @@ SyncPlan::Traffic SyncPlan::traffic(std::span<const int> nodes) const {
         loads[receiver].at(far + 1) += bytes;
         traffic.of_routes[slab.route] += bytes * batch.repeats;
       };
-      for_each_pairing(
-          stacked(slab.from.layout, stack.count), stacked(slab.to.layout, stack.count),
-          [&](const Pairing& part) { for_each_transfer(part.from, part.to, nodes, count); });
+      for_each_pairing(stacked(slab.from.layout, stack.count), stacked(slab.to.layout, stack.count),
+                       [&](const Pairing& pairing) {
+                         for_each_message(pairing.from, pairing.to, nodes, count);
+                       });
     }
   }
   for (std::size_t route = 0; route < routes_.size(); ++route) {

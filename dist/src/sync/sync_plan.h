@@ -48,14 +48,14 @@ class SyncPlan {
  public:
   /// A part of a route, of which every rank's piece fits the staging memory.
   struct Slab {
-    struct Side {
+    struct End {
       BasicView view;
       Layout layout;
     };
 
     int route;
-    Side from;
-    Side to;
+    End from;
+    End to;
     DType wire;  ///< What it travels as.
   };
 
@@ -111,7 +111,7 @@ class SyncPlan {
 };
 
 /// The view of a box of an end, in the coordinates of that end's own box.
-[[nodiscard]] SyncPlan::Slab::Side side_of(const SyncEnd& end, const Box& box);
+[[nodiscard]] SyncPlan::Slab::End slab_end(const SyncEnd& end, const Box& box);
 /// With a new first axis, which is whole.
 [[nodiscard]] Layout stacked(const Layout& layout, std::int64_t count);
 /// `bytes` as staging memory counts them.

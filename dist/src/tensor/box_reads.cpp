@@ -40,8 +40,8 @@ std::vector<Stretch> stretches_of(std::int64_t offset, std::int64_t count, std::
 
 // Adds the copies that bring some ranks the box that they all name. The other ranks see only the
 // parts that they hold.
-void add_read(Prepared& prepared, const Tensor& x, const std::vector<int>& readers, const Box& box,
-              const Array& to, const Edges& edges) {
+void add_read(PreparedCopies& prepared, const Tensor& x, const std::vector<int>& readers,
+              const Box& box, const Array& to, const Edges& edges) {
   const bool is_reader = std::ranges::binary_search(readers, x.world().rank());
   const std::optional<Box> held = stored_box(x);
   if (product(box.shape) == 0 || (!is_reader && !held)) return;
@@ -77,7 +77,7 @@ void add_read(Prepared& prepared, const Tensor& x, const std::vector<int>& reade
 }
 
 // From the last axis to the first, each fixed edge takes what is left of the box outside it.
-void add_fixed_values(Prepared& prepared, const Tensor& x, const Box& box, Array rest,
+void add_fixed_values(PreparedCopies& prepared, const Tensor& x, const Box& box, Array rest,
                       const Edges& edges) {
   for (int axis = x.ndim() - 1; axis >= 0; --axis) {
     const Fixed* fixed = fixed_edge(edges, axis);
@@ -127,7 +127,7 @@ void check_box(const Tensor& x, const Box& box, const Edges& edges) {
   }
 }
 
-void add_box_reads(Prepared& prepared, const Tensor& x, const Box& box, const Array& to,
+void add_box_reads(PreparedCopies& prepared, const Tensor& x, const Box& box, const Array& to,
                    const Edges& edges) {
   Runtime& runtime = runtime_of(x);
   check_box(x, box, edges);

@@ -10,7 +10,7 @@ namespace shardex::detail {
 void check_box(const Tensor& x, const Box& box, const Edges& edges);
 
 /// Adds this rank's part in the reads of all ranks. A part of a collective call.
-void add_box_reads(Prepared& prepared, const Tensor& x, const Box& box, const Array& to,
+void add_box_reads(PreparedCopies& prepared, const Tensor& x, const Box& box, const Array& to,
                    const Edges& edges);
 
 }  // namespace shardex::detail

@@ -14,7 +14,7 @@ Footprint footprint_of_targets(const std::vector<Array>& operands) {
 
 }  // namespace
 
-Prepared::Prepared(const World& world, std::vector<Array> operands)
+PreparedCopies::PreparedCopies(const World& world, std::vector<Array> operands)
     : world_(world),
       runtime_(Runtime::of(world)),
       operands_(std::move(operands)),
@@ -23,14 +23,14 @@ Prepared::Prepared(const World& world, std::vector<Array> operands)
       snapshots_(schedule_.add_exchange()),
       moves_(schedule_.add_exchange()) {}
 
-Array Prepared::unaffected(Array source) {
+Array PreparedCopies::unaffected(Array source) {
   if (!written_.may_overlap(source)) return source;
   Array snapshot = Array::empty(source.shape(), source.dtype(), source.device());
   snapshots_.swap(runtime_.rank(), {std::move(source)}, {snapshot});
   return snapshot;
 }
 
-void Prepared::add(const Tensor& from, const Tensor& to) {
+void PreparedCopies::add(const Tensor& from, const Tensor& to) {
   const auto dense_for = [&](const Tensor& x) {
     return is_scattered(x) ? empty_tensor(world_, x.layout(), x.dtype()) : x;
   };
@@ -46,9 +46,9 @@ void Prepared::add(const Tensor& from, const Tensor& to) {
   }
 }
 
-void Prepared::add_fill(const Array& element, const Array& to) { moves_.fill(element, to); }
+void PreparedCopies::add_fill(const Array& element, const Array& to) { moves_.fill(element, to); }
 
-void Prepared::finish(Description::Kept description) {
+void PreparedCopies::finish(Description::Kept description) {
   for (const RowCopy& copy : scatters_) add_row_copy(schedule_, copy);
   scatters_.clear();
   schedule_.agree();
@@ -57,7 +57,7 @@ void Prepared::finish(Description::Kept description) {
                   std::move(description.operands)};
 }
 
-bool Prepared::bind(std::vector<Array> operands, Description::Kept& description) {
+bool PreparedCopies::bind(std::vector<Array> operands, Description::Kept& description) {
   schedule_.bind(operands_);  // Only the first time allocates.
   int misfit = schedule_.fits(operands) ? 0 : 1;
   runtime_.agreement().reach({.step = "bind", .flags = &misfit});
@@ -68,7 +68,7 @@ bool Prepared::bind(std::vector<Array> operands, Description::Kept& description)
   return true;
 }
 
-void Prepared::run() {
+void PreparedCopies::run() {
   const auto call = [&](Description& description) {
     description.add(description_.text);
     for (const Operand& source : description_.operands) description.add_contents(source);

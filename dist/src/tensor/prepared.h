@@ -8,10 +8,10 @@
 namespace shardex::detail {
 
 /// Plans gathered into as few exchanges as they allow, to be run again and again.
-class Prepared {
+class PreparedCopies {
  public:
   /// `operands` are this rank's arrays of each source and its target, in turn.
-  Prepared(const World& world, std::vector<Array> operands);
+  PreparedCopies(const World& world, std::vector<Array> operands);
 
   /// What stands for an operand in the copies that are added.
   [[nodiscard]] const Array& operand(std::size_t number) const { return schedule_.operand(number); }

@@ -95,16 +95,16 @@ std::optional<Box> source_box(const Layout& layout, int rank, const Shape& shape
   return box;
 }
 
-// `visit(part, source, target)` for each pairing. `to` has length 1 where `from` is broadcast.
+// `visit(pairing, source, target)` for each pairing. `to` has length 1 where `from` is broadcast.
 template <class Visit>
-void for_each_part(const Tensor& from, const Layout& layout, const Array& to, Visit visit) {
+void for_each_paired_piece(const Tensor& from, const Layout& layout, const Array& to, Visit visit) {
   const int rank = from.world().rank();
-  for_each_pairing(from.layout(), layout, [&](const Pairing& part) {
-    visit(part,
-          Piece{paired_part(from.local(), from.layout(), part.from, part.cuts, rank),
-                stored_box(part.from, rank)},
-          Piece{paired_part(to, layout, part.to, part.cuts, rank),
-                source_box(part.to, rank, part.from.shape())});
+  for_each_pairing(from.layout(), layout, [&](const Pairing& pairing) {
+    visit(pairing,
+          Piece{paired_view(from.local(), from.layout(), pairing.from, pairing.stretches, rank),
+                stored_box(pairing.from, rank)},
+          Piece{paired_view(to, layout, pairing.to, pairing.stretches, rank),
+                source_box(pairing.to, rank, pairing.from.shape())});
   });
 }
 
@@ -155,11 +155,11 @@ Array fetch_parts_at_hand(CollectiveSchedule& schedule, const Tensor& x, const L
   if (box) {
     parts = Array::empty(box->shape, x.dtype(), x.local().device());
     if (parts.device() != x.device()) schedule.note_read(x.local());
-    for_each_part(x, plain, parts,
-                  [&](const Pairing& /*part*/, const Piece& from, const Piece& to) {
-                    add_copy(parts.device() == x.device() ? schedule : Schedule::immediate(),
-                             from.at({to.box->offset, to.box->shape}), to.array);
-                  });
+    for_each_paired_piece(
+        x, plain, parts, [&](const Pairing& /*pairing*/, const Piece& from, const Piece& to) {
+          add_copy(parts.device() == x.device() ? schedule : Schedule::immediate(),
+                   from.at({to.box->offset, to.box->shape}), to.array);
+        });
     parts = converted(schedule, parts, x.dtype(), x.device());
   }
   if (!layout.pending()) return parts;
@@ -187,11 +187,12 @@ Array fetch_parts(CollectiveSchedule& schedule, const Tensor& x, const Layout& l
 
 void add_moves(CollectiveSchedule& schedule, Exchange& moves, const Tensor& from, const Tensor& to,
                const std::function<Array(Array)>& keep, Cargo cargo) {
-  for_each_part(from, to.layout(), to.local(),
-                [&](const Pairing& part, const Piece& source, const Piece& target) {
-                  add_plan(schedule, moves, plan_for(runtime_of(to), part.from, part.to), source,
-                           target, keep, cargo);
-                });
+  for_each_paired_piece(from, to.layout(), to.local(),
+                        [&](const Pairing& pairing, const Piece& source, const Piece& target) {
+                          add_plan(schedule, moves,
+                                   plan_for(runtime_of(to), pairing.from, pairing.to), source,
+                                   target, keep, cargo);
+                        });
 }
 
 std::optional<RowCopy> gathering(const Tensor& view, const Tensor& dense) {
@@ -209,12 +210,12 @@ Tensor strided(const Tensor& x, Schedule& schedule) {
   return dense;
 }
 
-void add_transfer(CollectiveSchedule& schedule, const Tensor& from, const Tensor& to) {
-  if (is_scattered(from)) return add_transfer(schedule, strided(from, schedule), to);
+void add_tensor_copy(CollectiveSchedule& schedule, const Tensor& from, const Tensor& to) {
+  if (is_scattered(from)) return add_tensor_copy(schedule, strided(from, schedule), to);
   if (is_scattered(to)) {
     const bool is_there = from.layout() == to.layout();
     const Tensor dense = is_there ? from : empty_tensor(to.world(), to.layout(), to.dtype());
-    if (!is_there) add_transfer(schedule, from, dense);
+    if (!is_there) add_tensor_copy(schedule, from, dense);
     if (const std::optional<RowCopy> copy = gathering(to, dense))
       add_row_copy(schedule, {copy->to, copy->from});
     return;
@@ -223,15 +224,15 @@ void add_transfer(CollectiveSchedule& schedule, const Tensor& from, const Tensor
   add_moves(schedule, schedule.add_exchange(), from, to);
 }
 
-void transfer(const Tensor& from, const Tensor& to) {
+void copy_tensor(const Tensor& from, const Tensor& to) {
   CollectiveSchedule schedule = runtime_of(to).schedule();
-  add_transfer(schedule, from, to);
+  add_tensor_copy(schedule, from, to);
   schedule.run();
 }
 
 Tensor resharded(const Tensor& x, const Layout& layout) {
   Tensor result = empty_tensor(x.world(), layout, x.dtype());
-  transfer(x, result);
+  copy_tensor(x, result);
   return result;
 }
 
@@ -242,7 +243,7 @@ Tensor settled(const Tensor& x) {
 Tensor settled(CollectiveSchedule& schedule, const Tensor& x) {
   if (!x.layout().pending()) return strided(x, schedule);
   Tensor result = empty_tensor(x.world(), settled(x.layout()), x.dtype());
-  add_transfer(schedule, x, result);
+  add_tensor_copy(schedule, x, result);
   return result;
 }
 

@@ -22,9 +22,9 @@ void add_moves(CollectiveSchedule& schedule, Exchange& moves, const Tensor& from
 [[nodiscard]] Tensor strided(const Tensor& x, Schedule& schedule = Schedule::immediate());
 
 /// Gives `to` the value of `from`, which has its shape and dtype and does not overlap it.
-void transfer(const Tensor& from, const Tensor& to);
+void copy_tensor(const Tensor& from, const Tensor& to);
 /// The same as steps. Local.
-void add_transfer(CollectiveSchedule& schedule, const Tensor& from, const Tensor& to);
+void add_tensor_copy(CollectiveSchedule& schedule, const Tensor& from, const Tensor& to);
 
 /// `x` in new, contiguous memory under `layout`.
 [[nodiscard]] Tensor resharded(const Tensor& x, const Layout& layout);

@@ -55,8 +55,8 @@ Tensor reshaped(const Tensor& x, const Shape& shape, Sharing sharing) {
   }
   Tensor result = empty_tensor(x.world(), rule.result, x.dtype());
   if (rule.moves) {
-    transfer(with_pieces_reshaped(x, rule.merged_from),
-             with_pieces_reshaped(result, rule.merged_to));
+    copy_tensor(with_pieces_reshaped(x, rule.merged_from),
+                with_pieces_reshaped(result, rule.merged_to));
   } else if (result.local().size() > 0) {
     const Array piece = strided(x).local();
     add_copy(Schedule::immediate(), piece, result.local().reshape(piece.shape()));

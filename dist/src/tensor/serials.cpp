@@ -7,8 +7,8 @@
 namespace shardex::detail {
 
 void number_tensors(Runtime& runtime, Tensor& result) {
-  std::shared_ptr<Origin>& origin = TensorAccess::origin(result);
-  if (!origin) origin = std::make_shared<Origin>(Origin{runtime.next_serial(), {}});
+  std::shared_ptr<TensorOrigin>& origin = TensorAccess::origin(result);
+  if (!origin) origin = std::make_shared<TensorOrigin>(TensorOrigin{runtime.next_serial(), {}});
 }
 
 void number_tensors(Runtime& runtime, std::vector<Tensor>& results) {

@@ -95,7 +95,7 @@ World world_of(std::string_view operation, std::initializer_list<const Operand*>
 }
 
 bool share_origin(const Operand& a, const Operand& b) {
-  const std::shared_ptr<Origin>& origin = OperandAccess::view(a).origin;
+  const std::shared_ptr<TensorOrigin>& origin = OperandAccess::view(a).origin;
   return origin != nullptr && origin == OperandAccess::view(b).origin;
 }
 

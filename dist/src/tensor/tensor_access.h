@@ -26,7 +26,7 @@ struct TensorAccess {
   static const ViewSteps& view(const Tensor& x) { return x.view_; }
   static const Array& memory(const Tensor& x) { return x.piece_; }
   static Array& piece(Tensor& x) { return x.piece_; }
-  static std::shared_ptr<Origin>& origin(Tensor& x) { return x.view_.origin; }
+  static std::shared_ptr<TensorOrigin>& origin(Tensor& x) { return x.view_.origin; }
 };
 
 [[nodiscard]] inline bool is_scattered(const Tensor& x) {

@@ -125,7 +125,7 @@ struct Transfer::State {
   World world;
   std::optional<Read> read = {};  // For `box` and `halo`.
   std::vector<Spec> specs = {};   // Of each source and its target, in turn.
-  std::unique_ptr<Prepared> prepared = {};
+  std::unique_ptr<PreparedCopies> prepared = {};
   bool can_bind = false;
 
   void check_specs(std::vector<Spec> given) {
@@ -149,7 +149,7 @@ struct Transfer::State {
   void plan_or_bind(std::vector<Array> operands, bool has_scattered, Description::Kept& kept,
                     Add add) {
     if (prepared && can_bind && !has_scattered && prepared->bind(operands, kept)) return;
-    auto fresh = std::make_unique<Prepared>(world, std::move(operands));
+    auto fresh = std::make_unique<PreparedCopies>(world, std::move(operands));
     add(*fresh);
     fresh->finish(std::move(kept));
     Runtime::of(world).agree();  // The old plan stays unless all have the new one.
@@ -172,7 +172,7 @@ struct Transfer::State {
       has_scattered = has_scattered || is_scattered(from) || is_scattered(copy.to);
     }
     check_specs(std::move(given));
-    plan_or_bind(std::move(operands), has_scattered, kept, [&](Prepared& fresh) {
+    plan_or_bind(std::move(operands), has_scattered, kept, [&](PreparedCopies& fresh) {
       std::vector<Array> targets;
       for (std::size_t at = 0; at < copies.size(); ++at) {
         targets.push_back(memory_of(copies[at].to));
@@ -201,7 +201,7 @@ struct Transfer::State {
            to_string(x.layout()));
     }
     check_specs({x.spec(), Operand(to).spec()});
-    plan_or_bind({memory_of(x), to}, is_scattered(x), kept, [&](Prepared& fresh) {
+    plan_or_bind({memory_of(x), to}, is_scattered(x), kept, [&](PreparedCopies& fresh) {
       add_box_reads(fresh, with_memory(x, fresh.operand(0)), read->box, fresh.operand(1),
                     read->edges);
     });

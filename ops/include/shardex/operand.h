@@ -24,7 +24,7 @@ template <class T>
 concept Data = (precedence<T> > 0);
 
 /// What the result of a collective call shares with all its views, also on ranks without a piece.
-struct Origin {
+struct TensorOrigin {
   std::int64_t serial = 0;         ///< The same on every rank.
   std::shared_ptr<void> attached;  ///< For a binding to another language.
 };
@@ -34,7 +34,7 @@ struct Scattering;
 /// Where a tensor comes from.
 struct ViewSteps {
   /// None for the tensors that a call makes for its own use.
-  std::shared_ptr<Origin> origin;
+  std::shared_ptr<TensorOrigin> origin;
   /// The steps that made a view of that, for ranks to compare. It ends in a null.
   std::array<char, 48> text{};
   /// Those that NumPy's array would have, which decide if a reshape is a view. Empty for row-major.

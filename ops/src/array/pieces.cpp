@@ -32,7 +32,7 @@ Shape entries_taken(const Split& split, int owner, const BasicView::Axis& axis) 
 
 class OrderWriter {
  public:
-  explicit OrderWriter(const Split& split) : ways_(split.parts()) {
+  explicit OrderWriter(const Split& split) : ways_(split.intervals()) {
     for (int owner = 0; owner < ways_; ++owner) next_.push_back(split.edge(owner));
     add_list(*split.stripes);
   }
@@ -54,8 +54,8 @@ class OrderWriter {
 
   void add_repeats(const Stripe& stripe) {
     table_.push_back(stripe.length);
-    around_.push_back(owned_counts(stripe.parts, ways_));
-    add_list(stripe.parts);
+    around_.push_back(owned_counts(stripe.pattern, ways_));
+    add_list(stripe.pattern);
     for (int owner = 0; owner < ways_; ++owner) {
       next_[owner] += (stripe.count - 1) * around_.back()[owner];
     }
@@ -76,29 +76,30 @@ class OrderWriter {
 
 }  // namespace
 
-Array paired_part(const Array& piece, const Layout& whole, const Layout& part,
-                  const std::vector<Pairing::Cut>& cuts, int rank) {
-  const std::optional<int> position = cuts.empty() ? std::nullopt : holder_position(whole, rank);
+Array paired_view(const Array& piece, const Layout& whole, const Layout& paired,
+                  const std::vector<Pairing::Stretch>& stretches, int rank) {
+  const std::optional<int> position =
+      stretches.empty() ? std::nullopt : holder_position(whole, rank);
   if (!position) return piece;
   const Mesh& mesh = whole.mesh();
   std::int64_t offset = 0;
   Shape shape;
   Shape strides;
-  auto cut = cuts.begin();
+  auto stretch = stretches.begin();
   for (int axis = 0; axis < piece.ndim(); ++axis) {
     const std::int64_t stride = piece.strides()[axis];
     std::int64_t length = piece.shape()[axis];
-    if (cut != cuts.end() && cut->axis == axis) {
+    if (stretch != stretches.end() && stretch->axis == axis) {
       const Split& split = splits_of(whole)[axis];
-      const std::int64_t first = split.held_before(mesh, *position, cut->offset);
+      const std::int64_t first = split.held_before(mesh, *position, stretch->offset);
       offset += first * stride;
-      for (const auto& [count, period] : cut->repeats) {
+      for (const auto& [count, period] : stretch->repeats) {
         shape.push_back(count);
-        strides.push_back((split.held_before(mesh, *position, cut->offset + period) - first) *
+        strides.push_back((split.held_before(mesh, *position, stretch->offset + period) - first) *
                           stride);
       }
-      length = splits_of(part)[shape.size()].held_at(mesh, *position).size;
-      ++cut;
+      length = splits_of(paired)[shape.size()].held_at(mesh, *position).size;
+      ++stretch;
     }
     shape.push_back(length);
     strides.push_back(stride);
@@ -126,7 +127,7 @@ bool is_strided(const Layout& source, const BasicView& view) {
   return std::ranges::all_of(view.axes, [&](const BasicView::Axis& axis) {
     if (!steps_over_segments(source, axis)) return true;
     const Split& split = splits_of(source)[axis.source];
-    return keeps_strides(*split.stripes, split.parts(), axis.start, axis.step, axis.length);
+    return keeps_strides(*split.stripes, split.intervals(), axis.start, axis.step, axis.length);
   });
 }
 

@@ -10,8 +10,8 @@
 namespace shardex::detail {
 
 /// What `rank` has of one side of a pairing, as a view of its `piece` under the `whole` layout.
-[[nodiscard]] Array paired_part(const Array& piece, const Layout& whole, const Layout& part,
-                                const std::vector<Pairing::Cut>& cuts, int rank);
+[[nodiscard]] Array paired_view(const Array& piece, const Layout& whole, const Layout& paired,
+                                const std::vector<Pairing::Stretch>& stretches, int rank);
 
 /// For each element of the piece of `rank`, its coordinate on `axis` times `scale`. The int64
 /// result is broadcast along the other axes.

@@ -23,7 +23,8 @@ int partner_axis(const Units& units) {
   return best == 0 && walk.axes[0].length < short_line ? 1 : best;
 }
 
-void copy_lines(std::byte* from, std::byte* to, const Units& units, Stores stores, Part part) {
+void copy_lines(std::byte* from, std::byte* to, const Units& units, Stores stores,
+                ThreadPart part) {
   const Offsets<2> steps = units.walk.axes[0].strides;
   const MoveLoop loop = line_loop(units.unit, steps[0], steps[1], stores);
   // The processor does not foresee a source that is read backwards a line at a time.
@@ -70,7 +71,7 @@ void copy_tile(std::byte* from, std::byte* to, WalkAxis<2> a, WalkAxis<2> b, std
 }
 
 void copy_tiles(std::byte* from, std::byte* to, const Units& units, int partner, Stores stores,
-                Part part) {
+                ThreadPart part) {
   const WalkAxis<2>& a = units.walk.axes[0];
   const WalkAxis<2>& b = units.walk.axes[partner];
   // Near to a square, unless one axis is short.
@@ -108,7 +109,7 @@ void CpuBackend::copy_part(const Array& from, const Array& to, std::int64_t outp
   const int partner = partner_axis(units);
   const std::int64_t bytes = units.walk.size * units.unit;
   const Stores stores = stores_for(output_bytes);
-  parallel(parts_for(bytes), [&](Part part) {
+  parallel(parts_for(bytes), [&](ThreadPart part) {
     if (partner == 0) {
       copy_lines(source, target, units, stores, part);
     } else {

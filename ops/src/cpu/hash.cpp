@@ -37,7 +37,7 @@ std::uint64_t hash_blocks(const std::byte* data, std::int64_t bytes, std::uint64
 void CpuBackend::hash(const Array& array, std::uint64_t* to) {
   const Flat flat(array);
   std::atomic<std::uint64_t> total = 0;
-  parallel(parts_for(array.nbytes()), [&](Part part) {
+  parallel(parts_for(array.nbytes()), [&](ThreadPart part) {
     Buffer buffer;
     std::uint64_t sum = 0;
     const Range own = part.of(flat.size(), flat.block());

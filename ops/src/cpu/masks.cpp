@@ -95,7 +95,7 @@ void stream_compressed(const Flat& from, const PackedMask& mask, Range range, st
 void compress_words(const Flat& from, const CountedMask& counted, const Flat& to) {
   const PackedMask mask(counted);
   const CompressLoop loop = compress_loop(static_cast<int>(from.unit()));
-  parallel(parts_for(mask.size * from.unit()), [&](Part part) {
+  parallel(parts_for(mask.size * from.unit()), [&](ThreadPart part) {
     const Range range = part.of(mask.size, word_bits);
     std::int64_t done = mask.before(range.begin);
     const std::int64_t end = mask.before(range.end);
@@ -125,7 +125,7 @@ void compress_words(const Flat& from, const CountedMask& counted, const Flat& to
 void expand_words(const Flat& from, const CountedMask& counted, const Flat& to) {
   const PackedMask mask(counted);
   const ExpandLoop loop = expand_loop(static_cast<int>(to.unit()));
-  parallel(parts_for(mask.size * to.unit()), [&](Part part) {
+  parallel(parts_for(mask.size * to.unit()), [&](ThreadPart part) {
     const Range range = part.of(mask.size, word_bits);
     if (range.size() == 0) return;
     loop(from.dense(mask.before(range.begin), 0), mask.bits + range.begin / word_bits,
@@ -140,7 +140,7 @@ bool suits_vectors(const RowMover& mover, const Flat& covered) {
 
 void blend_words(const std::byte* value, const Flat& mask, const Flat& to) {
   const BlendLoop loop = blend_loop(static_cast<int>(to.unit()));
-  parallel(parts_for(mask.size() * to.unit()), [&](Part part) {
+  parallel(parts_for(mask.size() * to.unit()), [&](ThreadPart part) {
     Buffer buffer;
     for_each_block(part.of(mask.size(), word_bits), mask.block(),
                    [&](std::int64_t first, std::int64_t length) {
@@ -161,7 +161,7 @@ MaskCount CpuBackend::start_count(const Array& mask) {
   const std::int64_t tiles = tiles_for(bools.size());
   CountedMask counted{mask, 0, Array::empty({words_for(bools.size()) + tiles + 1}, DType::int64)};
   const PackedMask packed(counted);
-  parallel(parts_for(bools.size()), [&](Part part) {
+  parallel(parts_for(bools.size()), [&](ThreadPart part) {
     Buffer buffer;
     for_each_block(
         part.of(bools.size(), tile_bits), tile_bits, [&](std::int64_t first, std::int64_t length) {
@@ -197,7 +197,7 @@ void CpuBackend::count_rows(const Array& mask, int /*axes*/, const Array& to) {
   const Flat bools(mask);
   const std::int64_t width = bools.size() / rows;
   std::int64_t* counts = numbers_of(to);
-  parallel(parts_for(bools.size()), [&](Part part) {
+  parallel(parts_for(bools.size()), [&](ThreadPart part) {
     const Range range = part.of(rows);
     std::fill(counts + range.begin, counts + range.end, 0);
     Buffer buffer;

@@ -31,7 +31,7 @@ class Reader {
 
 void CpuBackend::iota(std::int64_t start, std::int64_t step, const Array& to) {
   std::int64_t* numbers = numbers_of(to);
-  parallel(parts_for(to.nbytes()), [&](Part part) {
+  parallel(parts_for(to.nbytes()), [&](ThreadPart part) {
     const Range range = part.of(to.size(), grain);
     for (std::int64_t j = range.begin; j < range.end; ++j) numbers[j] = start + j * step;
   });
@@ -41,7 +41,7 @@ void CpuBackend::cast(const Array& from, const Array& to, std::int64_t* warnings
   const Flat source(from);
   const int size = item_size(to.dtype());
   const CastLoop loop = cast_loop(from.dtype(), to.dtype());
-  parallel(parts_for(source.size() * (source.unit() + size) / 2), [&](Part part) {
+  parallel(parts_for(source.size() * (source.unit() + size) / 2), [&](ThreadPart part) {
     Reader reader(source);
     int found = 0;
     for_each_block(part.of(source.size(), grain), source.block(),
@@ -61,7 +61,7 @@ void CpuBackend::cast_part(const Array& from, const Array& to, std::int64_t outp
   const CastLoop loop = cast_loop(from.dtype(), to.dtype());
   const Stores stores = stores_for(output_bytes);
   const std::int64_t dense_bytes = from.is_contiguous() ? from.nbytes() : 0;
-  parallel(parts_for(source.size() * (source.unit() + size) / 2), [&](Part part) {
+  parallel(parts_for(source.size() * (source.unit() + size) / 2), [&](ThreadPart part) {
     Reader reader(source);
     Buffer buffer;
     for_each_block(
@@ -83,7 +83,7 @@ void CpuBackend::binary(BinaryOp op, const Array& a, const Array& b, const Array
   const Flat right(b);
   const Flat result(to);
   const BinaryLoop loop = (op > BinaryOp::add ? arithmetic_loop : binary_loop)(op, a.dtype());
-  parallel(parts_for(left.size() * left.unit()), [&](Part part) {
+  parallel(parts_for(left.size() * left.unit()), [&](ThreadPart part) {
     Reader left_reader(left);
     Reader right_reader(right);
     Buffer buffer;
@@ -102,7 +102,7 @@ void CpuBackend::choose(const Array& mask, const Array& a, const Array& b, const
   const Flat left(a);
   const Flat right(b);
   dispatch_bytes(to.dtype(), [&]<class T>(T) {
-    parallel(parts_for(to.nbytes()), [&](Part part) {
+    parallel(parts_for(to.nbytes()), [&](ThreadPart part) {
       Reader flag_reader(flags);
       Reader left_reader(left);
       Reader right_reader(right);
@@ -131,7 +131,7 @@ void CpuBackend::fold(ReduceOp op, const Array& terms, const Array& to) {
   }
   const AverageLoop average = op == ReduceOp::avg ? average_loop(to.dtype()) : nullptr;
   const BinaryLoop combine = combine_loop(op, to.dtype());
-  parallel(parts_for(terms.nbytes()), [&](Part part) {
+  parallel(parts_for(terms.nbytes()), [&](ThreadPart part) {
     for_each_block(part.of(length, grain), Buffer::size / size,
                    [&](std::int64_t first, std::int64_t block) {
                      const std::byte* from = bytes_of(terms) + first * size;

@@ -70,7 +70,7 @@ RowMover::RowMover(const Array& from, int from_axes, const Array& to, int to_axe
   interleaved_ = (from_interleaved ? 1 : 0) + (to_interleaved ? 1 : 0);
 }
 
-RowMover::Share RowMover::share_of(Part part) const {
+RowMover::Share RowMover::share_of(ThreadPart part) const {
   const std::int64_t units = row_.walk.size;
   const std::int64_t plenty = short_loop * part.count;
   if (units >= plenty && (interleaved_ == 2 || count_ < plenty)) return {{0, 1}, part.of(units)};

@@ -36,20 +36,20 @@ class RowMover {
 
   /// A thread's work: a part of the rows, and of each of those some units.
   struct Share {
-    Part rows;
+    ThreadPart rows;
     Range units;
   };
 
   /// Calls `body(Share)` on as many threads as the rows are worth. Only `body` may call `move`.
   template <class Body>
   void share(const Body& body) const {
-    share_rows([&](Part part, Range /*units*/) { body(share_of(part)); });
+    share_rows([&](ThreadPart part, Range /*units*/) { body(share_of(part)); });
   }
-  /// The same where threads cannot share a row: `body(Part, units)` gets all of its units.
+  /// The same where threads cannot share a row: `body(ThreadPart, units)` gets all of its units.
   template <class Body>
   void share_rows(const Body& body) const {
     // A row costs more than its bytes: it has a position, and seldom fills its cache lines.
-    parallel(parts_for(count_ * (row_bytes() + 8)), [&](Part part) {
+    parallel(parts_for(count_ * (row_bytes() + 8)), [&](ThreadPart part) {
       body(part, Range{0, row_.walk.size});
       finish(stores_);
     });
@@ -59,7 +59,7 @@ class RowMover {
   void move(const Side& from, const Side& to, std::int64_t count, Range units) const;
 
  private:
-  [[nodiscard]] Share share_of(Part part) const;
+  [[nodiscard]] Share share_of(ThreadPart part) const;
   void move_along(const Side& from, const Side& to, std::int64_t count, Range units) const;
   void move_across(const Side& from, const Side& to, std::int64_t count, Range units) const;
 

@@ -60,7 +60,7 @@ void sort_by_digit(Keyed from, Keyed to, std::int64_t size, int shift, const Rad
   const std::int64_t pitch = radix.pitch;
   const int parts = radix.parts;
   std::fill_n(places, parts * pitch, 0);
-  parallel(parts, [=](Part part) {
+  parallel(parts, [=](ThreadPart part) {
     const Range range = part.of(size);
     std::int64_t* counts = &places[part.index * pitch];
     for (std::int64_t j = range.begin; j < range.end; ++j) {
@@ -73,7 +73,7 @@ void sort_by_digit(Keyed from, Keyed to, std::int64_t size, int shift, const Rad
       total += std::exchange(places[part * pitch + digit], total);
     }
   }
-  parallel(parts, [=](Part part) {
+  parallel(parts, [=](ThreadPart part) {
     const Range range = part.of(size);
     std::int64_t* next = &places[part.index * pitch];
     for (std::int64_t j = range.begin; j < range.end; ++j) {
@@ -89,7 +89,7 @@ void sort_by_digit(Keyed from, Keyed to, std::int64_t size, int shift, const Rad
 std::optional<std::int64_t> first_outside(const Array& index, std::int64_t length, bool has_sign) {
   const Flat flat(index);
   std::atomic<std::int64_t> least = flat.size();
-  parallel(parts_for(flat.size() * 8), [&](Part part) {
+  parallel(parts_for(flat.size() * 8), [&](ThreadPart part) {
     for_each_index_block(
         flat, index.dtype(), part.of(flat.size()),
         [&](std::int64_t first, const std::int64_t* indices, std::int64_t count) {
@@ -128,7 +128,7 @@ void CpuBackend::locate(const Array& index, std::int64_t first, const Array& edg
                leading, numbers_of(positions) + (number - first),
                cells != nullptr ? numbers_of(*cells) + (number - first) : nullptr);
   };
-  parallel(parts_for(2 * positions.nbytes()), [&](Part part) {
+  parallel(parts_for(2 * positions.nbytes()), [&](ThreadPart part) {
     const Range range = part.of(positions.size());
     for_each_index_block(flat, index.dtype(), {first + range.begin, first + range.end},
                          locate_block);
@@ -162,7 +162,7 @@ void CpuBackend::count_below(const Array& sorted, const Array& to) {
   const std::int64_t* keys = numbers_of(sorted);
   const std::int64_t size = sorted.size();
   std::int64_t* counts = numbers_of(to);
-  parallel(parts_for(to.nbytes()), [&](Part part) {
+  parallel(parts_for(to.nbytes()), [&](ThreadPart part) {
     const Range range = part.of(to.size());
     std::int64_t below = 0;
     for (std::int64_t k = range.begin; k < range.end; ++k) {

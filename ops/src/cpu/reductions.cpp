@@ -116,7 +116,7 @@ void CpuBackend::reduce(ReduceOp op, const Array& from, int axes, const Array& t
   const Flat flat(
       along_memory ? from : from.transpose(swapped_blocks(from.ndim(), axes, from.ndim() - axes)));
   const ReduceLoop loop = reduce_loop(op, from.dtype(), along_memory);
-  parallel(parts_for(from.nbytes()), [&](Part part) {
+  parallel(parts_for(from.nbytes()), [&](ThreadPart part) {
     loop(flat, rows.size, part.of(rows.size, along_memory ? 1 : 64), to.data());
   });
 }

@@ -125,7 +125,7 @@ Interleaving CpuBackend::interleaving(const Array& sources, std::int64_t count) 
   const std::int64_t tiles = ceil_div(sources.size(), tile);
   Interleaving result{sources, Shape(count), Array::zeros({tiles, 2, count}, DType::int64)};
   std::int64_t* const starts = numbers_of(result.order);
-  parallel(parts_for(8 * sources.size()), [&](Part part) {
+  parallel(parts_for(8 * sources.size()), [&](ThreadPart part) {
     const Range range = part.of(sources.size(), tile);
     for_each_block(range, batch_rows, [&](std::int64_t first, std::int64_t size) {
       std::int64_t* const counts = starts + first / tile * 2 * count;
@@ -161,7 +161,7 @@ void CpuBackend::interleave(const Array& from, const Interleaving& order, const 
   const Flat& merged = backwards ? mover.from() : mover.to();
   const bool by_masks = has_few_sources(order.sources, count) && mover.rows_are_words() &&
                         grouped.dense(0, rows) != nullptr && merged.dense(0, rows) != nullptr;
-  mover.share_rows([&](Part part, Range units) {
+  mover.share_rows([&](ThreadPart part, Range units) {
     std::int64_t places[batch_rows];
     for_each_block(part.of(rows, tile), batch_rows, [&](std::int64_t first, std::int64_t size) {
       std::int64_t* const next = numbers_of(order.order) + (first / tile * 2 + 1) * count;

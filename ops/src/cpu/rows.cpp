@@ -24,7 +24,7 @@ void move_owned(const RowMover& mover, const Rows& from, const std::int64_t* tar
                 const RowMover::Share& share) {
   const auto shift = std::bit_width(static_cast<std::uint64_t>(2048 / mover.row_bytes()));
   const std::int64_t* sources = from.positions ? numbers_of(*from.positions) : nullptr;
-  const Part part = share.rows;
+  const ThreadPart part = share.rows;
   std::int64_t from_at[batch_rows];
   std::int64_t to_at[batch_rows];
   for_each_block(rows, batch_rows, [&](std::int64_t first, std::int64_t length) {

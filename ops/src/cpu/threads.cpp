@@ -37,7 +37,7 @@ int parts_for(std::int64_t bytes) {
   return static_cast<int>(std::min<std::int64_t>(bytes / least_for_a_thread, cpu_threads()));
 }
 
-void run_on_threads(int parts, void (*call)(const void* body, Part), const void* body) {
+void run_on_threads(int parts, void (*call)(const void* body, ThreadPart), const void* body) {
   if (parts == 1) {
     call(body, {0, 1});
     return;

@@ -14,7 +14,7 @@ struct Range {
 };
 
 /// One of the parts that some work is cut into.
-struct Part {
+struct ThreadPart {
   int index;
   int count;
 
@@ -29,12 +29,12 @@ struct Part {
 /// How many threads are worth waking for work that touches this many bytes.
 [[nodiscard]] int parts_for(std::int64_t bytes);
 
-void run_on_threads(int parts, void (*call)(const void* body, Part), const void* body);
+void run_on_threads(int parts, void (*call)(const void* body, ThreadPart), const void* body);
 
-/// Calls `body(Part)` for each part, at the same time. It must not throw.
+/// Calls `body(ThreadPart)` for each part, at the same time. It must not throw.
 template <class Body>
 void parallel(int parts, const Body& body) {
-  void (*const call)(const void*, Part) = [](const void* erased, Part part) {
+  void (*const call)(const void*, ThreadPart) = [](const void* erased, ThreadPart part) {
     (*static_cast<const Body*>(erased))(part);
   };
   run_on_threads(parts, call, &body);

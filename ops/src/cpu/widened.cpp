@@ -124,7 +124,7 @@ void CpuBackend::add_widened(const Rows& from, const Rows& to, std::int64_t coun
   for_each_unpadded(to, count, [&](Range rows) {
     if (is_promoted && row < 16) return note(add_short_rows(from, to, rows));
     const BlockAdder adder(from, to, row);
-    parallel(parts_for(rows.size() * row * item_size(from.array.dtype())), [&](Part part) {
+    parallel(parts_for(rows.size() * row * item_size(from.array.dtype())), [&](ThreadPart part) {
       // Threads can share out rows only where their positions ascend.
       constexpr std::int64_t grain = 64;
       const Range own = part.of(rows.size());

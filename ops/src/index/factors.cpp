@@ -6,7 +6,8 @@
 
 namespace shardex::detail {
 
-std::vector<Factor> Factor::of(const Strategy& strategy, const std::vector<Array>& arrays) {
+std::vector<IndexFactor> IndexFactor::of(const Strategy& strategy,
+                                         const std::vector<Array>& arrays) {
   const int axes = strategy.parts->ndim();
   if (const std::optional<Strategy::Outer>& outer = strategy.outer) {
     return {{strategy, arrays, outer->selected[0], 0, outer->axis},
@@ -17,8 +18,8 @@ std::vector<Factor> Factor::of(const Strategy& strategy, const std::vector<Array
   return {{strategy, arrays, std::move(selected), 0, axes}};
 }
 
-Factor::Factor(const Strategy& strategy, const std::vector<Array>& arrays,
-               std::vector<int> selected, int first_axis, int end_axis)
+IndexFactor::IndexFactor(const Strategy& strategy, const std::vector<Array>& arrays,
+                         std::vector<int> selected, int first_axis, int end_axis)
     : data_(strategy.data),
       parts_(*strategy.parts),
       known_(strategy.known),
@@ -31,7 +32,7 @@ Factor::Factor(const Strategy& strategy, const std::vector<Array>& arrays,
   if (strategy.outer) locator_ = locator_.within({Shape(shape_.size()), shape_});
 }
 
-Box Factor::projected(Box box) const {
+Box IndexFactor::projected(Box box) const {
   for (int axis = 0; axis < parts_.ndim(); ++axis) {
     if (axis >= first_axis_ && axis < end_axis_) continue;
     box.offset[axis] = 0;
@@ -40,25 +41,25 @@ Box Factor::projected(Box box) const {
   return box;
 }
 
-Box Factor::part_of(int rank) const { return projected(*stored_box(parts_, rank)); }
+Box IndexFactor::part_of(int rank) const { return projected(*stored_box(parts_, rank)); }
 
 // An outer index is never segmented.
-Array Factor::numbered(const Array& numbers, int rank) const {
+Array IndexFactor::numbered(const Array& numbers, int rank) const {
   return parts_.segmented() ? global_numbers(numbers, parts_, rank)
                             : global_numbers(numbers, part_of(rank), shape_);
 }
 
-std::int64_t Factor::cell_of(int rank) const {
+std::int64_t IndexFactor::cell_of(int rank) const {
   const int position = *data_.mesh().position(rank);
   std::int64_t cell = 0;
   for (const int axis : selected_) {
     const Split& split = splits_of(data_)[axis];
-    cell = cell * split.parts() + split.interval_of(data_.mesh(), position);
+    cell = cell * split.intervals() + split.interval_of(data_.mesh(), position);
   }
   return cell;
 }
 
-std::int64_t Factor::rows_of(int rank) const {
+std::int64_t IndexFactor::rows_of(int rank) const {
   const int position = *data_.mesh().position(rank);
   std::int64_t rows = 1;
   for (const int axis : selected_) {
@@ -67,13 +68,13 @@ std::int64_t Factor::rows_of(int rank) const {
   return rows;
 }
 
-Locator Factor::locator_of(int rank) const {
+Locator IndexFactor::locator_of(int rank) const {
   return known_ ? locator_.within(part_of(rank)) : locator_;
 }
 
 // What stays on the rank gains nothing from a search. But it may leave too: for a replica, or with
 // an entry of the other side of an outer index.
-std::vector<Entries> Factor::asked_by(int rank, Repeats repeats) const {
+std::vector<Entries> IndexFactor::asked_by(int rank, Repeats repeats) const {
   return locator_of(rank).by_cell(repeats, own_cell_stays_ ? cell_of(rank) : -1);
 }
 

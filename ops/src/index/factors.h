@@ -11,11 +11,11 @@ namespace shardex::detail {
 /// outer one, whose entries are all pairs of an entry from each side. Everything here is local.
 ///
 /// A factor has the axes of the broadcast index, of which those of the other side have length 1.
-class Factor {
+class IndexFactor {
  public:
   /// `arrays` are this rank's under `strategy.index`.
-  [[nodiscard]] static std::vector<Factor> of(const Strategy& strategy,
-                                              const std::vector<Array>& arrays);
+  [[nodiscard]] static std::vector<IndexFactor> of(const Strategy& strategy,
+                                                   const std::vector<Array>& arrays);
 
   [[nodiscard]] const Shape& shape() const { return shape_; }
   /// The entries whose rows a rank gets in a read, and gives in a write, as they are stored.
@@ -33,8 +33,8 @@ class Factor {
   [[nodiscard]] std::vector<Entries> asked_by(int rank, Repeats repeats) const;
 
  private:
-  Factor(const Strategy& strategy, const std::vector<Array>& arrays, std::vector<int> selected,
-         int first_axis, int end_axis);
+  IndexFactor(const Strategy& strategy, const std::vector<Array>& arrays, std::vector<int> selected,
+              int first_axis, int end_axis);
   [[nodiscard]] Box projected(Box box) const;
 
   Layout data_;

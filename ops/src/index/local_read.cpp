@@ -63,7 +63,8 @@ std::vector<Array> local_positions(std::string_view operation, const Array& view
   std::vector<Array> positions;
   for (std::size_t axis = 0; axis < selectors.size(); ++axis) {
     if (product(shape) > 0) checks[axis].finish(operation);
-    positions.push_back(checks[axis].vouched(broadcast(on_device(selectors[axis].array), shape)));
+    positions.push_back(
+        checks[axis].as_checked(broadcast(on_device(selectors[axis].array), shape)));
   }
   return positions;
 }

@@ -57,21 +57,21 @@ Entries Entries::part(std::int64_t first, std::int64_t count) const {
 Locator::Locator(std::vector<Array> arrays, const std::vector<Split>& splits)
     : arrays_(std::move(arrays)) {
   for (const Split& split : splits) {
-    Shape edges(split.parts() + 1);
+    Shape edges(split.intervals() + 1);
     std::int64_t longest = 0;
-    for (int interval = 0; interval < split.parts(); ++interval) {
+    for (int interval = 0; interval < split.intervals(); ++interval) {
       edges[interval + 1] = split.edge(interval + 1);
       longest = std::max(longest, split.size(interval));
     }
     edges_.push_back(Array::from(edges).to(device()));
     orders_.push_back(split.segmented() ? std::optional(stored_order(split).to(device()))
                                         : std::nullopt);
-    cells_ *= split.parts();
+    cells_ *= split.intervals();
     most_rows_ *= longest;
   }
 }
 
-// See `RangeCheck::vouched`.
+// See `RangeCheck::as_checked`.
 Locator Locator::whole(std::vector<Array> arrays, const Shape& lengths) {
   if (arrays.size() == 1 && arrays[0].dtype() == DType::uint64 && arrays[0].is_contiguous()) {
     return list(arrays[0]);

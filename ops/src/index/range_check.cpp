@@ -21,7 +21,7 @@ void RangeCheck::finish(std::string_view operation) const {
   }
 }
 
-Array RangeCheck::vouched(const Array& part) const {
+Array RangeCheck::as_checked(const Array& part) const {
   if (part.dtype() != DType::int64 || found_.get() != Backend::none_negative) return part;
   return ArrayAccess::view(part, part.data(), part.shape(), part.strides(), DType::uint64);
 }

@@ -20,7 +20,7 @@ class RangeCheck {
   void finish(std::string_view operation) const;
   /// After that: `part`, which holds some of the positions. If it is int64 and none is negative, it
   /// is a uint64 view, which tells a Locator that it needs no conversion.
-  [[nodiscard]] Array vouched(const Array& part) const;
+  [[nodiscard]] Array as_checked(const Array& part) const;
   /// After that too: lets go of the memory that was checked.
   void forget_positions() { distinct_ = Array(); }
 

@@ -30,11 +30,11 @@ std::optional<Layout> slabs_for(const Layout& mask, const std::vector<int>& dims
     return ceil_div(shape[axis], parts) * product(tail(shape, axis + 1));
   };
   int last = mask.ndim() - 1;
-  while (last > 0 && splits[last].parts() == 1) --last;
+  while (last > 0 && splits[last].intervals() == 1) --last;
   if (mask.segmented()) {
     last = mask.ndim();
   } else if (product(head(shape, last)) <= few_runs ||
-             run_length(last, splits[last].parts()) >= shortest_run) {
+             run_length(last, splits[last].intervals()) >= shortest_run) {
     return std::nullopt;
   }
   int best = 0;
@@ -206,7 +206,7 @@ Strategy decide_write_back(const Strategy& read, const Layout& view,
                           read.may_repeat);
 }
 
-Strategy unforeseen(Strategy strategy) {
+Strategy with_unknown_positions(Strategy strategy) {
   strategy.index = *strategy.parts;
   strategy.known = false;
   strategy.outer.reset();

@@ -86,7 +86,7 @@ struct Strategy {
 /// For a mask that is brought to the first `axes` axes of `data`, as they are.
 [[nodiscard]] Strategy decide_mask(const Layout& data, int axes);
 /// The same entries and parts where the positions are not known until a run, on any rank.
-[[nodiscard]] Strategy unforeseen(Strategy strategy);
+[[nodiscard]] Strategy with_unknown_positions(Strategy strategy);
 
 /// What a write does to its value and its target, whatever the index.
 struct ValueStrategy {

@@ -32,10 +32,10 @@ struct Half {
 struct BFloat16 {
   std::uint16_t bits;
 };
-template <class Part>
+template <class Real>
 struct Complex {
-  Part real;
-  Part imag;
+  Real real;
+  Real imag;
 };
 
 template <class T>
@@ -236,11 +236,11 @@ SHARDEX_HOST_DEVICE To convert(From x) {
   } else if constexpr (is_short_float_v<From>) {
     return convert<To>(widen(x));
   } else if constexpr (is_complex_v<To>) {
-    using Part = decltype(To::real);
+    using Real = decltype(To::real);
     if constexpr (is_complex_v<From>) {
-      return {static_cast<Part>(x.real), static_cast<Part>(x.imag)};
+      return {static_cast<Real>(x.real), static_cast<Real>(x.imag)};
     } else {
-      return {static_cast<Part>(x), 0};
+      return {static_cast<Real>(x), 0};
     }
   } else if constexpr (is_complex_v<From> && is_bool_v<To>) {
     return {static_cast<std::uint8_t>((x.real != 0) | (x.imag != 0))};

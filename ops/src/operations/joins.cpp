@@ -14,8 +14,8 @@ namespace {
 constexpr std::size_t most_rolled_axes = 12;
 
 // Where the operands of a concatenate or a stack lie in the result.
-struct Lineup {
-  Lineup(Engine& engine, const Given& given, bool stacks) : stacks(stacks) {
+struct JoinedAxis {
+  JoinedAxis(Engine& engine, const Given& given, bool stacks) : stacks(stacks) {
     if (given.operands.empty())
       engine.refuse(ErrorKind::value, "got no arrays; expected one or more");
     const Axes& axes = given.constants.get<Axes>(0);
@@ -53,34 +53,34 @@ struct Lineup {
 };
 
 template <bool stacks>
-Variables run_lineup(Engine& engine, const Given& given) {
-  const Lineup lineup(engine, given, stacks);
+Variables run_join(Engine& engine, const Given& given) {
+  const JoinedAxis along(engine, given, stacks);
   const std::optional<DType> wanted = given.constants.dtype(1);
-  Joining joining{lineup.shape, wanted.value_or(given[0].dtype), {}};
+  Joining joining{along.shape, wanted.value_or(given[0].dtype), {}};
   for (Variable part : given.operands) {
     if (wanted && !keeps_kind(part.dtype, *wanted)) {
       engine.refuse(ErrorKind::type,
                     "got {} for the dtype {}; expected its kind, or cast with astype",
                     to_string(part.dtype), to_string(*wanted));
     }
-    if (lineup.stacks) part = engine.view(part, inserting_view(part.shape, {lineup.axis}));
-    if (lineup.flattens) part = Along(engine, part, {}).x;
+    if (along.stacks) part = engine.view(part, inserting_view(part.shape, {along.axis}));
+    if (along.flattens) part = Along(engine, part, {}).x;
     if (!wanted) joining.dtype = promote(joining.dtype, part.dtype);
     joining.models.push_back(part);
-    joining.copies.push_back({part, lineup.places[joining.copies.size()]});
+    joining.copies.push_back({part, along.places[joining.copies.size()]});
   }
   return {engine.join(joining)};
 }
 
 template <bool stacks>
-Gradients lineup_gradient(ArrayEngine& engine, const Given& given, const Variables& grads) {
-  const Lineup lineup(engine, given, stacks);
-  require_gradient(engine, grads[0], lineup.shape);
+Gradients join_gradient(ArrayEngine& engine, const Given& given, const Variables& grads) {
+  const JoinedAxis along(engine, given, stacks);
+  require_gradient(engine, grads[0], along.shape);
   Gradients result;
-  for (const SymbolicView& place : lineup.places) {
+  for (const SymbolicView& place : along.places) {
     Variable part = engine.view(grads[0], place);
-    if (lineup.stacks) part = engine.view(part, dropping_view(part.shape, {lineup.axis}));
-    if (lineup.flattens)
+    if (along.stacks) part = engine.view(part, dropping_view(part.shape, {along.axis}));
+    if (along.flattens)
       part = engine.reshape(part, given[result.size()].shape, Sharing::if_strided);
     result.push_back({result.size(), part});
   }
@@ -300,13 +300,13 @@ Gradients repeat_gradient(ArrayEngine& engine, const Given& given, const Variabl
 
 std::vector<Operation> join_operations() {
   using enum Parameter::Kind;
-  const std::array<Parameter, 4> lined_up{{{"arrays", operands}, {"axis", axes, "0"}, any_dtype}};
+  const std::array<Parameter, 4> of_join{{{"arrays", operands}, {"axis", axes, "0"}, any_dtype}};
   // clang-format off
   return {
-      {.name = "concatenate", .parameters = lined_up,
-       .run = run_lineup<false>, .gradient = lineup_gradient<false>},
-      {.name = "stack", .parameters = lined_up,
-       .run = run_lineup<true>, .gradient = lineup_gradient<true>},
+      {.name = "concatenate", .parameters = of_join,
+       .run = run_join<false>, .gradient = join_gradient<false>},
+      {.name = "stack", .parameters = of_join,
+       .run = run_join<true>, .gradient = join_gradient<true>},
 
       {.name = "roll",
        .parameters = {first_operand, {"shift", lengths}, any_axis},

@@ -180,7 +180,7 @@ void for_each_supply(const Layout& result, const std::vector<AxisMap>& maps,
   Shape counts;
   std::vector<Stripes> owners;
   for (const AxisMap& map : maps) {
-    counts.push_back(splits_of(result)[map.axis].parts());
+    counts.push_back(splits_of(result)[map.axis].intervals());
     owners.push_back(splits_of(result)[map.axis].owners());
   }
   Shape coordinates(maps.size());

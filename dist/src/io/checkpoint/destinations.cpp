@@ -139,7 +139,7 @@ void check_tensor_destination(const std::string& path, const std::string& tensor
   }
 }
 
-void succeed_old_file(Catalog& target) {
+void inherit_from_old_file(Catalog& target) {
   std::optional<Catalog> old =
       target.kind == Catalog::Kind::dcp ? old_dcp(target, {}) : old_file(target, {});
   if (!old) return;

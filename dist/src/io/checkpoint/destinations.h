@@ -15,7 +15,7 @@ void check_tensor_destination(const std::string& path, const std::string& tensor
 
 /// A set that is saved as one file or as DCP must have all the tensors of what it replaces, or
 /// this throws. It takes over the metadata for which it has no values of its own.
-void succeed_old_file(Catalog& target);
+void inherit_from_old_file(Catalog& target);
 
 /// A merge replaces a model only if that has no other tensors or shapes. It must also have the
 /// same data, unless it came from a merge or the merge names its file. This throws if the headers

@@ -75,7 +75,7 @@ Tensor read_tensor(const World& world, CatalogReader& reader, const Selection& s
   // Each box is a read of its own, so very many are quicker to sort out in memory.
   double boxes = 1;
   for (const Split& split : splits_of(layout)) {
-    if (split.segmented()) boxes *= double(count_stretches(*split.stripes)) / split.parts();
+    if (split.segmented()) boxes *= double(count_stretches(*split.stripes)) / split.intervals();
   }
   if (boxes > 4096) {
     const Layout plain(layout.mesh(), layout.shape(), kinds_of(layout));

@@ -197,7 +197,7 @@ std::optional<Layout> Partition::joined() const {
   Stripes owners;
   for (const Layout& layout : layouts_) {
     const Split& split = splits_of(layout)[*cut_.axis];
-    if (split.parts() != pieces_ || !std::ranges::is_sorted(layout.mesh().ranks()))
+    if (split.intervals() != pieces_ || !std::ranges::is_sorted(layout.mesh().ranks()))
       return std::nullopt;
     for (Stripe& stripe : split.owners()) append(owners, std::move(stripe));
   }

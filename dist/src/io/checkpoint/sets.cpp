@@ -150,7 +150,7 @@ void save_checkpoint(const World& world, const TensorSet& set, const std::string
     detail::Catalog catalog = detail::catalog_for(world, set, path, is_dcp);
     if (world.rank() == 0) detail::check_destination(catalog);
     runtime.agree();
-    if (catalog.kind != detail::Catalog::Kind::split) detail::succeed_old_file(catalog);
+    if (catalog.kind != detail::Catalog::Kind::split) detail::inherit_from_old_file(catalog);
     if (options.dry_run) {
       (void)detail::lay_out(catalog);
       return;

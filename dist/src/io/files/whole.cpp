@@ -19,7 +19,7 @@ bool has_short_runs(const Tensor& x) {
     const Split& split = splits_of(x.layout())[axis];
     const std::int64_t longest = std::ranges::max(split.sizes());
     if (longest == split.length) continue;
-    const std::int64_t each = ceil_div(count_stretches(split.owners()), split.parts());
+    const std::int64_t each = ceil_div(count_stretches(split.owners()), split.intervals());
     const std::int64_t run =
         longest / each * product(tail(x.shape(), axis + 1)) * item_size(x.dtype());
     return run < short_run_bytes && product(head(x.shape(), axis)) * each > many_runs;

@@ -68,8 +68,8 @@ Length most_moved(const SymbolicSpec& from, const SymbolicSpec& to) {
 // Within a factor of two.
 std::int64_t messages_between(const Layout& from, const Layout& to) {
   std::int64_t count = 0;
-  for_each_pairing(from, to, [&](const Pairing& part) {
-    const Routing routing(part.from, part.to, {});
+  for_each_pairing(from, to, [&](const Pairing& pairing) {
+    const Routing routing(pairing.from, pairing.to, {});
     for (const int rank : to.mesh().ranks()) {
       const std::optional<LocalPiece> piece = routing.to().piece_of(rank);
       if (!piece || count > most_messages) continue;
@@ -220,13 +220,15 @@ Amount Costs::route(Cargo cargo, const SymbolicSpec& from, const SymbolicSpec& t
   (void)(total.bytes + amount.bytes);  // Throws if the sums below could overflow.
   std::int64_t moved = 0;
   const bool has_boxes = !held.segmented() && !wanted.segmented();
-  for_each_pairing(held, wanted, [&](const Pairing& part) {
-    for_each_transfer(part.from, part.to, nodes_, [&](int sender, int receiver, const Box& box) {
-      if (sender == receiver) return;
-      const std::int64_t bytes = product(box.shape) * size;
-      moved += bytes;
-      if (cargo == Cargo::data) record(sender, receiver, bytes, has_boxes ? &box : nullptr);
-    });
+  for_each_pairing(held, wanted, [&](const Pairing& pairing) {
+    for_each_message(pairing.from, pairing.to, nodes_,
+                     [&](int sender, int receiver, const Box& box) {
+                       if (sender == receiver) return;
+                       const std::int64_t bytes = product(box.shape) * size;
+                       moved += bytes;
+                       if (cargo == Cargo::data)
+                         record(sender, receiver, bytes, has_boxes ? &box : nullptr);
+                     });
   });
   total += {moved};
   return {moved};

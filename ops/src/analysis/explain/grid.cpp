@@ -66,10 +66,10 @@ struct Bands {
 std::pair<std::int64_t, Stripe> stretch_at(const Stripes& stripes, std::int64_t number) {
   std::int64_t start = 0;
   for (const Stripe& stripe : stripes) {
-    const std::int64_t each = stripe.repeats() ? count_stretches(stripe.parts) : 1;
+    const std::int64_t each = stripe.repeats() ? count_stretches(stripe.pattern) : 1;
     if (number < each * stripe.count) {
       if (!stripe.repeats()) return {start, stripe};
-      const auto [within, found] = stretch_at(stripe.parts, number % each);
+      const auto [within, found] = stretch_at(stripe.pattern, number % each);
       return {start + number / each * stripe.length + within, found};
     }
     number -= each * stripe.count;
@@ -84,7 +84,7 @@ Bands bands_along(const StandIn& tensor, const std::vector<int>& axes) {
   for (const int axis : axes) {
     const Split& split = splits_of(tensor.layout)[axis];
     bands.count *= count_stretches(owners.emplace_back(split.owners()));
-    bands.pieces *= split.parts() - std::ranges::count(split.sizes(), 0);
+    bands.pieces *= split.intervals() - std::ranges::count(split.sizes(), 0);
   }
   double longest = 0;
   for (std::int64_t number = 0; number < bands.count; ++number) {

@@ -55,7 +55,7 @@ Array in_stored_order(Array array, const Layout& layout) {
     const Split& split = splits_of(layout)[axis];
     if (!split.segmented()) continue;
     Shape order;
-    for (int owner = 0; owner < split.parts(); ++owner) {
+    for (int owner = 0; owner < split.intervals(); ++owner) {
       for_each_stretch(*split.stripes, owner, [&](std::int64_t start, std::int64_t length) {
         for (std::int64_t at = start; at < start + length; ++at) order.push_back(at);
       });
@@ -68,13 +68,13 @@ Array in_stored_order(Array array, const Layout& layout) {
 }
 
 // What the rank itself works out when it routes.
-Tally asked_of_peers(const Strategy& strategy, const std::vector<Factor>& factors, int rank,
+Tally asked_of_peers(const Strategy& strategy, const std::vector<IndexFactor>& factors, int rank,
                      Repeats repeats) {
   Tally tally;
   if (product(stored_box(*strategy.parts, rank)->shape) == 0) return tally;
   const std::vector<int> peers = ranks_along(strategy.data.mesh(), strategy.peer_dims, rank);
   Shape rows(peers.size(), 1);
-  for (const Factor& factor : factors) {
+  for (const IndexFactor& factor : factors) {
     const std::vector<Entries> asked = factor.asked_by(rank, repeats);
     for (std::size_t at = 0; at < peers.size(); ++at) {
       rows[at] *= asked[factor.cell_of(peers[at])].size();
@@ -122,13 +122,13 @@ void enter_position_rows(Costs& costs, const Strategy& strategy,
     arrays.push_back(broadcast(array, parts.shape()));
     if (parts.segmented()) arrays.back() = in_stored_order(arrays.back(), parts);
   }
-  const std::vector<Factor> factors = Factor::of(at_hand, arrays);
+  const std::vector<IndexFactor> factors = IndexFactor::of(at_hand, arrays);
 
   // Ranks that differ only on other dimensions ask for the same.
   const Mesh& mesh = parts.mesh();
   const std::vector<int> dims = dims_cutting(parts, parts.ndim());
   std::int64_t longest = 0;
-  for (const Factor& factor : factors) longest = std::max(longest, product(factor.shape()));
+  for (const IndexFactor& factor : factors) longest = std::max(longest, product(factor.shape()));
   const std::int64_t askers = std::min<std::int64_t>(span_of(mesh, dims), entries);
   const std::int64_t work_for_peers = peer_work * span_of(mesh, strategy.peer_dims);
   const std::int64_t most = std::min(most_entries, most_routing_work / askers - work_for_peers);
@@ -150,8 +150,8 @@ MaskedRows::MaskedRows(const Strategy& strategy, const Array& mask) : strategy_(
   for (int axis = 0; axis < strategy.axes; ++axis) {
     const Split& split = splits_of(strategy.index)[axis];
     if (!split.sharded()) continue;
-    std::vector<int> shares(split.parts());
-    for (int owner = 0; owner < split.parts(); ++owner) {
+    std::vector<int> shares(split.intervals());
+    for (int owner = 0; owner < split.intervals(); ++owner) {
       shares[owner] = coordinate_on(mesh, strategy.peer_dims, offset_of(mesh, split.dims, owner));
     }
     const auto* at = static_cast<const std::int64_t*>(coordinates[axis].data());
@@ -167,8 +167,8 @@ Split MaskedRows::counted() const {
 
 void MaskedRows::enter(Costs& costs, const Split& split, DType dtype,
                        const WriteMode* write) const {
-  std::vector<Tally> tallies(split.parts());
-  for (int interval = 0; interval < split.parts(); ++interval) {
+  std::vector<Tally> tallies(split.intervals());
+  for (int interval = 0; interval < split.intervals(); ++interval) {
     for (std::int64_t row = split.edge(interval); row < split.edge(interval + 1); ++row) {
       ++tallies[interval][holders_[row]];
     }

@@ -1,4 +1,4 @@
-#include "mesh/src/side.h"
+#include "mesh/src/holders.h"
 
 namespace shardex::detail {
 namespace {
@@ -18,7 +18,7 @@ std::vector<int> offsets(const Mesh& mesh, const std::vector<int>& dims) {
 
 }  // namespace
 
-Side::Side(const Layout& layout, const Shape& shape, std::vector<int> kept_dims)
+Holders::Holders(const Layout& layout, const Shape& shape, std::vector<int> kept_dims)
     : mesh_(layout.mesh()), ranks_(mesh_.ranks()), kept_dims_(std::move(kept_dims)) {
   for (int dim = 0; dim < mesh_.ndim(); ++dim) {
     const Placement& placement = kinds_of(layout)[dim];
@@ -36,29 +36,29 @@ Side::Side(const Layout& layout, const Shape& shape, std::vector<int> kept_dims)
   for (int axis = 0; axis < shape.size(); ++axis) {
     const Split& split = splits_of(layout)[axis];
     splits_.push_back(&split);
-    if (split.length != shape[axis]) stretch(axis);
+    if (split.length != shape[axis]) broadcast_axis(axis);
   }
 }
 
-std::optional<int> Side::copy_at(int position) const {
-  const int offset = part(copy_dims_, position);
+std::optional<int> Holders::copy_at(int position) const {
+  const int offset = offset_on(copy_dims_, position);
   const auto found = std::lower_bound(copies_.begin(), copies_.end(), offset);
   if (found == copies_.end() || *found != offset) return std::nullopt;
   return static_cast<int>(found - copies_.begin());
 }
 
-std::optional<int> Side::term_held(int rank, const Cell& cell, int kept_term) const {
+std::optional<int> Holders::term_held(int rank, const Cell& cell, int kept_term) const {
   const std::optional<int> position = mesh_.position(rank);
   if (!position) return std::nullopt;
   const int term = coordinate_on(mesh_, term_dims_, *position);
-  const int rest = *position - terms_[term] - part(copy_dims_, *position);
+  const int rest = *position - terms_[term] - offset_on(copy_dims_, *position);
   if (rest != base_ + cell.offset + kept_term || !copy_at(*position)) return std::nullopt;
   return term;
 }
 
-std::optional<LocalPiece> Side::piece_of(int rank) const {
+std::optional<LocalPiece> Holders::piece_of(int rank) const {
   const std::optional<int> position = mesh_.position(rank);
-  if (!position || part(fixed_dims_, *position) != base_) return std::nullopt;
+  if (!position || offset_on(fixed_dims_, *position) != base_) return std::nullopt;
   const std::optional<int> copy = copy_at(*position);
   if (!copy) return std::nullopt;
   Cell cell{0, {Shape(splits_.size()), Shape(splits_.size())}};
@@ -66,15 +66,15 @@ std::optional<LocalPiece> Side::piece_of(int rank) const {
     const Split& split = *splits_[axis];
     const int interval = split.interval_of(mesh_, *position);
     if (split.size(interval) == 0) return std::nullopt;
-    cell.offset += part(split.dims, *position);
+    cell.offset += offset_on(split.dims, *position);
     cell.box.offset[axis] = split.edge(interval);
     cell.box.shape[axis] = split.size(interval);
   }
-  return LocalPiece{std::move(cell), part(kept_dims_, *position),
+  return LocalPiece{std::move(cell), offset_on(kept_dims_, *position),
                     coordinate_on(mesh_, term_dims_, *position), *copy};
 }
 
-std::size_t Side::cells_around(const Box& box) const {
+std::size_t Holders::cells_around(const Box& box) const {
   std::size_t count = 1;
   for (std::size_t axis = 0; axis < splits_.size(); ++axis) {
     const std::int64_t first = box.offset[axis];
@@ -84,16 +84,16 @@ std::size_t Side::cells_around(const Box& box) const {
   return count;
 }
 
-int Side::part(const std::vector<int>& dims, int position) const {
+int Holders::offset_on(const std::vector<int>& dims, int position) const {
   return offset_of(mesh_, dims, coordinate_on(mesh_, dims, position));
 }
 
 // Along a broadcast axis every rank with a part of it needs the same, so they count as copies.
-void Side::stretch(int axis) {
+void Holders::broadcast_axis(int axis) {
   static const Split single{1};
   const Split& split = *splits_[axis];
   std::vector<int> copies;
-  for (int interval = 0; interval < split.parts(); ++interval) {
+  for (int interval = 0; interval < split.intervals(); ++interval) {
     if (split.size(interval) == 0) continue;
     const int offset = offset_of(mesh_, split.dims, split.flip(interval));
     for (const int copy : copies_) copies.push_back(copy + offset);

@@ -24,10 +24,10 @@ struct LocalPiece {
 
 /// One layout of a plan. The mesh position of a holder is a sum of offsets: of its cell, its kept
 /// term (the Partial coordinates that both layouts have), its term (any others) and its copy.
-class Side {
+class Holders {
  public:
   /// `shape` is that of the source, which has length 1 where `layout` is broadcast from it.
-  Side(const Layout& layout, const Shape& shape, std::vector<int> kept_dims);
+  Holders(const Layout& layout, const Shape& shape, std::vector<int> kept_dims);
 
   [[nodiscard]] const Mesh& mesh() const { return mesh_; }
   [[nodiscard]] int terms() const { return static_cast<int>(terms_.size()); }
@@ -55,8 +55,8 @@ class Side {
   }
 
  private:
-  [[nodiscard]] int part(const std::vector<int>& dims, int position) const;
-  void stretch(int axis);
+  [[nodiscard]] int offset_on(const std::vector<int>& dims, int position) const;
+  void broadcast_axis(int axis);
 
   template <class Visit>
   void descend(const Box& box, std::size_t axis, Cell& cell, Visit& visit) const {
