@@ -73,11 +73,9 @@ Layout checked_layout(Mesh mesh, const Shape& shape, const Placements& placement
   return detail::LayoutData::assemble(std::move(mesh), std::move(splits), placements);
 }
 
-std::vector<Split> whole_axes(const Shape& shape) {
+std::vector<Split> checked_whole_splits(const Shape& shape) {
   (void)element_count(shape);
-  std::vector<Split> splits(shape.size());
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) splits[axis].length = shape[axis];
-  return splits;
+  return detail::whole_splits(shape);
 }
 
 }  // namespace
@@ -86,7 +84,7 @@ Layout::Layout(Mesh mesh, const Shape& shape, const Placements& placements)
     : Layout(checked_layout(std::move(mesh), shape, placements)) {}
 
 Layout::Layout(const Mesh& mesh, const Shape& shape)
-    : Layout(detail::assemble(mesh, whole_axes(shape), Placements(mesh.ndim()))) {}
+    : Layout(detail::assemble(mesh, checked_whole_splits(shape), Placements(mesh.ndim()))) {}
 
 const Mesh& Layout::mesh() const { return data_->mesh; }
 

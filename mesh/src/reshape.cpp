@@ -74,8 +74,7 @@ class Divider {
       best = std::move(other);
       most = count;
     }
-    std::vector<Split> even;
-    for (const std::int64_t length : lengths_) even.push_back(Split{length});
+    std::vector<Split> even = whole_splits(lengths_);
     even[outer] = Split::even(lengths_[outer], mesh_, whole_.dims);
     // Segments are worth having only if they save half of the traffic.
     const int gain = std::ranges::any_of(best, &Split::segmented) ? 2 : 1;
@@ -155,8 +154,7 @@ Reshaping reshaping(const Layout& from, const Shape& shape) {
   for (const auto& [first_old, end_old, first_new, end_new] : axis_groups(from.shape(), shape)) {
     const std::span old = std::span(splits_of(from)).subspan(first_old, end_old - first_old);
     const Shape lengths(shape.begin() + first_new, shape.begin() + end_new);
-    std::vector<Split> fresh;
-    for (const std::int64_t length : lengths) fresh.push_back(Split{length});
+    std::vector<Split> fresh = whole_splits(lengths);
     if (old.size() == 1 && fresh.size() == 1 && old[0].length == lengths[0]) {
       fresh = {old[0]};
       before.push_back(old[0]);

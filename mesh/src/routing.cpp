@@ -49,12 +49,6 @@ void collect_from_holders(const Holders& holders, const Cell& cell, int kept_ter
 
 }  // namespace
 
-int last_rank(const Mesh& mesh) {
-  int last = 0;
-  for (const int rank : mesh.ranks()) last = std::max(last, rank);
-  return last;
-}
-
 Routing::Routing(const Layout& from, const Layout& to, std::span<const int> nodes)
     : nodes_(checked(from, to, nodes)),
       from_(from, from.shape(), kept_dims(from, to)),

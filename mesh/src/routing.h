@@ -120,8 +120,6 @@ class Routing {
   std::int64_t piece_size_ = 0;  ///< The elements that each of them needs, once that is asked.
 };
 
-[[nodiscard]] int last_rank(const Mesh& mesh);
-
 /// Calls `visit(sender, receiver, box)` for every message in the plans of all ranks, and for what
 /// a rank takes from itself, without storing any. Neither layout is segmented.
 void for_each_message(const Layout& from, const Layout& to, std::span<const int> nodes,

@@ -86,6 +86,12 @@ Split Split::refined(const Mesh& mesh, const std::vector<int>& inner) const {
   return sized(std::move(all), std::move(coarse), backward);
 }
 
+std::vector<Split> whole_splits(const Shape& shape) {
+  std::vector<Split> splits(shape.size());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) splits[axis].length = shape[axis];
+  return splits;
+}
+
 Layout LayoutData::assemble(Mesh mesh, std::vector<Split> splits, Placements others) {
   return finish(std::make_shared<LayoutData>(
       LayoutData{std::move(mesh), {}, std::move(splits), std::move(others)}));
@@ -136,6 +142,8 @@ void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int6
     coordinate /= mesh.dims()[*dim].size;
   }
 }
+
+int last_rank(const Mesh& mesh) { return std::ranges::max(mesh.ranks()); }
 
 int span_of(const Mesh& mesh, const std::vector<int>& dims) {
   int span = 1;

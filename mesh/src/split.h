@@ -85,6 +85,9 @@ struct Split {
   bool operator==(const Split& other) const;
 };
 
+/// A split for each axis of `shape`, none of them sharded.
+[[nodiscard]] std::vector<Split> whole_splits(const Shape& shape);
+
 struct LayoutData {
   Mesh mesh;
   Shape shape;
@@ -140,6 +143,8 @@ template <class Kind>
 /// Places the dimensions that cut an axis as Only, on the holder of one element of it.
 void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element);
 
+/// The highest rank of the mesh.
+[[nodiscard]] int last_rank(const Mesh& mesh);
 /// The number of combined coordinates on `dims`.
 [[nodiscard]] int span_of(const Mesh& mesh, const std::vector<int>& dims);
 /// The combined coordinate on `dims` of a position of the mesh.

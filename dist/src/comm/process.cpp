@@ -51,18 +51,13 @@ constexpr std::string_view job_variables[] = {"OMPI_APP_CTX_",
                                               "PMIX_RANK=",
                                               "PMIX_SERVER_"};
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 bool counts_several(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr && std::strtol(value, nullptr, 10) > 1;
 }
 
 // Open MPI notes this when it starts without a launcher, along with the variables of a job.
-bool is_singleton() { return variable("OMPI_MCA_ess") == "singleton"; }
+bool is_singleton() { return environment("OMPI_MCA_ess") == "singleton"; }
 
 void remove_job_variables() {
   std::vector<std::string> names;
@@ -76,7 +71,7 @@ void remove_job_variables() {
 }
 
 std::optional<int> number_in_variable(const char* name) {
-  const std::string_view text = variable(name);
+  const std::string_view text = environment(name);
   int number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
@@ -85,19 +80,19 @@ std::optional<int> number_in_variable(const char* name) {
 
 // It ends in a space, after which a claim has the id of the process.
 std::string torchrun_rank_name() {
-  return fmt::format("{}:{} {} {}/{} ", variable("MASTER_ADDR"), variable("MASTER_PORT"),
-                     variable("SHARDEX_STORE"), variable("RANK"), variable("WORLD_SIZE"));
+  return fmt::format("{}:{} {} {}/{} ", environment("MASTER_ADDR"), environment("MASTER_PORT"),
+                     environment("SHARDEX_STORE"), environment("RANK"), environment("WORLD_SIZE"));
 }
 
 std::string torchrun_claim() { return torchrun_rank_name() + std::to_string(getpid()); }
 
 bool was_started_by_torchrun_rank() {
-  const std::string_view claim = variable(worker_variable);
+  const std::string_view claim = environment(worker_variable);
   return claim.starts_with(torchrun_rank_name()) && claim != torchrun_claim();
 }
 
 bool has_launchers_rank() {
-  return has_mpi_launcher() || (counts_several("WORLD_SIZE") && !variable("RANK").empty());
+  return has_mpi_launcher() || (counts_several("WORLD_SIZE") && !environment("RANK").empty());
 }
 
 std::atomic<int> forks = 0;
@@ -120,43 +115,48 @@ bool forked_from_rank = [] {
 
 }  // namespace
 
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
 Launcher find_launcher() {
   const Launcher otherwise = has_mpi_launcher() ? Launcher::mpi : Launcher::none;
-  if (variable("WORLD_SIZE").empty() || was_started_by_torchrun_rank()) return otherwise;
+  if (environment("WORLD_SIZE").empty() || was_started_by_torchrun_rank()) return otherwise;
   // Under an MPI launcher, a script may set the other variables itself, for PyTorch.
-  if (variable("TORCHELASTIC_RUN_ID").empty() && variable("SHARDEX_STORE").empty() &&
-      (variable("WORLD_SIZE") == "1" || (has_mpi_launcher() && find_mpi().module != nullptr))) {
+  if (environment("TORCHELASTIC_RUN_ID").empty() && environment("SHARDEX_STORE").empty() &&
+      (environment("WORLD_SIZE") == "1" || (has_mpi_launcher() && find_mpi().module != nullptr))) {
     return otherwise;
   }
   const int rank = number_in_variable("RANK").value_or(-1);
   if (rank < 0 || rank >= number_in_variable("WORLD_SIZE").value_or(0)) {
     refuse_to_guess(
         fmt::format("RANK is '{:.20}' and WORLD_SIZE is '{:.20}'; expected a rank below the size",
-                    variable("RANK"), variable("WORLD_SIZE")));
+                    environment("RANK"), environment("WORLD_SIZE")));
   }
   // mpirun may start one torchrun on each node. Otherwise either may have started the other.
-  if (counts_several("OMPI_COMM_WORLD_SIZE") && !variable("TORCHELASTIC_RUN_ID").empty() &&
-      variable("OMPI_COMM_WORLD_SIZE") != variable("GROUP_WORLD_SIZE")) {
+  if (counts_several("OMPI_COMM_WORLD_SIZE") && !environment("TORCHELASTIC_RUN_ID").empty() &&
+      environment("OMPI_COMM_WORLD_SIZE") != environment("GROUP_WORLD_SIZE")) {
     refuse_to_guess(
         fmt::format("it has {:.20} under mpirun, and {} under torchrun; expected one launcher, or "
                     "a World of a process group",
-                    variable("OMPI_COMM_WORLD_SIZE"), variable("WORLD_SIZE")));
+                    environment("OMPI_COMM_WORLD_SIZE"), environment("WORLD_SIZE")));
   }
   return Launcher::torchrun;
 }
 
 std::optional<Worker> worker_with_store() {
-  const std::string folder(variable("SHARDEX_STORE"));
+  const std::string folder(environment("SHARDEX_STORE"));
   if (folder.empty() || find_launcher() != Launcher::torchrun) return std::nullopt;
   return Worker{*number_in_variable("RANK"), *number_in_variable("WORLD_SIZE"), folder};
 }
 
 bool has_mpi_launcher() {
-  return !is_singleton() && !(variable("PMIX_RANK").empty() && variable("PMI_RANK").empty());
+  return !is_singleton() && !(environment("PMIX_RANK").empty() && environment("PMI_RANK").empty());
 }
 
 std::optional<std::string> mpirun_on_path() {
-  std::istringstream folders{std::string(variable("PATH"))};
+  std::istringstream folders{std::string(environment("PATH"))};
   for (std::string folder; std::getline(folders, folder, ':');) {
     const std::string program = folder + "/mpirun";
     if (folder.starts_with('/') && access(program.c_str(), X_OK) == 0) return program;
@@ -165,7 +165,7 @@ std::optional<std::string> mpirun_on_path() {
 }
 
 bool prefers_ucx() {
-  const std::string_view name = variable("SHARDEX_FABRIC");
+  const std::string_view name = environment("SHARDEX_FABRIC");
   if (name.empty() || name == "mpi" || name == "ucx") return name == "ucx";
   fail(ErrorKind::value, "world", "SHARDEX_FABRIC is '{:.20}'; expected mpi or ucx", name);
 }
@@ -186,12 +186,12 @@ void refuse_torchrun() {
        "this is worker {} of {} under torchrun or a launcher like it, where each would be a job of "
        "its own, and overwrite the others' files; expected SHARDEX_STORE to name a folder that "
        "all workers see. To run one process alone on purpose, unset WORLD_SIZE for it",
-       variable("RANK"), variable("WORLD_SIZE"));
+       environment("RANK"), environment("WORLD_SIZE"));
 }
 
 // Open MPI 5 has no PMI-2, and makes each task of such a launcher a job of its own.
 void refuse_lone_task() {
-  if (!variable("OMPI_COMM_WORLD_SIZE").empty() || was_started_by_torchrun_rank()) return;
+  if (!environment("OMPI_COMM_WORLD_SIZE").empty() || was_started_by_torchrun_rank()) return;
   for (const auto& [name, launcher] :
        {std::pair("PMI_SIZE", "PMI"), std::pair("SLURM_STEP_NUM_TASKS", "srun")}) {
     if (!counts_several(name)) continue;
@@ -199,13 +199,14 @@ void refuse_lone_task() {
         ErrorKind::value, "world",
         "{:.20} tasks were started through {}, but MPI sees only one; expected srun --mpi=pmix, or "
         "Open MPI's mpirun. To run one process alone on purpose, unset {} for it",
-        variable(name), launcher, name);
+        environment(name), launcher, name);
   }
 }
 
 void leave_inherited_job() {
-  const std::string_view job = variable("PMIX_NAMESPACE");
-  if (is_singleton() || (!job.empty() && job == variable(joined_variable))) remove_job_variables();
+  const std::string_view job = environment("PMIX_NAMESPACE");
+  if (is_singleton() || (!job.empty() && job == environment(joined_variable)))
+    remove_job_variables();
 }
 
 // A launcher's variables stay, since the program may read them. Those of a singleton would also
@@ -217,10 +218,10 @@ void claim_rank() {
 
 // An MPI launcher that started torchrun has given its rank to the agent, and to no worker.
 std::vector<std::pair<std::string, std::string>> claims_of_worker() {
-  if (variable("RANK").empty() || was_started_by_torchrun_rank()) return {};
+  if (environment("RANK").empty() || was_started_by_torchrun_rank()) return {};
   std::vector<std::pair<std::string, std::string>> claims{{worker_variable, torchrun_claim()}};
-  if (!variable("TORCHELASTIC_RUN_ID").empty() && !variable("PMIX_NAMESPACE").empty()) {
-    claims.emplace_back(joined_variable, variable("PMIX_NAMESPACE"));
+  if (!environment("TORCHELASTIC_RUN_ID").empty() && !environment("PMIX_NAMESPACE").empty()) {
+    claims.emplace_back(joined_variable, environment("PMIX_NAMESPACE"));
   }
   return claims;
 }

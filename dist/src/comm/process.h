@@ -9,6 +9,9 @@
 /// Whether this process is a rank, going by how it was started.
 namespace shardex::detail {
 
+/// The value of an environment variable, or empty if it is not set.
+[[nodiscard]] std::string_view environment(const char* name);
+
 enum class Launcher {
   none,
   mpi,       ///< mpirun, or srun with a plug-in for MPI.

@@ -8,6 +8,7 @@
 #include "mesh/src/pairing.h"
 #include "mesh/src/routing.h"
 #include "mesh/src/split.h"
+#include "ops/src/index/rules.h"
 
 namespace shardex::detail {
 namespace {
@@ -49,11 +50,7 @@ DType wire_of(const SyncEnd& from, const SyncEnd& to) {
   return narrows && !from.layout.pending() ? to.dtype : from.dtype;
 }
 
-std::int64_t largest_piece(const Layout& layout) {
-  std::int64_t elements = 1;
-  for (const Split& split : splits_of(layout)) elements *= std::ranges::max(split.sizes());
-  return elements;
-}
+std::int64_t largest_piece(const Layout& layout) { return most_rows(layout, layout.ndim()); }
 
 bool is_local(const Layout& from, const Layout& to) {
   if (from.pending() || from.segmented() || to.segmented()) return from == to;

@@ -30,7 +30,7 @@ Array no_piece(int ndim, DType dtype, const Device& device) {
 }
 
 void check_mesh(const World& world, const Mesh& mesh) {
-  const int last = *std::max_element(mesh.ranks().begin(), mesh.ranks().end());
+  const int last = last_rank(mesh);
   if (last >= world.size()) {
     fail(ErrorKind::value, "mesh", "mesh {} needs {} ranks, but the job has only {}",
          to_string(mesh), std::int64_t{last} + 1, world.size());

@@ -7,16 +7,12 @@
 #include <map>
 #include <set>
 
+#include "dist/src/comm/process.h"
 #include "mesh/src/fail.h"
 #include "ops/src/array/backend.h"
 
 namespace shardex::detail {
 namespace {
-
-std::string_view environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 // `otherwise` for no text, and 0 for text that is not a number.
 template <class T>

@@ -76,9 +76,7 @@ Locator Locator::whole(std::vector<Array> arrays, const Shape& lengths) {
   if (arrays.size() == 1 && arrays[0].dtype() == DType::uint64 && arrays[0].is_contiguous()) {
     return list(arrays[0]);
   }
-  std::vector<Split> splits;
-  for (const std::int64_t length : lengths) splits.push_back(Split{length});
-  return {std::move(arrays), splits};
+  return {std::move(arrays), whole_splits(lengths)};
 }
 
 Locator Locator::list(const Array& positions) {

@@ -15,12 +15,6 @@ constexpr std::int64_t shortest_run = 128;
 // So few are quick in any case.
 constexpr std::int64_t few_runs = 64;
 
-std::vector<Split> uncut(const Shape& shape) {
-  std::vector<Split> splits;
-  for (const std::int64_t length : shape) splits.push_back(Split{length});
-  return splits;
-}
-
 // The mask is cut along one earlier axis: the one that keeps the most ranks busy.
 std::optional<Layout> slabs_for(const Layout& mask, const std::vector<int>& dims) {
   const Shape& shape = mask.shape();
@@ -43,7 +37,7 @@ std::optional<Layout> slabs_for(const Layout& mask, const std::vector<int>& dims
         run_length(axis, ranks) >= shortest_run || product(head(shape, axis)) <= few_runs;
     if (long_or_few && shape[best] < std::min(shape[axis], ranks)) best = axis;
   }
-  std::vector<Split> slabs = uncut(shape);
+  std::vector<Split> slabs = whole_splits(shape);
   slabs[best] = Split::even(shape[best], mask.mesh(), dims);
   return with_splits(mask, std::move(slabs));
 }
@@ -235,7 +229,8 @@ Layout value_layout(const Strategy& strategy, const Layout& target, const Spec& 
   if (strategy.method == Method::whole) return target;
   const Layout& parts = *strategy.parts;
   const bool at_hand = is_at_hand(target.mesh(), value, parts.ndim());
-  return selection_layout(target, strategy.axes, at_hand ? uncut(parts.shape()) : splits_of(parts));
+  return selection_layout(target, strategy.axes,
+                          at_hand ? whole_splits(parts.shape()) : splits_of(parts));
 }
 
 bool goes_into_place(const WriteMode& mode, const Spec& target, const Spec& value) {

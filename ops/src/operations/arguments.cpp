@@ -24,10 +24,6 @@ std::vector<int> axes_in(const Engine& engine, const Axes& axes, int ndim) {
   return result;
 }
 
-std::optional<int> axis_or_none(const Engine& engine, const Axes& axes, int ndim) {
-  return axes.list ? std::optional(axis_in(engine, axes, ndim)) : std::nullopt;
-}
-
 int axis_in(const Engine& engine, const Axes& axes, int ndim) {
   if (!axes.list || axes.list->size() != 1) {
     engine.refuse(ErrorKind::type, "got {} as the axis; expected one integer",

@@ -15,8 +15,7 @@ inline constexpr Parameter any_dtype{"dtype", Parameter::Kind::dtype, "None"};
 
 /// Distinct axes among `ndim`, counted from the first. None is all of them.
 [[nodiscard]] std::vector<int> axes_in(const Engine& engine, const Axes& axes, int ndim);
-/// One such axis; nothing for None.
-[[nodiscard]] std::optional<int> axis_or_none(const Engine& engine, const Axes& axes, int ndim);
+/// The same where exactly one is expected.
 [[nodiscard]] int axis_in(const Engine& engine, const Axes& axes, int ndim);
 /// Throws for a negative one. `what` is its name in the message.
 void require_lengths(Engine& engine, std::string_view what, const SymbolicShape& lengths);

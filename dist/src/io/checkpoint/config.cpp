@@ -47,7 +47,7 @@ std::string Config::rules_for(const std::string& rules) {
   fail(ErrorKind::value, "split",
        "the rules auto go by the model_type of a config, and {}; expected one of {}, or else name "
        "the rules",
-       found, join(shipped_rules(), ", ", [](const auto& one) { return one.first; }));
+       found, shipped_rule_names());
 }
 
 std::optional<std::int64_t> Config::find(const Quantity& quantity) {

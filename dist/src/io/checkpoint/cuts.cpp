@@ -229,7 +229,7 @@ Conversion plan_split(const Catalog& source, const std::string& folder, const Sp
     if (source.kind != Catalog::Kind::split) {
       fail(ErrorKind::value, "split",
            "'{}' is not a split folder, so it needs rules: auto, a JSON file, or one of {}",
-           source.path, join(shipped_rules(), ", ", [](const auto& one) { return one.first; }));
+           source.path, shipped_rule_names());
     }
     if (!options.config.empty()) {
       fail(ErrorKind::value, "split",

@@ -180,10 +180,9 @@ Partition::Partition(const Shape& shape, Cut cut, int pieces, std::vector<Layout
   if (layouts_.size() != count) refuse("got {} layouts; expected {}", layouts_.size(), count);
   for (std::size_t at = 0; at < count; ++at) {
     const Layout& layout = layouts_[at];
-    const std::vector<int>& ranks = layout.mesh().ranks();
+
     const Shape expected = is_one ? shape : segment_shape(shape, cut_, at, pieces);
-    if (layout.shape() != expected || layout.pending() ||
-        *std::max_element(ranks.begin(), ranks.end()) >= pieces ||
+    if (layout.shape() != expected || layout.pending() || last_rank(layout.mesh()) >= pieces ||
         (count > 1 && !is_joinable(layout, *cut_.axis, pieces))) {
       refuse("got the layout {:.200}; expected one that cuts {} into {} pieces", to_string(layout),
              to_string(expected), pieces);

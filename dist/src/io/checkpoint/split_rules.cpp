@@ -225,7 +225,7 @@ JsonDocument json_of(const std::string& source, const std::string& name, bool is
   if (!is_present(source)) {
     cannot(Access::read, source,
            fmt::format("there is no such file; expected auto, a rules file, or one of {}",
-                       join(shipped_rules(), ", ", [](const auto& one) { return one.first; })),
+                       shipped_rule_names()),
            std::errc::no_such_file_or_directory);
   }
   return read_json(source, budget, most_bytes);
@@ -245,6 +245,10 @@ std::int64_t bytes_of(const SplitRule& rule) {
 }
 
 }  // namespace
+
+std::string shipped_rule_names() {
+  return join(shipped_rules(), ", ", [](const auto& one) { return one.first; });
+}
 
 bool SplitRule::matches(const std::string& name) const {
   return std::any_of(globs.begin(), globs.end(), [&](const std::string& glob) {

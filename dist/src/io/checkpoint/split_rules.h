@@ -44,6 +44,9 @@ struct SplitRule {
   [[nodiscard]] bool matches(const std::string& name) const;
 };
 
+/// For messages: "deepseek_v2, deepseek_v3, gemma, ...".
+[[nodiscard]] std::string shipped_rule_names();
+
 /// `source` is what Config::rules_for makes of SplitOptions::rules.
 [[nodiscard]] std::vector<SplitRule> read_rules(const std::string& source, Budget& budget);
 
