@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "dist/src/io/checkpoint/cuts.h"
+#include "dist/src/io/checkpoint/conversion.h"
 #include "dist/src/io/checkpoint/manifest.h"
 #include "dist/src/io/files/npy.h"
 #include "tests/fuzz/target.h"

@@ -26,12 +26,14 @@ file(CONFIGURE OUTPUT shipped_rules.inc CONTENT "@shipped@" @ONLY)
 add_library(shardex_catalog OBJECT
   companions.cpp
   config.cpp
-  cuts.cpp
+  conversion.cpp
+  cutter.cpp
   dcp.cpp
   destinations.cpp
   forms.cpp
   manifest.cpp
   opening.cpp
+  rule_cuts.cpp
   scales.cpp
   split_rules.cpp)
 shardex_configure(shardex_catalog)

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "dist/src/io/checkpoint/checksums.h"
-#include "dist/src/io/checkpoint/cuts.h"
+#include "dist/src/io/checkpoint/conversion.h"
 #include "dist/src/io/checkpoint/destinations.h"
 #include "dist/src/io/checkpoint/round_robin.h"
 #include "dist/src/io/checkpoint/writer.h"
