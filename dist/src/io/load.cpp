@@ -213,11 +213,9 @@ Array load(const World& world, const std::string& path, const LoadOptions& optio
 }
 
 Spec info(const std::string& path, const LoadOptions& options) {
-  return detail::in_name_of("info", [&]() -> Spec {
-    const detail::Catalog catalog = detail::open_catalog(path, options.dtype);
-    const detail::StoredTensor& tensor = detail::loadable(catalog, options);
-    return {tensor.dtype, detail::Selection("info", tensor, options.index).shape()};
-  });
+  const detail::Catalog catalog = detail::open_catalog(path, options.dtype);
+  const detail::StoredTensor& tensor = detail::loadable(catalog, options);
+  return {tensor.dtype, detail::Selection("load", tensor, options.index).shape()};
 }
 
 }  // namespace shardex

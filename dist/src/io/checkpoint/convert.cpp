@@ -182,7 +182,7 @@ auto describe_conversion(const std::string& source, const std::string& target,
 }  // namespace detail
 
 CheckpointInfo checkpoint_info(const std::string& path) {
-  return detail::in_name_of("info", [&] { return detail::info_of(detail::open_catalog(path)); });
+  return detail::info_of(detail::open_catalog(path));
 }
 
 CheckpointInfo verify_checkpoint(const World& world, const std::string& path,
