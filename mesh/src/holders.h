@@ -8,7 +8,7 @@
 
 namespace shardex::detail {
 
-/// A distinct box of a layout, and what it adds to the mesh position of its holders.
+/// A box that some ranks hold, and what it adds to their positions in the mesh.
 struct Cell {
   int offset;
   Box box;
@@ -22,8 +22,10 @@ struct LocalPiece {
   int copy;
 };
 
-/// One layout of a plan. The mesh position of a holder is a sum of offsets: of its cell, its kept
-/// term (the Partial coordinates that both layouts have), its term (any others) and its copy.
+/// Which ranks hold each cell of a layout. Several may hold one cell: as *copies* on Replicate
+/// dimensions, and as *terms* on Partial ones. A *kept term* is a coordinate on dimensions that are
+/// Partial in both layouts of the plan, whose terms are not added up. Under `S0,P,R` on 2x2x2, cell
+/// 1, term 0 and copy 1 is at mesh position 4 + 0 + 1: each adds an offset.
 class Holders {
  public:
   /// `shape` is that of the source, which has length 1 where `layout` is broadcast from it.
@@ -37,7 +39,8 @@ class Holders {
     return ranks_[base_ + cell.offset + kept_term + terms_[term] + copies_[copy]];
   }
 
-  /// The copy that is in line with a mesh position, if it holds anything.
+  /// The copy with the same Replicate coordinates as this position of the mesh, if it holds
+  /// anything.
   [[nodiscard]] std::optional<int> copy_at(int position) const;
   /// Which term of a cell `rank` holds, if any.
   [[nodiscard]] std::optional<int> term_held(int rank, const Cell& cell, int kept_term) const;

@@ -6,8 +6,9 @@
 
 namespace shardex::detail {
 
-/// A plan as it is run. A public one has two steps, in which a folded part would have to cross to
-/// every rank of another node that needs it. Here `share` takes it to one of them.
+/// A plan with a third step, for sums across nodes. Say that rank 0 has added up a box, and that
+/// ranks 8 to 15 on another node need it. A public Plan sends it across 8 times in `share`. Here
+/// `share` sends it once, and `relay` passes it on within that node.
 struct RelayedPlan : Plan {
   /// Last, between the new pieces of a node: what came from another node in `share` is passed on.
   Step relay;

@@ -58,7 +58,8 @@ class Divider {
     }
   }
 
-  // With enough entries on the outermost axis, intervals stay there, and only their edges move.
+  // The split that leaves most elements where they are. If the outermost axis has an entry for each
+  // rank, the shards stay on it, unless another choice moves nothing at all.
   [[nodiscard]] std::vector<Split> best() const {
     const int outer = long_axes_.front();
     const bool stays_outer = !whole_.segmented() && lengths_[outer] >= whole_.intervals();
@@ -82,7 +83,8 @@ class Divider {
   }
 
  private:
-  // Each entry of an axis goes to the owner of the middle of the elements that it stands for.
+  // `choice` names the new axis that each mesh dimension cuts. When 12 elements become [3, 4], row
+  // 1 stands for elements 4 to 7, and goes to the owner of the middle one, 6.
   [[nodiscard]] std::vector<Split> following(const Shape& choice) const {
     std::vector<Split> splits;
     for (int axis = 0; axis < std::ssize(lengths_); ++axis) {

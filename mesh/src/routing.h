@@ -30,7 +30,8 @@ class Routing {
   [[nodiscard]] const Holders& to() const { return to_; }
   /// How terms are folded, if they are.
   [[nodiscard]] std::optional<ReduceOp> fold_op() const { return fold_op_; }
-  /// Whose identity the other terms store, if the value is stored once.
+  /// Set if the new layout is a pending sum or product. All terms but `root_term` then store its
+  /// identity, 0 or 1.
   [[nodiscard]] std::optional<ReduceOp> identity_op() const { return identity_op_; }
 
   /// The replica of one term that `receiver` gets it from.
@@ -38,7 +39,8 @@ class Routing {
     if (from_.copies() == 1) return from_.rank(overlap.from, overlap.kept_term, term, 0);
     return nearest_copy(overlap, term, receiver);
   }
-  /// Where the value is stored once, the term that stores it: the one with the least to fetch.
+  /// From `R` to `P`, one coordinate stores the value and the others store zeros. This is that
+  /// coordinate: the one whose ranks have most of the value already.
   [[nodiscard]] int root_term(const Overlap& overlap);
   /// The ranks that need the value.
   [[nodiscard]] const std::vector<int>& receivers(const Overlap& overlap);
@@ -80,7 +82,8 @@ class Routing {
   }
 
  private:
-  /// Turns `part` to each of up to `parts` even parts of `box`, and calls `visit(number)`.
+  /// Cuts `box` evenly into at most `parts` boxes. For each, it sets `part` and calls
+  /// `visit(number)`.
   template <class Visit>
   static void cut(const Box& box, std::int64_t parts, Box& part, Visit visit) {
     part = box;
@@ -113,8 +116,8 @@ class Routing {
   Box share_, part_;
   /// Whether there are several nodes, and several ranks need each value.
   bool may_relay_ = false;
-  /// The receivers in the order of their nodes, kept for the next overlap with the same ones: those
-  /// of this cell, kept term and storing term.
+  /// The receivers sorted by node. The list is reused while `by_node_of_` stays the same: the new
+  /// cell, the kept term and the `root_term`.
   std::vector<int> by_node_;
   std::array<int, 3> by_node_of_{-1, -1, -1};
   std::int64_t piece_size_ = 0;  ///< The elements that each of them needs, once that is asked.

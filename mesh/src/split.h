@@ -11,11 +11,13 @@
 /// A layout seen axis by axis, which is the form that indexing and planning work on.
 namespace shardex::detail {
 
-/// How one axis is cut. Intervals are numbered along the axis; a *coordinate* is the combined,
-/// row-major coordinate on the mesh dimensions that cut it.
+/// How one axis is cut. `S0[3,0,5]` has the length 8 and the cuts {3, 3}. Intervals are numbered
+/// along the axis. A *coordinate* numbers the holders, in row-major order over the mesh dimensions
+/// that cut the axis. Coordinate 0 holds interval 0, or the last one if the split is backward.
 ///
 /// On a *segmented* axis a coordinate has several stretches, which its piece holds in order. Cuts
-/// and intervals then describe the *stored* axis: that of the pieces, laid end to end.
+/// and intervals then describe the *stored* axis, which is the pieces laid end to end. For a zigzag
+/// of 4 elements on 2 ranks, that has the elements 0 3 1 2.
 struct Split {
   std::int64_t length = 0;
   std::vector<int> dims = {};  ///< Ascending. Empty if the axis is whole.
@@ -24,7 +26,7 @@ struct Split {
   /// The coordinate of each element of a segmented axis. Null for any other.
   std::shared_ptr<const Stripes> stripes = {};
 
-  /// The nested ceiling rule.
+  /// The default split: 5 over 4 is 2, 2, 1, 0. A second dimension splits each of those in turn.
   static Split even(std::int64_t length, const Mesh& mesh, const std::vector<int>& dims);
   /// From sizes in coordinate order.
   static Split sized(std::vector<int> dims, Shape sizes, bool backward);
@@ -35,7 +37,7 @@ struct Split {
   /// As a placement says. Throws if that does not fit.
   static Split placed(const Shard& shard, std::int64_t length, const Mesh& mesh,
                       const std::vector<int>& dims);
-  /// The way back, with no more spelled out than is needed.
+  /// The reverse of `placed`. Sizes and segments are left out where they are the default.
   [[nodiscard]] Shard placement(int axis, const Mesh& mesh) const;
 
   [[nodiscard]] bool sharded() const { return !dims.empty(); }
@@ -98,8 +100,9 @@ struct LayoutData {
   /// Dimensions that cut no axis are placed as in `others`, where a Shard stands for Replicate.
   static Layout assemble(Mesh mesh, std::vector<Split> splits, Placements others);
 
-  /// Unshared data on `mesh`, whose other fields are left over. It is that of a recent layout which
-  /// is gone, where there is one, so that making and dropping views does not allocate for them.
+  /// Data to fill in and pass to `finish`. Only its mesh is set; the other fields may have old
+  /// values. It reuses that of a layout which was dropped recently, so a loop over views does not
+  /// allocate.
   static std::shared_ptr<LayoutData> spare(const Mesh& mesh);
   /// As `assemble`, from the splits and placements of `data`.
   static Layout finish(std::shared_ptr<LayoutData> data);
@@ -108,6 +111,7 @@ struct LayoutData {
 [[nodiscard]] inline const std::vector<Split>& splits_of(const Layout& layout) {
   return LayoutData::of(layout).splits;
 }
+/// The placements without sizes, segments and directions, which are in the splits.
 [[nodiscard]] inline const Placements& kinds_of(const Layout& layout) {
   return LayoutData::of(layout).placements;
 }
@@ -126,13 +130,13 @@ template <class Kind>
                                      Placements others) {
   return LayoutData::assemble(mesh, std::move(splits), std::move(others));
 }
-/// The same mesh and other placements, for other axes.
+/// `layout` with other axes. It keeps the mesh, and the placements that are no Shard.
 [[nodiscard]] inline Layout with_splits(const Layout& layout, std::vector<Split> splits) {
   return LayoutData::assemble(layout.mesh(), std::move(splits), kinds_of(layout));
 }
 /// Where `rank` stands in the mesh, if it holds a piece.
 [[nodiscard]] std::optional<int> holder_position(const Layout& layout, int rank);
-/// Whether any of the first `axes` axes is.
+/// Whether any of the first `axes` axes has segments.
 [[nodiscard]] bool is_segmented(const Layout& layout, int axes = max_axes);
 /// `Layout::box` in stored coordinates, so with the shape of the piece even if it is segmented.
 [[nodiscard]] std::optional<Box> stored_box(const Layout& layout, int rank);
@@ -140,7 +144,8 @@ template <class Kind>
 [[nodiscard]] Box box_in_piece(const Layout& layout, int rank, Box box);
 /// With Replicate for every Partial.
 [[nodiscard]] Layout settled(const Layout& layout);
-/// Places the dimensions that cut an axis as Only, on the holder of one element of it.
+/// For `x[5]`, where an integer drops a sharded axis: each dimension that cut the axis becomes
+/// Only, with the coordinate that holds that element.
 void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int64_t element);
 
 /// The highest rank of the mesh.

@@ -7,14 +7,15 @@
 
 #include "shardex/shape.h"
 
-/// Who owns each element of an axis, where an owner may have any number of stretches. What repeats
-/// is kept as a count, so that nothing here takes longer for a million repeats than for two.
+/// Who owns each element of an axis, where an owner may have any number of stretches. The owners 0
+/// 0 1 0 0 1 2 are two stripes: 2 repeats of the pattern {2 elements of owner 0, 1 of owner 1}, and
+/// 1 element of owner 2. Nothing here takes longer for a million repeats than for two.
 namespace shardex::detail {
 
 /// Elements of one owner, or else `count` repeats of `pattern`.
 struct Stripe {
   std::int64_t length = 0;  ///< Of one repeat.
-  std::int64_t owner = 0;
+  std::int64_t owner = 0;   ///< 0 if it has a pattern.
   std::int64_t count = 1;
   std::vector<Stripe> pattern = {};
 
@@ -38,7 +39,8 @@ void append(Stripes& stripes, Stripe stripe);
 /// The `count` elements `start`, `start + step` and so on.
 [[nodiscard]] Stripes sliced(const Stripes& stripes, std::int64_t start, std::int64_t step,
                              std::int64_t count);
-/// For one length. Each element has the owner `in_a * ways + in_b`.
+/// The owners of two axes of one length, as pairs: an element that has owner 1 in `a` and owner 2
+/// in `b` gets the owner `1 * ways + 2`.
 [[nodiscard]] Stripes overlaid(const Stripes& a, const Stripes& b, std::int64_t ways);
 /// How many elements have the same owner in both. Owners are less than `ways`.
 [[nodiscard]] std::int64_t count_alike(const Stripes& a, const Stripes& b, std::int64_t ways);
@@ -47,7 +49,8 @@ void append(Stripes& stripes, Stripe stripe);
 /// How many elements before `end` are those of `owner`.
 [[nodiscard]] std::int64_t owned_before(const Stripes& stripes, std::int64_t owner,
                                         std::int64_t end);
-/// Which element is the one that has `number` of the same owner before it.
+/// Where the owner's element `number` lies on the axis. Among 0 0 1 0, element 2 of owner 0 is at
+/// 3.
 [[nodiscard]] std::int64_t owned_element(const Stripes& stripes, std::int64_t owner,
                                          std::int64_t number);
 /// How many elements each of `ways` owners has.
@@ -56,8 +59,9 @@ void append(Stripes& stripes, Stripe stripe);
 [[nodiscard]] bool keeps_strides(const Stripes& stripes, std::int64_t ways, std::int64_t start,
                                  std::int64_t step, std::int64_t count);
 
-/// How many leading stripes make one segment: none repeats, and both `owner / ways` and
-/// `owner % ways` only rise or only fall.
+/// How many leading stripes make one segment, which is while their owners only rise or only fall: 3
+/// for the owners 0 1 2 1 0. For stripes from `overlaid`, pass its `ways`, and both owners of the
+/// pairs must do so. A stripe that repeats ends the segment.
 [[nodiscard]] std::size_t segment_size(std::span<const Stripe> stripes, std::int64_t ways = 1);
 
 /// Calls `visit(start, length)` for each stretch of `owner`, in order.

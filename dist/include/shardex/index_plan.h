@@ -14,9 +14,10 @@ class KeptPlan;
 }
 
 struct IndexPlanOptions {
-  /// With it, each run reads the arrays of positions again, and routes them without the host. It is
-  /// the most positions of one rank that may name the piece of one rank, its own too. So many rows
-  /// then travel between two ranks in every run.
+  /// Set it if the positions change between runs. Each run then reads them again, and routes them
+  /// without the host. It is the most rows that one rank may ask of any one rank, itself included:
+  /// if each of 4 ranks has 1,000 positions, spread evenly, 300 may do. So many rows travel between
+  /// each two ranks in every run, used or not.
   std::optional<std::int64_t> capacity = {};
 };
 

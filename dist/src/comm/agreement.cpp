@@ -190,8 +190,8 @@ std::optional<int> Agreement::first_rank(bool holds) {
   return rank == INT_MAX ? std::nullopt : std::optional(static_cast<int>(rank));
 }
 
-// The vote has compared the ranks that know the most. If the others know some of that too, a second
-// one compares that part among all.
+// Say that ranks 0 and 1 know 3 hashes, and rank 2 knows 2. The vote has compared only ranks 0 and
+// 1, so a second one compares the first 2 hashes among all.
 void Agreement::compare_arrays(const ArrayHashes::Votes& result) {
   const std::uint64_t common = result.known_to_all;
   if (result.latest.disputed() || result.known.disputed() ||

@@ -20,10 +20,11 @@ class Communicator;
 /// these messages needs an allocation, so they stay in step when memory has run out.
 class Agreement {
  public:
-  /// What a step adds to the vote.
+  /// What a rank puts into the message of one step. Combining those of all ranks is a *vote*.
   struct Terms {
     std::string_view step;
-    /// Transfers that this rank will send or receive; those of all ranks must cancel.
+    /// The exclusive or of an `entry` for each message that this rank will send or receive. Both
+    /// ends enter each message, so over all ranks it must be 0.
     std::uint64_t checksum = 0;
     /// The smallest of all ranks is returned.
     std::int64_t limit = INT64_MAX;
@@ -48,7 +49,7 @@ class Agreement {
   /// For a handler: makes every rank throw the current exception, unless they all have already.
   [[noreturn]] void share_current_exception();
 
-  /// The checksum's entry for the `number`th transfer between two ranks.
+  /// The checksum's entry for the `number`th message between two ranks.
   [[nodiscard]] static std::uint64_t entry(int from, int to, int number, std::int64_t bytes);
 
  private:

@@ -16,15 +16,17 @@ namespace shardex::detail {
 /// `Backend::hash`, on the host. It waits for a GPU.
 [[nodiscard]] std::uint64_t hash_now(const Array& array);
 
-/// The hashes of the local arrays that calls were given, until all ranks have found them equal.
+/// The hashes of the local arrays that calls were given, kept until all ranks have found them
+/// equal.
 ///
-/// Every rank lists the same arrays in the same order. The hash of one on the host is known at
-/// once, and that of one on the GPU once this rank has next waited for the stream, which it never
-/// does for this. So ranks may know different parts of the list, and each vote compares what it
-/// can.
+/// Every rank lists the same arrays in the same order. The hash of a host array is known at once.
+/// That of a GPU array arrives with the rank's next wait for its stream, and no rank waits just for
+/// that. So rank 0 may know 3 hashes while rank 1 knows 2. An agreement then compares those 2, and
+/// a later one compares the third.
 class ArrayHashes {
  public:
-  /// A value that some ranks compare: those that give the highest key.
+  /// A hash to compare. Only the ranks with the highest key take part, and they differ if `lowest`
+  /// and `highest` do.
   struct Claim {
     std::uint64_t key = 0;
     std::uint64_t lowest = 0;
@@ -34,7 +36,7 @@ class ArrayHashes {
     [[nodiscard]] bool disputed() const { return lowest != highest; }
   };
 
-  /// The part of a ballot.
+  /// What these hashes add to the message of an agreement.
   struct Votes {
     /// Of the arrays that were listed since the last vote. The key tells which of them are known.
     Claim latest;

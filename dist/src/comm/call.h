@@ -24,8 +24,8 @@ struct CallContext {
   const Call* innermost = nullptr;
 };
 
-/// One collective operation, with its name and the description of its arguments. Calls nest: an
-/// inner one is a part of the outermost, which alone shares errors and warnings.
+/// One collective operation, with its name and the description of its arguments. Calls nest, as
+/// when `item` calls `collect`. Only the outermost tells the other ranks of errors and warnings.
 class Call {
  public:
   enum class End {

@@ -13,7 +13,7 @@ namespace shardex::detail {
 enum class Patience {
   limited,
   endless,
-  dozing,  ///< Sleeps almost at once.
+  dozing,  ///< Sleeps between polls almost from the start, as an idle server should.
 };
 
 /// Polls until `done()`. Now and then it calls `check(seconds waited)`, which may throw.

@@ -97,8 +97,8 @@ void Exchange::run() {
   replay();
 }
 
-// Only the ranks together know how wide the exchanges are, so the size of a chunk goes with the
-// agreement that a run needs in any case.
+// The size of a chunk must fit the staging memory of the rank with the most peers. The ranks find
+// the smallest in the agreement that a run needs in any case.
 void Exchange::prepare(Communicator& communicator, std::span<Exchange* const> exchanges) {
   Agreement::Terms terms{"exchange"};
   const auto for_each = [&](auto visit) {

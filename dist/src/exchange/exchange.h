@@ -68,7 +68,7 @@ class Exchange {
   std::unique_ptr<RoundMaker> maker_;
   std::unique_ptr<Pulls> pulls_;  ///< If some of them may be pulled.
   std::unique_ptr<Exchange> next_;
-  /// Of this rank's transfers; none until it is reserved.
+  /// Of this rank's messages; none until it is reserved.
   std::optional<std::uint64_t> checksum_;
   std::int64_t largest_chunk_ = INT64_MAX;  ///< That this rank has room for.
   bool left_in_use_ = false;

@@ -8,7 +8,7 @@
 namespace shardex::detail {
 namespace {
 
-/// A message under this share of `least_pulled_bytes` is quicker packed with others than mapped.
+/// A message of less than `least_pulled_bytes` divided by this is quicker to pack than to map.
 constexpr std::int64_t shortest_share = 16;
 
 }  // namespace

@@ -95,10 +95,10 @@ struct Round {
   std::vector<Packed> unpacks;
 };
 
-/// Both ends of a connection cut its messages alike: long ones into chunks, and short ones packed
-/// together. A chunk that is one contiguous stretch travels from and into place. The rest goes
-/// through the channel's staging memory, or through the transport's own where it has some.
-/// For a direct transport, only messages too short to be worth an operation are packed together.
+/// Makes the rounds of one exchange. Sender and receiver cut their messages in the same way: long
+/// ones into chunks, and short ones packed together. A contiguous chunk is sent from where it lies,
+/// and received in place. Any other goes through the channel's staging memory, or through the
+/// transport's own. A direct transport, such as NCCL, packs only messages under 64 KiB together.
 ///
 /// Only the constructor allocates, and no more for long messages than for short ones.
 class RoundMaker {

@@ -27,7 +27,8 @@ class KeptPlan {
 
   /// Into `out`, or else new memory.
   Tensor get(const Tensor& x, const Tensor* out);
-  /// With `own_parts`, replicas that each read a part of the index write only that part.
+  /// With `own_parts`, each replica writes only the entries that it read, which leaves a gradient
+  /// as a pending sum.
   void write(const WriteMode& mode, const Tensor& x, const Operand& value, bool own_parts = false);
   /// Writes `numbers`, one for each entry of the index, to the selected axes, and reads them back.
   [[nodiscard]] Tensor echo(const Tensor& numbers);

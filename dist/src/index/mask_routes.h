@@ -8,8 +8,9 @@
 
 namespace shardex::detail {
 
-/// Moves selected rows between the ranks that hold them and the parts of a split of all of them.
-/// What goes between two ranks is consecutive among the selected rows, and among the arrivals.
+/// How the rows that a mask selects get from their holders to the result, which is cut by `split`.
+/// Say that rank 0 holds rows 0 and 2 of the result, and rank 1 rows 1 and 3. Each sends one row to
+/// the other. The rows arrive grouped by sender, and are then put in order.
 struct Delivery {
   struct Leg {
     int peer;

@@ -1,6 +1,7 @@
-// Cut along its last sharded axis, a mask falls into *stretches*, each a stretch of row-major order
-// on one rank. A stretch's rows start at the sum of the counts of all earlier stretches. So that no
-// rank needs all the counts, the ranks share that sum, each taking a range of stretch numbers.
+// A mask of [3, 8] that 2 ranks shard on axis 1 falls into 6 *stretches*: half a row each, which is
+// consecutive in row-major order and lies on one rank. What a stretch selects starts in the result
+// at the sum of the counts of all earlier stretches. So that no rank needs all the counts, each
+// adds up those of one range of stretches.
 #include "dist/src/index/mask_runs.h"
 
 #include <algorithm>

@@ -9,7 +9,9 @@
 
 namespace shardex::detail {
 
-/// The traffic of one factor of an index between this rank and a peer, or itself.
+/// What this rank and one peer, which may be itself, ask of each other for one factor of an index.
+/// In `x[ids]`, a rank *asks* for the rows that its part of `ids` names, and *serves* those it
+/// holds.
 struct Leg {
   int peer;
   /// The entries of this rank's part that name the peer's rows, numbered within the part.
@@ -40,7 +42,8 @@ class PositionRoutes final : public Routes {
  private:
   struct FactorRoutes {
     Legs legs;
-    /// The entries of this rank's part that do not travel, with those that do for positions.
+    /// Entries that name a row a second time. The row travels once, and is then copied to them.
+    /// Here `positions` has the number of the entry for which it travelled.
     Entries repeats;
   };
   class Passes;
@@ -56,7 +59,8 @@ class PositionRoutes final : public Routes {
   void swap_counts(Legs& legs) const;
   /// Whether the positions that this rank serves come only with a run.
   [[nodiscard]] bool requests_in_run() const { return !strategy().known && !kept_; }
-  /// Has the legs served from `room`, one after another, by steps that send what they ask for.
+  /// Adds the steps that send each peer the positions that this rank asks of it. Those that arrive
+  /// are stored in `room`, one peer after another, and become the `served` of the legs.
   void add_requests(CollectiveSchedule& schedule, Legs& legs, const Entries& room, bool numbered);
 
   void add_claimed_write(CollectiveSchedule& schedule, const WriteMode& mode, const Array& piece,

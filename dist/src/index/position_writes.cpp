@@ -78,8 +78,9 @@ std::vector<Legs> PositionRoutes::cut_into_passes(const Legs& legs, int count) {
   return passes;
 }
 
-// A pass is a stretch of the index. Stretches are halved until the busiest rank gets little more
-// than its share of the index, or no more than would fill the staging memory.
+// If most positions name the rows of one rank, that rank would receive nearly the whole value at
+// once. So the index is written in passes, each a stretch of it. Their number doubles until no rank
+// gets more than 1.5 times its share in one pass, or than fills half the staging memory.
 int PositionRoutes::count_passes(Repeats repeats, std::int64_t row_bytes) {
   const Layout& parts = *strategy().parts;
   const std::int64_t share = most_rows(parts, parts.ndim()) * 3 / 2;

@@ -6,11 +6,12 @@
 
 namespace shardex::detail {
 
-/// Positions that each run reads again and routes on the device. What goes between two ranks has a
-/// fixed number of slots, so the host need know no count.
+/// The routes of a plan with a capacity. Each run reads the positions again, and routes them on the
+/// device. With the capacity 300, each rank sends each peer 300 *slots*, used or not, so the host
+/// need not know any count.
 ///
-/// If the positions of any rank are out of range or too many, no rank writes. That is thrown in the
-/// run where waiting costs nothing, and otherwise by the device's next wait.
+/// If the positions of any rank are out of range or too many, no rank writes. The run throws that
+/// if the host waits in any case, and otherwise the next wait for the GPU does.
 class SlotRoutes final : public Routes {
  public:
   /// `selectors` are arrays of positions on the World's device.
@@ -31,7 +32,8 @@ class SlotRoutes final : public Routes {
     Array served;                     ///< The positions in the slots of each peer.
   };
 
-  /// Unused slots then serve row 0, or the one past the last.
+  /// Adds the steps that fill the slots and send their positions. An unused slot names row 0, or
+  /// with `pads_past_the_end` the row after the last, which a write skips.
   [[nodiscard]] SlotLists add_routing(CollectiveSchedule& schedule, bool pads_past_the_end);
   [[nodiscard]] Array slots_of(const Array& list, std::int64_t number) const;
   [[nodiscard]] Rows rows_or_blank(const Array& array, int axes, const Array& positions) const;

@@ -38,7 +38,8 @@ void note_readers(const Readers& loaded, Readers* readers) {
   readers->add(loaded);
 }
 
-// Any rank may come to save what another one read, and so is at least as strict as that one.
+// Data that one rank loaded may be saved by another. So if the piece of any rank was closed to more
+// users than this rank's, this rank counts its own as private.
 Readers readers_of_pieces(const World& world, Readers own) {
   const std::int64_t strictness = own.has_private_file() ? 2 : own.is_everyone() ? 0 : 1;
   if (std::ranges::max(world.all_gather({strictness})) > strictness) own.add_private_file();

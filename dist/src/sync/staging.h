@@ -20,8 +20,8 @@ class SyncStaging {
   struct Staged {
     Array from;
     Array to;
-    /// The entries of the second axis of `from` that anyone reads. Replicas share the sending, so
-    /// each has to cast only some.
+    /// The range of axis 1 of `from` that this rank sends. Replicas share the sending, so each
+    /// casts and stages only that much.
     std::int64_t first_read = 0;
     std::int64_t end_read = INT64_MAX;
   };
@@ -33,7 +33,7 @@ class SyncStaging {
   /// The memory that it holds.
   [[nodiscard]] std::int64_t bytes() const;
 
-  /// Turns to these arrays, and keeps them alive. Throws if they do not fit the plan.
+  /// Uses these arrays from now on, and keeps them alive. Throws if they do not fit the plan.
   void bind(const SyncArrays& sources, const SyncArrays& targets);
   void unbind();
 

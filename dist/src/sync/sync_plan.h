@@ -29,7 +29,8 @@ struct SyncEnd {
   Shape starts = {};
 };
 
-/// What copies that are alike have in common. Without a source, zeros are written.
+/// What copies that are alike have in common, such as those of `q_proj` in all 32 layers. Without a
+/// source, zeros are written.
 struct SyncRoute {
   std::optional<SyncEnd> from;
   SyncEnd to;
@@ -46,7 +47,7 @@ struct SyncCopy {
 
 class SyncPlan {
  public:
-  /// A part of a route, of which every rank's piece fits the staging memory.
+  /// A box of a route that is small enough for every rank's piece of it to fit the staging memory.
   struct Slab {
     struct End {
       BasicView view;

@@ -7,7 +7,7 @@
 
 namespace shardex::detail {
 
-/// Plans gathered into as few exchanges as they allow, to be run again and again.
+/// The copies of a Transfer, gathered into as few exchanges as they allow.
 class PreparedCopies {
  public:
   /// `operands` are this rank's arrays of each source and its target, in turn.
@@ -22,7 +22,8 @@ class PreparedCopies {
   /// After the last addition, as a part of a collective call that `description` describes.
   void finish(Description::Kept description);
 
-  /// Turns to other operands if they fit on every rank, as a part of such a call.
+  /// Switches to other operands, as a part of such a call. False if on some rank their strides or
+  /// overlaps differ from the old ones.
   [[nodiscard]] bool bind(std::vector<Array> operands, Description::Kept& description);
   /// Collective.
   void run();

@@ -9,10 +9,12 @@
 /// Running plans. Everything here is a part of a collective call.
 namespace shardex::detail {
 
-/// Adds the moves that give `to` the value of `from`, of one dtype and with strided pieces. Those
-/// that fold nothing go into `moves`, which the schedule has already. What replicas pass on within
-/// a node is read from `to`, and has arrived too by the end of that exchange. `keep` may put
-/// another array for a part of `from`. Local.
+/// Adds the messages that give `to` the value of `from`. They have one dtype, and neither is
+/// scattered. Local.
+///
+/// Plain copies join `moves`, an exchange that the schedule has already. A pending reduction gets
+/// an exchange of its own. If given, `keep` sees each view of `from` that will be read, and returns
+/// the array to read instead, such as a snapshot.
 void add_moves(CollectiveSchedule& schedule, Exchange& moves, const Tensor& from, const Tensor& to,
                const std::function<Array(Array)>& keep = {}, Cargo cargo = Cargo::data);
 
@@ -39,7 +41,7 @@ void add_tensor_copy(CollectiveSchedule& schedule, const Tensor& from, const Ten
 /// The same, but it has its values once the schedule has run. Local.
 [[nodiscard]] Array fetch(CollectiveSchedule& schedule, const Tensor& x, const Layout& layout,
                           Cargo cargo = Cargo::data);
-/// The first for a mask or positions, whose bytes are tallied as control.
+/// `fetch` for a mask or positions, whose bytes count as control bytes.
 [[nodiscard]] Array fetch_index(const World& world, const Operand& index, const Layout& layout);
 
 }  // namespace shardex::detail

@@ -13,7 +13,10 @@
 /// Making tensors from their parts. Everything here is local.
 namespace shardex::detail {
 
-/// What a view is of, if its pieces are no strided arrays. It then has the pieces of that source.
+/// A view is *scattered* if no strides describe some rank's elements of it. Under `S0zigzag` of 12
+/// elements on 2 ranks, rank 0 holds 0 1 2 9 10 11, and `x[::2]` takes its entries 0, 2 and 4.
+/// Those are evenly spaced, but with 16 elements, `x[::3]` takes the entries 0, 3, 4 and 7. Such a
+/// view keeps the pieces of its source, and this says what it takes of them.
 struct Scattering {
   Layout source;
   BasicView view;

@@ -23,7 +23,7 @@ inline constexpr int precedence<Array> = 1;
 template <class T>
 concept Data = (precedence<T> > 0);
 
-/// What the result of a collective call shares with all its views, also on ranks without a piece.
+/// What a tensor shares with all its views, also on ranks that hold no piece of it.
 struct TensorOrigin {
   std::int64_t serial = 0;         ///< The same on every rank.
   std::shared_ptr<void> attached;  ///< For a binding to another language.
@@ -35,11 +35,13 @@ struct Scattering;
 struct ViewSteps {
   /// None for the tensors that a call makes for its own use.
   std::shared_ptr<TensorOrigin> origin;
-  /// The steps that made a view of that, for ranks to compare. It ends in a null.
+  /// The indices that made this view, such as "[1:4][:, 2]", for the ranks to compare. It ends in a
+  /// null.
   std::array<char, 48> text{};
-  /// Those that NumPy's array would have, which decide if a reshape is a view. Empty for row-major.
+  /// The strides that the whole array would have in NumPy. They decide whether a reshape is a view.
+  /// Empty for row-major.
   Shape strides = {};
-  /// Null unless the pieces are no strided arrays.
+  /// Set only for a scattered view: see tensor_access.h.
   std::shared_ptr<const Scattering> scattering = {};
 };
 }  // namespace detail

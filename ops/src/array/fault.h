@@ -26,8 +26,8 @@ struct Fault {
 /// Throws the one in `record`, if there is one, and clears it. Waits.
 void throw_fault(const Array& record, std::string_view operation, std::string_view when = "");
 
-/// The record that the waits of a GPU report, for as long as `holder` holds it. `holder` starts
-/// empty.
+/// A Fault in GPU memory, which every later wait for that GPU checks and throws. The first call
+/// allocates it and stores it in `holder`, and the checks end when that is dropped.
 [[nodiscard]] Array watched_record(const Device& device, Array& holder);
 
 /// Runs `wait`, which also fetches that record, and then throws what the record holds.

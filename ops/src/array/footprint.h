@@ -12,8 +12,8 @@ namespace shardex::detail {
 /// transposition of ordinary memory does.
 [[nodiscard]] bool may_overlap_itself(const Array& array);
 
-/// For each array, the one that starts the group of overlapping address ranges which it is in, and
-/// how many bytes after that one it starts.
+/// Groups the arrays whose address ranges overlap. For each array, gives the number of the lowest
+/// one in its group, and the bytes from that one's start to its own.
 [[nodiscard]] std::vector<std::pair<std::size_t, std::uintptr_t>> overlaps_among(
     std::span<const Array> arrays);
 

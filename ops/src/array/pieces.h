@@ -9,7 +9,8 @@
 /// Finding elements in the piece of a tensor, whose axes may be segmented.
 namespace shardex::detail {
 
-/// What `rank` has of one side of a pairing, as a view of its `piece` under the `whole` layout.
+/// The view of `piece`, which `rank` holds under `whole`, that lies in one pairing. `paired` is the
+/// pairing's `from` or `to`.
 [[nodiscard]] Array paired_view(const Array& piece, const Layout& whole, const Layout& paired,
                                 const std::vector<Pairing::Stretch>& stretches, int rank);
 

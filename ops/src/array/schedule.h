@@ -50,13 +50,14 @@ class Schedule {
   }
   /// Memory that steps share, each for as long as it runs.
   [[nodiscard]] Array scratch(std::int64_t bytes, const Device& device);
-  /// Says that recording has read `array`. If that is of an operand, no others will fit.
+  /// Says that the values of `array` were read while recording. If it is a view of an operand, the
+  /// steps are right for those values only, and the schedule cannot be reused.
   void note_read(const Array& array);
   [[nodiscard]] bool reusable() const { return reusable_; }
 
   /// Whether these have the dtypes, shapes and strides of the operands, and overlap as they do.
   [[nodiscard]] bool fits(std::span<const Array> operands) const;
-  /// Turns the steps to operands that fit.
+  /// Makes the steps work on other operands, for which `fits` holds.
   void bind(std::span<const Array> operands);
   void run();
 
@@ -94,7 +95,7 @@ class Schedule {
   /// The operand that `array` is a view of, or null.
   [[nodiscard]] const Array* operand_of(const Array& array) const;
 
-  std::vector<Array> operands_;  // As they were given first. Each is its own owner, in name only.
+  std::vector<Array> operands_;  // As first given. Each names itself as owner, to mark its views.
   std::vector<std::unique_ptr<Step>> steps_;
   std::optional<std::vector<Reference>> references_;  // Listed when they are first needed.
   std::optional<Array> scratch_;

@@ -72,8 +72,8 @@ Locator IndexFactor::locator_of(int rank) const {
   return known_ ? locator_.within(part_of(rank)) : locator_;
 }
 
-// What stays on the rank gains nothing from a search. But it may leave too: for a replica, or with
-// an entry of the other side of an outer index.
+// Repeats are searched for so that a row is sent only once. The rank's own rows are spared that
+// search, unless they may be sent too: to a replica, or for the other factor of an outer index.
 std::vector<Entries> IndexFactor::asked_by(int rank, Repeats repeats) const {
   return locator_of(rank).by_cell(repeats, own_cell_stays_ ? cell_of(rank) : -1);
 }

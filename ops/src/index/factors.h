@@ -7,10 +7,11 @@
 
 namespace shardex::detail {
 
-/// Arrays of positions that are routed together: all of an index, or one of the two sides of an
-/// outer one, whose entries are all pairs of an entry from each side. Everything here is local.
+/// Arrays of positions that are routed together. Usually that is the whole index. An outer index,
+/// such as `x[rows[:, None], columns]`, has two factors: 100 rows and 50 columns are routed as 150
+/// positions, and not as 5,000 pairs. Everything here is local.
 ///
-/// A factor has the axes of the broadcast index, of which those of the other side have length 1.
+/// A factor has all axes of the broadcast index. Those of the other factor have length 1.
 class IndexFactor {
  public:
   /// `arrays` are this rank's under `strategy.index`.

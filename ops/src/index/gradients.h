@@ -27,10 +27,11 @@ void check_gradient(std::string_view operation, const Shape& grad, const Shape& 
 /// The selectors alone, as an index of the view.
 [[nodiscard]] Index selectors_of(const Resolved& index);
 
-/// Clears the rows of `selection`, which is `grad[index]`, whose entries of the index a later entry
-/// has overwritten, and so leaves the gradient for the value of a write.
+/// The gradient for the value of a write, from `selection`, which is `grad[index]`. In `x[[2, 2]] =
+/// v`, `v[0]` is overwritten by `v[1]`, so its row is cleared. To find such rows, the entries of
+/// the index are numbered, and the numbers are written and read back.
 ///
-/// `numbered(t, axes)` counts up in int64 over the leading axes of `t`, placed as they are.
+/// `numbered(t, axes)` gives 0, 1, 2 and so on over the leading axes of `t`, placed as they are.
 /// `echo(numbers)` writes them through the selectors, and reads them back.
 template <class T, class Numbered, class Echo>
 [[nodiscard]] T selection_gradient(const WriteMode& mode, const Resolved& index, const Shape& value,

@@ -33,7 +33,8 @@ struct WriteMode {
                                                    const Shape& shape);
 /// The shape that a lone mask selects, in selection order.
 [[nodiscard]] Shape masked_shape(const Resolved& index, std::int64_t count);
-/// Where NumPy drops no leading axes of a value: for one element, and for a mask over all of `x`.
+/// NumPy usually drops a value's leading axes of length 1. It does not in `x[i, j] = value`, or for
+/// a mask over all of `x`, and this throws in those cases.
 void check_value_axes(const WriteMode& mode, const Index& index, int ndim, DType dtype,
                       const Shape& shape);
 

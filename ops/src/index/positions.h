@@ -36,14 +36,16 @@ struct Entries {
 /// and a sum all of them.
 enum class Repeats { all, first, last };
 
-/// Turns arrays of positions, one for each selected axis, into flat positions within the cells
-/// that splits cut those axes into. Cells are numbered in row-major order of their intervals.
+/// Finds where the rows that an index names are held. The splits cut the selected axes into
+/// *cells*, which are numbered in row-major order. With 10 rows held as 3, 3, 3 and 1, position 7
+/// is in cell 2, at the flat position 1.
 ///
-/// The arrays are broadcast to one shape by strides.
+/// There is one array of positions for each selected axis, and they are broadcast to one shape.
 class Locator {
  public:
   Locator(std::vector<Array> arrays, const std::vector<Split>& splits);
-  /// For axes of these lengths, as a single cell, which is not asked for. The arrays are in range.
+  /// For unsharded axes of these lengths, so that only flat positions are needed. The arrays are in
+  /// range.
   [[nodiscard]] static Locator whole(std::vector<Array> arrays, const Shape& lengths);
   /// Of a list of flat positions, which may get its values later.
   [[nodiscard]] static Locator list(const Array& positions);

@@ -51,8 +51,10 @@ using ReadRule = ReadRuleOf<Layout, Split, std::int64_t>;
 [[nodiscard]] std::vector<Split> splits_along(const Spec& operand, int own_axes, const Mesh& mesh,
                                               int index_axes);
 
-/// Cuts a broadcast index. Every `required` dimension takes an axis: that of the first guide that
-/// it cuts, or else the longest. An `optional` one takes an axis only from a guide.
+/// Chooses how the axes of a broadcast index are sharded. `guides` are the splits of the index
+/// arrays, or of the value. A mesh dimension shards the axis that it shards in the first guide. If
+/// it shards none there, a `required` dimension takes the longest axis, and an `optional` one takes
+/// none. So for local `ids` of shape [2, 5], a required dimension takes axis 1.
 [[nodiscard]] std::vector<Split> cut_index(const Mesh& mesh, const Lengths& lengths,
                                            const std::vector<std::vector<Split>>& guides,
                                            const std::vector<int>& required,

@@ -41,8 +41,9 @@ struct Strategy {
 
   /// For a mask: whether the rows that the ranks select interleave, and so must move.
   bool interleaved = false;
-  /// If they interleave in short runs, or by segments: a layout in which the mask has long runs.
-  /// It goes there too, and what tells the runs apart is one number for each selected row.
+  /// Set if a rank's rows come in short runs, as for a mask that is sharded on its last axis.
+  /// Listing the runs would cost too much. So a copy of the mask goes to this layout, where runs
+  /// are long, and yields the holder of each selected row.
   std::optional<Layout> slabs = {};
 
   /// For positions: the layout of the broadcast index. A rank gets the rows of its part in a read,
@@ -57,15 +58,17 @@ struct Strategy {
   /// Which of the entries that name one row are sent, in a read or else in a write.
   [[nodiscard]] Repeats repeats(const WriteMode* write = nullptr) const;
 
-  /// Whether the rows of a write arrive in the order of the index if they do in that of the peers.
+  /// Whether the rows of a write, taken one peer after another, are in the order of the index. If
+  /// not, the receiver sorts them, so that the last of repeated positions wins.
   [[nodiscard]] bool arrives_in_order() const;
 
   /// For a mask: the selected rows as the ranks hold them, from each peer's count.
   [[nodiscard]] Split counted(Shape counts) const;
   /// How a read cuts those rows.
   [[nodiscard]] Split read_split(const Split& counted) const;
-  /// How the `count` rows of a value in selection order are cut, before they go on to the ranks
-  /// that store them: not at all if each of those has the value. Nothing if they go there at once.
+  /// For `x[mask] = value` with `count` rows: how they are split over the ranks before they go on
+  /// to those that store them. The split is unsharded if every rank has the whole value. Nothing if
+  /// the rows can go straight to those ranks.
   [[nodiscard]] std::optional<Split> value_split(const Spec& value, std::int64_t count) const;
 
   bool operator==(const Strategy&) const = default;
@@ -85,14 +88,15 @@ struct Strategy {
                                          const std::vector<Selector>& listed);
 /// For a mask that is brought to the first `axes` axes of `data`, as they are.
 [[nodiscard]] Strategy decide_mask(const Layout& data, int axes);
-/// The same entries and parts where the positions are not known until a run, on any rank.
+/// For a plan with a capacity, whose positions change between runs: the same `parts`, without the
+/// shortcuts that need to know all positions.
 [[nodiscard]] Strategy with_unknown_positions(Strategy strategy);
 
 /// What a write does to its value and its target, whatever the index.
 struct ValueStrategy {
   DType dtype;  ///< The `written_dtype`.
-  /// Whether the value is reduced and cast before it moves. That is less to move, or else pending
-  /// terms could not be cast after.
+  /// Whether the value is reduced and cast before it moves. That is done if the new dtype is
+  /// narrower, or if a sum is pending, since its terms must not be cast one by one.
   bool cast_first;
   /// Whether a pending target is reduced, added to, and stored again.
   bool reduces_target;

@@ -39,7 +39,7 @@ struct Joining {
   DType dtype;
   /// The result has the placements of the first of these that has any, split evenly.
   Variables models;
-  bool keeps_sizes = false;
+  bool keeps_sizes = false;  ///< Whether it has that one's sizes too. It must have its shape.
   std::vector<Copy> copies = {};
 };
 
@@ -70,7 +70,9 @@ class Engine {
     fail(kind, operation, format, std::forward<Args>(args)...);
   }
 
-  // Lengths, as in numbers.h of the index rules.
+  // Questions about lengths, which in inference may have names. `proves` says whether a fact always
+  // holds. `require` is false only if it cannot hold, and otherwise inference assumes it from then
+  // on. `tidy` simplifies a length.
 
   [[nodiscard]] virtual bool proves(const Fact& fact) = 0;
   [[nodiscard]] virtual bool require_any(std::initializer_list<Fact> facts) = 0;

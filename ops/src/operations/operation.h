@@ -32,10 +32,11 @@ struct Parameter {
 
   std::string_view name = {};
   Kind kind = Kind::operand;
-  std::string_view fallback = {};  ///< The constant that it is if it is left out, as text.
+  std::string_view fallback = {};  ///< Its default, as text. Empty if it is required.
 };
 
-/// The arguments that are not operands, in the order of their parameters.
+/// The arguments that are not operands, numbered among themselves: in `pad(x, 1, "edge")`, the
+/// width is 0 and the mode is 1.
 struct Constants {
   std::vector<Constant> values;
 
@@ -96,7 +97,7 @@ struct Operation {
   std::vector<SymbolicView> (*views)(Engine&, const SymbolicShape&, const Constants&) = nullptr;
   /// Checks the arguments, and gives the results in the engine's steps.
   Variables (*run)(Engine&, const Given&) = nullptr;
-  /// From the gradient of each result.
+  /// From the gradient of each result, those of the operands. Null if it has none.
   Gradients (*gradient)(ArrayEngine&, const Given&, const Variables&) = nullptr;
 
   /// The `parameters` that it has.

@@ -15,7 +15,9 @@ namespace shardex::detail {
 /// For each entry of the result, that of the source, on the host.
 [[nodiscard]] Array sources_of(const AxisMap& map);
 
-/// What the ranks that have the same entries of the mapped axes need of the source.
+/// The entries of the source that one group of ranks needs: those ranks which hold the same entries
+/// of the result's mapped axes. In `tile(x, 100)` of 4 elements, a rank that holds 200 entries of
+/// the result needs just the 4.
 struct Supply {
   /// On those ranks alone. Each mapped axis has the needed entries, in order.
   Layout layout;

@@ -1,9 +1,10 @@
-// Neighbours talk through shared memory, where UCX reports no failures, so they look for each other
-// in /proc. The others talk over connections that are made on first use, and report their own end.
-// A rank that leaves in good order says goodbye, which tells it from one that has died.
+// *Neighbours* are ranks that can share memory: see places.h. UCX reports no failures there, so
+// they check in /proc that the others are alive. Other ranks are connected on first use, and UCX
+// reports when such a connection ends. A rank that leaves normally sends a goodbye, so that it is
+// not taken for dead.
 //
-// UCX moves only while it is called, but a peer may need this rank to accept a connection, or to
-// write the rest of a message, long after its last call. So a thread calls it now and then.
+// UCX makes progress only while it is called. But a peer may need this rank to accept a connection,
+// or to send the rest of a message, long after its last call. So a thread calls UCX every 25 ms.
 
 #include "dist/src/comm/ucx/fabric.h"
 
@@ -29,9 +30,10 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto progress_interval = 25ms;
 constexpr int intervals_between_looks = 10;
-/// For the last messages of a rank that is gone to be read.
+/// How long to go on waiting for a rank that is gone, since its last messages may be unread.
 constexpr auto time_to_drain = 250ms;
-/// For a call that needs nothing more of a dead rank to end, as when that one simply exited first.
+/// How long a call may go on after any other rank has died. It may need nothing more of that one,
+/// as when it simply exited first.
 constexpr auto time_to_finish = 2s;
 constexpr auto time_to_close = 2s;
 /// After so many polls in vain, ranks that share a core take turns.
@@ -198,7 +200,8 @@ class UcxFabric final : public Fabric {
       if (peer.is_reachable()) peer.closing = send(peer.endpoint, goodbye_tag, nullptr, 0);
     }
     for (Peer& peer : peers_) finish(peer);
-    // Closing a connection waits until the peer has all that was sent.
+    // Closing a connection waits until the peer has all that was sent, so one to a dead peer is
+    // closed by force. UCX allows that only with UCP_ERR_HANDLING_MODE_PEER, which neighbours lack.
     for (Peer& peer : peers_) {
       if (peer.endpoint == nullptr || peer.is_neighbour) continue;
       ucp_request_param_t parameters{};

@@ -99,7 +99,8 @@ void carry(const Companions& companions, Catalog& target, FolderOutput& output, 
   };
   for (const auto& [name, checksum] : earlier) {
     if (companions.contains(name) || !is_ours(name)) continue;
-    // A source without any says nothing against them. Otherwise they are another model's.
+    // If the source has no companions at all, the earlier copies stay. Otherwise this one is of
+    // another model, and an empty file removes it.
     if (companions.empty()) {
       target.carried[name] = checksum;
     } else {

@@ -160,7 +160,8 @@ Conversion plan_split(const Catalog& source, const std::string& folder, const Sp
     budget.spend(table_bytes(tensor.name, std::ssize(rule.segments), options.ranks), folder);
     fitting(rule, tensor, source, [&] { add_cut(conversion, source, tensor, rule, config); });
   }
-  // Heads set the size, so that the error is about the norm that does not fit them.
+  // Tensors with heads are checked first. They set the size, so the error names the norm that does
+  // not fit them.
   for (const bool is_cut : {true, false}) {
     for (std::size_t at = 0; at < chosen.size(); ++at) {
       const SplitRule& rule = *chosen[at];

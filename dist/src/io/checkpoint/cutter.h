@@ -29,7 +29,7 @@ class Cutter {
   [[nodiscard]] int rule_of(const std::string& name) const;
   /// If the rule is one for scales, the name of their weight.
   [[nodiscard]] std::optional<std::string> weight_of(int rule, const std::string& name) const;
-  /// The number for those scales, given the rule and the shape of that weight.
+  /// A rule number for those scales, which also stands for the rule and the shape of their weight.
   [[nodiscard]] int with_weight(int rule, int weight_rule, const Shape& weight);
   /// Whether it is a rule that `cut` can follow.
   [[nodiscard]] bool applies(int rule) const;
@@ -41,7 +41,8 @@ class Cutter {
 
   /// Without padding. Throws if the rule refuses the tensor, or does not fit it.
   [[nodiscard]] Result cut(int number, const std::string& name, const Shape& shape, int pieces);
-  /// The length of an axis whose pieces add up to `total`: less, if they repeat heads.
+  /// The length of the whole axis, if its pieces add up to `total`. It is less where heads are
+  /// copied: 16 pieces of 128 rows with 8 heads give 1,024.
   [[nodiscard]] std::int64_t whole_length(int rule, std::int64_t total, int pieces);
 
  private:

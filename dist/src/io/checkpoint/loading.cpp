@@ -72,7 +72,8 @@ const StoredTensor& loadable(const Catalog& catalog, const LoadOptions& options)
 
 Tensor read_tensor(const World& world, CatalogReader& reader, const Selection& selection,
                    const Layout& layout) {
-  // Each box is a read of its own, so very many are quicker to sort out in memory.
+  // Each box takes a read of its own. With thousands of them, it is quicker to load without
+  // segments and then reshard.
   double boxes = 1;
   for (const Split& split : splits_of(layout)) {
     if (split.segmented()) boxes *= double(count_stretches(*split.stripes)) / split.intervals();

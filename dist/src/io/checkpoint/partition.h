@@ -18,15 +18,18 @@ struct Cut {
     std::int64_t length = 0;
     /// It consists of this many equal blocks, which stay whole.
     std::optional<std::int64_t> heads = {};
-    /// Heads form this many groups. A group stays whole, unless each can have pieces of its own.
+    /// The heads form this many groups, which stay whole: 32 heads in 8 groups give each of 4
+    /// pieces 2 groups. If the pieces are a multiple of the groups, each group is cut by heads:
+    /// with 16 pieces, into halves.
     std::optional<std::int64_t> groups = {};
-    /// Where each head can have several pieces of its own, all of those hold it.
+    /// Copies heads if there are more pieces than heads. With 8 heads and 16 pieces, pieces 0 and 1
+    /// both get head 0, pieces 2 and 3 get head 1, and so on.
     bool repeat = false;
   };
 
   std::optional<int> axis = {};
   std::vector<Segment> segments = {};
-  /// Zeros at the end give every piece the same multiple of this.
+  /// Zeros at the end make all pieces equally long, and that length a multiple of this.
   std::optional<std::int64_t> pad = {};
   /// For scales: each entry stands for a block of this many entries of a weight. The heads are the
   /// weight's, and the cut must be where the weight's is.

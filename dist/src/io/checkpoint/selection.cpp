@@ -97,7 +97,8 @@ void Selection::read(CatalogReader& reader, const Box& box, const Array& into) c
                  into.transpose(order));
 }
 
-// Turns the view inside out: `into` is seen with the axes and the directions of the file.
+// Reads in the order of the file, into a view of `into` that undoes the index's transposes and
+// negative steps.
 void Selection::read_view(CatalogReader& reader, const Box& box, const Array& into) const {
   const std::size_t axes = tensor_->shape.size();
   Shape start(axes, 0);

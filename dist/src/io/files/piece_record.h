@@ -20,7 +20,7 @@ struct PieceRecord {
   /// For messages: "S0,R on 2x2".
   std::string layout = {};
 
-  /// Of the piece that `rank` holds, but for `save`.
+  /// The record of the piece that `rank` holds. The caller sets `save`.
   [[nodiscard]] static PieceRecord of(const Layout& layout, int rank);
   [[nodiscard]] static std::optional<PieceRecord> parse(const std::string& text);
   /// One line of ASCII, whose length does not depend on `save`.

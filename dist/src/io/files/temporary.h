@@ -26,8 +26,8 @@ class Temporary {
     staging_folder,
     /// It goes only if it is empty.
     folder,
-    /// It stands for those of other ranks, and has no path. A launcher kills all ranks once one has
-    /// ended, so this one waits a moment before it does.
+    /// It has no path, and stands for the files of other ranks. A launcher kills all ranks once one
+    /// has ended, so this rank waits a moment before it ends, to let the others remove theirs.
     elsewhere,
   };
 
