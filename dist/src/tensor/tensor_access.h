@@ -13,10 +13,9 @@
 /// Making tensors from their parts. Everything here is local.
 namespace shardex::detail {
 
-/// A view is *scattered* if no strides describe some rank's elements of it. Under `S0zigzag` of 12
-/// elements on 2 ranks, rank 0 holds 0 1 2 9 10 11, and `x[::2]` takes its entries 0, 2 and 4.
-/// Those are evenly spaced, but with 16 elements, `x[::3]` takes the entries 0, 3, 4 and 7. Such a
-/// view keeps the pieces of its source, and this says what it takes of them.
+/// A view is *scattered* if no strides describe some rank's elements of it. Under `S0zigzag` of 16
+/// elements on 2 ranks, rank 0 holds 0 to 3 and 12 to 15, and `x[::3]` takes its entries 0, 3, 4
+/// and 7. Such a view keeps the pieces of its source, and this says what it takes of them.
 struct Scattering {
   Layout source;
   BasicView view;
