@@ -55,7 +55,7 @@ void Download::read(std::string* data) {
     return on_host ? Array::wrap(data->data(), box.shape, dtype)
                    : Array::empty(box.shape, dtype, device);
   });
-  transfer(from, to);
+  copy_tensor(from, to);
   if (on_host && !from.layout().pending()) return;
   if (!on_host && data != nullptr) {
     Backend::of(device).download(to.local().data(), data->data(), data->size());
@@ -90,7 +90,7 @@ void Upload::write(std::string* data) {
       make_tensor(world, on_front(box.shape), tensor_.dtype(), [&](const Box& /*whole*/) {
         return Array::wrap(data->data(), box.shape, tensor_.dtype()).to(world.device());
       });
-  transfer(chunk, chunk_of(tensor_, box));
+  copy_tensor(chunk, chunk_of(tensor_, box));
 }
 
 Operand Upload::value() const { return is_local_ ? Operand(tensor_.local()) : Operand(tensor_); }
