@@ -166,7 +166,7 @@ void CpuBackend::count_below(const Array& sorted, const Array& to) {
     const Range range = part.of(to.size());
     std::int64_t below = 0;
     for (std::int64_t k = range.begin; k < range.end; ++k) {
-      // Looking twice as far each time suits few keys for each k as well as many.
+      // The search doubles its step, so it is quick whether each k has few keys or many.
       std::int64_t reach = 1;
       while (below + reach <= size && keys[below + reach - 1] < k) reach *= 2;
       below += count_less(keys + below, std::min(reach - 1, size - below), k);

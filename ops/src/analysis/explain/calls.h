@@ -7,12 +7,12 @@
 
 namespace shardex::detail {
 
-/// Enters, for comparison, gathering each axis of `x` on which `index` has anything but `:`.
-/// Returns the dimensions that are gathered then.
+/// Records what gathering would move, for comparison: that of each axis of `x` on which `index` has
+/// anything but `:`. Returns the dimensions that are gathered then.
 std::set<int> cost_gathering(Costs& costs, const Sketch& x, const SketchIndex& index);
 
-/// Infers each step, and enters its traffic and memory. It decides nothing itself, but asks the
-/// rules that the real step asks.
+/// Infers each step, and records its traffic and memory in a `Costs`. It decides nothing itself,
+/// but asks the rules that the real step asks.
 class CostingEngine final : public InferringEngine {
  public:
   CostingEngine(Costs& costs, Symbols& symbols) : InferringEngine(symbols), costs_(costs) {}

@@ -11,7 +11,7 @@
 namespace shardex::detail {
 namespace {
 
-// The values of an expression that has been inferred, whose operations enter what they cost.
+// The values of an expression that has been inferred, whose operations record what they cost.
 class Costing {
  public:
   using Operand = Sketch;

@@ -5,8 +5,8 @@
 
 namespace shardex::detail {
 
-/// Enters the inputs and every step of a statement, as often as it would run. Returns the value of
-/// its expression, with the sizes of the shards that the elements of masks decide.
+/// Records the cost of the inputs and every step of a statement, as often as it would run. Returns
+/// the value of its expression, with the sizes of the shards that the elements of masks decide.
 [[nodiscard]] Sketch enter_statement(Costs& costs, const Statement& statement, const Trace& trace,
                                      Symbols& symbols);
 

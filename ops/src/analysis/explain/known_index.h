@@ -31,16 +31,17 @@ struct KnownIndex {
 /// The Index, with a Spec for each array that has axes. Nothing if that leaves anything open.
 [[nodiscard]] std::optional<Index> index_of_specs(const SymbolicIndex& index);
 
-/// Enters what it takes to have the 0-D tensors of an index on every rank.
+/// Records what it takes to have the 0-D tensors of an index on every rank.
 void enter_scalars(Costs& costs, const SymbolicIndex& index);
-/// Enters bringing the arrays of an index to where `strategy` wants them. Throws for a position
-/// that is known to be out of range.
+/// Records the cost of bringing the arrays of an index to where `strategy` wants them. Throws for a
+/// position that is known to be out of range.
 void enter_placing(Costs& costs, std::string_view operation, const KnownIndex& index,
                    const Strategy& strategy);
-/// Enters counting a lone mask and, if its rows are `delivered`, finding where they go.
+/// Records the cost of counting a lone mask and, if its rows are `delivered`, finding where they
+/// go.
 void enter_counting(Costs& costs, const KnownIndex& index, const Strategy& strategy,
                     bool delivered);
-/// Enters the control traffic of an index that is no KnownIndex.
+/// Records the control traffic of an index that is no KnownIndex.
 void enter_open_index(Costs& costs, const SymbolicIndex& index);
 
 }  // namespace shardex::detail

@@ -7,14 +7,16 @@
 /// sizes of its shards are filled in.
 namespace shardex::detail {
 
-/// Enters `x[index]`.
+/// Records the cost of `x[index]`.
 void enter_read(Costs& costs, const Sketch& x, const SketchIndex& index, Sketch& result);
 
-/// Enters a read by the Strategy that it follows, into each of `results`, which are placed alike.
+/// Records the cost of a read by the Strategy that it follows, into each of `results`, which are
+/// placed alike.
 void enter_read(Costs& costs, std::string_view operation, const KnownIndex& index,
                 const std::vector<Sketch*>& results);
 
-/// Enters a read of which no more is known than its result and the kind of its traffic.
+/// Records the cost of a read of which no more is known than its result and the kind of its
+/// traffic.
 void enter_open_read(Costs& costs, const Sketch& result);
 
 }  // namespace shardex::detail

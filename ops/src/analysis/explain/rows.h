@@ -24,7 +24,7 @@ class MaskedRows {
   MaskedRows(const Strategy& strategy, const Array& mask);
 
   [[nodiscard]] Split counted() const;
-  /// Enters moving the rows between their holders and the parts of `split`.
+  /// Records the cost of moving the rows between their holders and the parts of `split`.
   void enter(Costs& costs, const Split& split, DType dtype, const WriteMode* write = nullptr) const;
 
  private:

@@ -16,7 +16,7 @@ struct Write {
   bool overlaps;
 };
 
-/// Enters what a write costs. Throws what it would, as far as that is known. `symbols` gains what
+/// Records what a write costs. Throws what it would, as far as that is known. `symbols` gains what
 /// it takes for the value to fit.
 void enter_write(Costs& costs, Symbols& symbols, const Write& write);
 

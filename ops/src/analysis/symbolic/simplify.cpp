@@ -1,5 +1,6 @@
-// One move does nearly everything: put something shorter in the place of an atom, and keep the
-// result if it is provably the same. A few sample points spare most of the proofs.
+// Simplifying tries shorter expressions in the place of an atom, and keeps one if the result is
+// provably the same: given S >= 1, `max(S - 1, 0)` becomes `S - 1`. Most candidates fail at a few
+// sample points, and need no proof.
 
 #include <algorithm>
 
