@@ -47,7 +47,8 @@ std::set<int> cost_gathering(Costs& costs, const Sketch& x, const SketchIndex& i
   return dims;
 }
 
-void CostingEngine::enter_gathering(const Sketch& x, const std::function<bool(int)>& is_changed) {
+void CostingEngine::cost_gathered_axes(const Sketch& x,
+                                       const std::function<bool(int)>& is_changed) {
   SketchIndex index;
   for (int axis = 0; axis < x.ndim(); ++axis) {
     index.push_back(is_changed(axis) ? SketchItem(Length(0)) : SymbolicSlice{});
@@ -57,7 +58,7 @@ void CostingEngine::enter_gathering(const Sketch& x, const std::function<bool(in
 
 Sketch CostingEngine::get(const Sketch& x, const SketchIndex& index) {
   Sketch result = reads_.get(x, index);
-  enter_read(costs_, x, index, result);
+  cost_read(costs_, x, index, result);
   result.gathered = cost_gathering(costs_, x, index);
   return result;
 }
@@ -100,7 +101,7 @@ Variable CostingEngine::reshape(const Variable& x, const SymbolicShape& shape, S
     costs_.add(Costs::Cargo::data,
                {bytes_of(source) * holders_of(source), Amount::Precision::at_most});
   }
-  enter_gathering(sketch_of(x), [](int /*axis*/) { return true; });
+  cost_gathered_axes(sketch_of(x), [](int /*axis*/) { return true; });
   return variable_of(result);
 }
 
@@ -109,11 +110,11 @@ Variable CostingEngine::join(const Joining& joining) {
   costs_.allocate(sketch_of(result).known);
   const SketchIndex whole{ellipsis};
   for (const auto& [from, to] : joining.copies) {
-    enter_write(costs_, symbols_,
-                {{operation}, reads_.view(sketch_of(result), to), whole, sketch_of(from), false});
+    cost_write(costs_, symbols_,
+               {{operation}, reads_.view(sketch_of(result), to), whole, sketch_of(from), false});
   }
   for (const Variable& model : joining.models) {
-    enter_gathering(sketch_of(model), [&](int axis) {
+    cost_gathered_axes(sketch_of(model), [&](int axis) {
       return joining.copies.front().to.axes[axis].length != joining.shape[axis];
     });
   }
@@ -141,7 +142,7 @@ Variable CostingEngine::remap(const Variable& x, const std::vector<AxisMap>& map
   } else {
     costs_.bound(Costs::Cargo::data, source, target);
   }
-  enter_gathering(sketch_of(x), [&](int axis) { return x.shape[axis] != result.shape[axis]; });
+  cost_gathered_axes(sketch_of(x), [&](int axis) { return x.shape[axis] != result.shape[axis]; });
   return result;
 }
 
@@ -180,7 +181,7 @@ Variable CostingEngine::reduce(const Variable& x, ReduceOp op, const std::vector
   }
   if (partial.placements != target.placements) costs_.allocate(partial);
   costs_.move(Costs::Cargo::data, partial, target);
-  enter_gathering(sketch_of(x), [&](int axis) { return contains(axes, axis); });
+  cost_gathered_axes(sketch_of(x), [&](int axis) { return contains(axes, axis); });
   return result;
 }
 
@@ -190,27 +191,27 @@ Variable CostingEngine::select(const Variable& x, int axis, const Variables& arr
 
 void CostingEngine::put(const Variable& x, const Variables& arrays, const Variable& value) {
   const SketchIndex index = sketch_index_from(0, arrays);
-  enter_write(costs_, symbols_, {{operation}, sketch_of(x), index, sketch_of(value), false});
+  cost_write(costs_, symbols_, {{operation}, sketch_of(x), index, sketch_of(value), false});
   cost_gathering(costs_, sketch_of(x), index);
 }
 
-void CostingEngine::enter_masking(std::vector<Sketch>& results, const std::optional<Layout>& view,
-                                  const SymbolicSpec& mask) {
+void CostingEngine::cost_masking(std::vector<Sketch>& results, const std::optional<Layout>& view,
+                                 const SymbolicSpec& mask) {
   std::vector<Sketch*> each;
   each.reserve(results.size());
   for (Sketch& result : results) each.push_back(&result);
   if (view && mask.concrete()) {
-    return enter_read(costs_, operation, KnownIndex::of_mask(operation, *view, mask), each);
+    return cost_read(costs_, operation, KnownIndex::of_mask(operation, *view, mask), each);
   }
   if (results[0].known.mesh) costs_.add(Costs::Cargo::control, {0, Amount::Precision::at_least});
-  for (const Sketch& result : results) enter_open_read(costs_, result);
+  for (const Sketch& result : results) cost_open_read(costs_, result);
 }
 
 Variable CostingEngine::gather_nd(const Variable& x, const Variable& index) {
   Sketch result = reads_.gather_nd(sketch_of(x), sketch_of(index));
   auto [data, items] = reads_.gather_nd_read(sketch_of(x), sketch_of(index));
   data.gathered = sketch_of(x).gathered;
-  enter_read(costs_, data, items, result);
+  cost_read(costs_, data, items, result);
   result.gathered = cost_gathering(costs_, data, items);
   return variable_of(result);
 }
@@ -224,7 +225,7 @@ Variable CostingEngine::masked_select(const Variable& x, const Variable& mask) {
   if (const std::optional<Spec> known = data ? sketch_of(mask).known.concrete() : std::nullopt) {
     view = broadcast_layout(*data->layout(), masked_select_shape(operation, *data, *known));
   }
-  enter_masking(results, view, sketch_of(mask).known);
+  cost_masking(results, view, sketch_of(mask).known);
   results[0].gathered = cost_gathering(costs_, source, SketchIndex(x.ndim(), Length(0)));
   return variable_of(results[0]);
 }
@@ -238,7 +239,7 @@ Variables CostingEngine::nonzero(const Variable& x) {
   mask.values = source.known.values;
   mask.array = source.known.array;
   const std::optional<Spec> known = mask.concrete();
-  enter_masking(results, known ? known->layout() : std::nullopt, mask);
+  cost_masking(results, known ? known->layout() : std::nullopt, mask);
   Variables variables;
   for (const Sketch& result : results) variables.push_back(variable_of(result));
   return variables;

@@ -44,10 +44,10 @@ class CostingEngine final : public InferringEngine {
   /// Each operand goes to where the result is, which is new memory.
   [[nodiscard]] Variable elementwise(const Variable& result, const Variables& operands);
   /// A read through `mask` of all of `view`, which is absent if it has names.
-  void enter_masking(std::vector<Sketch>& results, const std::optional<Layout>& view,
-                     const SymbolicSpec& mask);
+  void cost_masking(std::vector<Sketch>& results, const std::optional<Layout>& view,
+                    const SymbolicSpec& mask);
   /// For comparison: gathering each axis of `x` that the step changes.
-  void enter_gathering(const Sketch& x, const std::function<bool(int)>& is_changed);
+  void cost_gathered_axes(const Sketch& x, const std::function<bool(int)>& is_changed);
 
   Costs& costs_;
 };

@@ -72,8 +72,8 @@ class Costing {
 
 }  // namespace
 
-Sketch enter_statement(Costs& costs, const Statement& statement, const Trace& trace,
-                       Symbols& symbols) {
+Sketch cost_statement(Costs& costs, const Statement& statement, const Trace& trace,
+                      Symbols& symbols) {
   Costing costing(costs, trace, symbols);
   const Evaluator evaluator(statement.value, costing);
   Sketch value = evaluator.value(statement.value.root);
@@ -85,7 +85,7 @@ Sketch enter_statement(Costs& costs, const Statement& statement, const Trace& tr
   if (spec && items && !statement.accumulate) check_list_fits(statement.value.root, *spec, *items);
   const WriteMode mode{statement.accumulate ? "accumulate" : "set", statement.accumulate};
   const bool overlaps = value.is_view && trace.steps.front().node->name == name;
-  enter_write(costs, symbols, {mode, view, index, value, overlaps});
+  cost_write(costs, symbols, {mode, view, index, value, overlaps});
   cost_gathering(costs, view, index);
   return value;
 }

@@ -7,7 +7,7 @@ namespace shardex::detail {
 
 /// Records the cost of the inputs and every step of a statement, as often as it would run. Returns
 /// the value of its expression, with the sizes of the shards that the elements of masks decide.
-[[nodiscard]] Sketch enter_statement(Costs& costs, const Statement& statement, const Trace& trace,
-                                     Symbols& symbols);
+[[nodiscard]] Sketch cost_statement(Costs& costs, const Statement& statement, const Trace& trace,
+                                    Symbols& symbols);
 
 }  // namespace shardex::detail

@@ -80,7 +80,7 @@ Explanation explain(std::string_view expression, const SymbolicInputs& inputs,
   int ranks = moved ? ranks_for(*moved) : 1;
   for (const Trace::Step& step : trace.steps) ranks = std::max(ranks, ranks_for(step.value.known));
   Costs costs(ranks, options.ranks_per_node);
-  const Sketch value = enter_statement(costs, statement, trace, symbols);
+  const Sketch value = cost_statement(costs, statement, trace, symbols);
   const Inference result = symbols.publish(value);
   const std::optional<SymbolicSpec> target = target_for(result, options);
   if (target) {

@@ -119,7 +119,7 @@ KnownIndex KnownIndex::of_mask(std::string_view operation, const Layout& view,
   return known;
 }
 
-void enter_scalars(Costs& costs, const SymbolicIndex& index) {
+void cost_scalars(Costs& costs, const SymbolicIndex& index) {
   for (const SymbolicItem& item : index) {
     const auto* array = std::get_if<SymbolicSpec>(&item);
     if (array == nullptr || array->ndim() > 0 || !array->mesh) continue;
@@ -129,8 +129,8 @@ void enter_scalars(Costs& costs, const SymbolicIndex& index) {
   }
 }
 
-void enter_placing(Costs& costs, std::string_view operation, const KnownIndex& index,
-                   const Strategy& strategy) {
+void cost_placing(Costs& costs, std::string_view operation, const KnownIndex& index,
+                  const Strategy& strategy) {
   for (const Selector& selector : index.listed) {
     costs.fetch(Costs::Cargo::control, selector.array.spec(),
                 Spec(selector.array.dtype(), strategy.index));
@@ -149,8 +149,8 @@ void enter_placing(Costs& costs, std::string_view operation, const KnownIndex& i
   }
 }
 
-void enter_counting(Costs& costs, const KnownIndex& index, const Strategy& strategy,
-                    bool delivered) {
+void cost_counting(Costs& costs, const KnownIndex& index, const Strategy& strategy,
+                   bool delivered) {
   if (delivered && strategy.slabs) {
     costs.fetch(Costs::Cargo::control, index.listed[0].array.spec(),
                 Spec(DType::bool_, *strategy.slabs));
@@ -158,7 +158,7 @@ void enter_counting(Costs& costs, const KnownIndex& index, const Strategy& strat
   costs.add(Costs::Cargo::control, some_more);
 }
 
-void enter_open_index(Costs& costs, const SymbolicIndex& index) {
+void cost_open_index(Costs& costs, const SymbolicIndex& index) {
   const bool may_send = std::ranges::any_of(index, [](const SymbolicItem& item) {
     const auto* array = std::get_if<SymbolicSpec>(&item);
     return array != nullptr && (array->mesh || array->dtype == DType::bool_);

@@ -32,16 +32,15 @@ struct KnownIndex {
 [[nodiscard]] std::optional<Index> index_of_specs(const SymbolicIndex& index);
 
 /// Records what it takes to have the 0-D tensors of an index on every rank.
-void enter_scalars(Costs& costs, const SymbolicIndex& index);
+void cost_scalars(Costs& costs, const SymbolicIndex& index);
 /// Records the cost of bringing the arrays of an index to where `strategy` wants them. Throws for a
 /// position that is known to be out of range.
-void enter_placing(Costs& costs, std::string_view operation, const KnownIndex& index,
-                   const Strategy& strategy);
+void cost_placing(Costs& costs, std::string_view operation, const KnownIndex& index,
+                  const Strategy& strategy);
 /// Records the cost of counting a lone mask and, if its rows are `delivered`, finding where they
 /// go.
-void enter_counting(Costs& costs, const KnownIndex& index, const Strategy& strategy,
-                    bool delivered);
+void cost_counting(Costs& costs, const KnownIndex& index, const Strategy& strategy, bool delivered);
 /// Records the control traffic of an index that is no KnownIndex.
-void enter_open_index(Costs& costs, const SymbolicIndex& index);
+void cost_open_index(Costs& costs, const SymbolicIndex& index);
 
 }  // namespace shardex::detail

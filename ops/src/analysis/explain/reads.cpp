@@ -16,9 +16,9 @@ void place_result(Sketch& result, const KnownIndex& index, const Strategy& strat
       SymbolicSpec(Spec(result.dtype(), view_of(layout, to_numpy))).placements;
 }
 
-void enter_masked_read(Costs& costs, const KnownIndex& index, const Strategy& strategy,
-                       const std::vector<Sketch*>& results) {
-  enter_counting(costs, index, strategy, strategy.interleaved);
+void cost_masked_read(Costs& costs, const KnownIndex& index, const Strategy& strategy,
+                      const std::vector<Sketch*>& results) {
+  cost_counting(costs, index, strategy, strategy.interleaved);
   std::optional<MaskedRows> rows;
   if (!index.elements.empty()) rows.emplace(strategy, index.elements[0]);
   for (Sketch* result : results) {
@@ -28,47 +28,47 @@ void enter_masked_read(Costs& costs, const KnownIndex& index, const Strategy& st
     }
     if (rows) {
       const Split split = strategy.read_split(rows->counted());
-      if (strategy.interleaved) rows->enter(costs, split, result->dtype());
+      if (strategy.interleaved) rows->add_cost(costs, split, result->dtype());
       place_result(*result, index, strategy, {split});
       costs.allocate(result->known);
     } else if (strategy.interleaved) {
-      enter_open_read(costs, *result);
+      cost_open_read(costs, *result);
     }
   }
 }
 
 }  // namespace
 
-void enter_read(Costs& costs, const Sketch& x, const SketchIndex& index, Sketch& result) {
+void cost_read(Costs& costs, const Sketch& x, const SketchIndex& index, Sketch& result) {
   if (!read_copies(x, index)) return;
   const std::optional<Mesh>& mesh = result.known.mesh;
   if (!mesh || has_no_array(index)) return costs.allocate(result.known);
   const SymbolicIndex items = known_index(index);
-  enter_scalars(costs, items);
+  cost_scalars(costs, items);
   if (const auto known = KnownIndex::of("get", placed_on(*mesh, x.known), items)) {
-    return enter_read(costs, "get", *known, {&result});
+    return cost_read(costs, "get", *known, {&result});
   }
-  enter_open_index(costs, items);
-  enter_open_read(costs, result);
+  cost_open_index(costs, items);
+  cost_open_read(costs, result);
 }
 
-void enter_read(Costs& costs, std::string_view operation, const KnownIndex& index,
-                const std::vector<Sketch*>& results) {
+void cost_read(Costs& costs, std::string_view operation, const KnownIndex& index,
+               const std::vector<Sketch*>& results) {
   const Strategy strategy = decide_read(operation, index.view, index.resolved, index.listed);
-  enter_placing(costs, operation, index, strategy);
+  cost_placing(costs, operation, index, strategy);
   if (strategy.method == Strategy::Method::mask) {
-    return enter_masked_read(costs, index, strategy, results);
+    return cost_masked_read(costs, index, strategy, results);
   }
   for (Sketch* result : results) {
     if (strategy.method == Strategy::Method::positions) {
-      enter_position_rows(costs, strategy, index.elements, result->dtype());
+      cost_position_rows(costs, strategy, index.elements, result->dtype());
       place_result(*result, index, strategy, splits_of(*strategy.parts));
     }
     costs.allocate(result->known);
   }
 }
 
-void enter_open_read(Costs& costs, const Sketch& result) {
+void cost_open_read(Costs& costs, const Sketch& result) {
   costs.allocate(result.known);
   if (result.traffic != Traffic::selected) return;
   costs.add(Costs::Cargo::data,

@@ -8,15 +8,15 @@
 namespace shardex::detail {
 
 /// Records the cost of `x[index]`.
-void enter_read(Costs& costs, const Sketch& x, const SketchIndex& index, Sketch& result);
+void cost_read(Costs& costs, const Sketch& x, const SketchIndex& index, Sketch& result);
 
 /// Records the cost of a read by the Strategy that it follows, into each of `results`, which are
 /// placed alike.
-void enter_read(Costs& costs, std::string_view operation, const KnownIndex& index,
-                const std::vector<Sketch*>& results);
+void cost_read(Costs& costs, std::string_view operation, const KnownIndex& index,
+               const std::vector<Sketch*>& results);
 
 /// Records the cost of a read of which no more is known than its result and the kind of its
 /// traffic.
-void enter_open_read(Costs& costs, const Sketch& result);
+void cost_open_read(Costs& costs, const Sketch& result);
 
 }  // namespace shardex::detail

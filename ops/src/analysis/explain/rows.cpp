@@ -34,8 +34,8 @@ void for_each_holder(const Strategy& strategy, DType dtype, Visit visit) {
 
 // `tally_at(position)` is that of the rank at a position of the mesh.
 template <class TallyAt>
-void enter_tallies(Costs& costs, const Strategy& strategy, DType dtype, const WriteMode* write,
-                   TallyAt tally_at) {
+void cost_tallies(Costs& costs, const Strategy& strategy, DType dtype, const WriteMode* write,
+                  TallyAt tally_at) {
   const Mesh& mesh = strategy.data.mesh();
   const std::vector<int>& dims = strategy.peer_dims;
   for_each_holder(strategy, dtype, [&](int position, int rank, const Length& row_bytes) {
@@ -87,7 +87,7 @@ Tally asked_of_peers(const Strategy& strategy, const std::vector<IndexFactor>& f
 }
 
 // Each entry of a rank's part may name a row of another rank, but one that repeats may stay.
-void enter_most_rows(Costs& costs, const Strategy& strategy, DType dtype, Repeats repeats) {
+void cost_most_rows(Costs& costs, const Strategy& strategy, DType dtype, Repeats repeats) {
   const std::int64_t all_rows = product(head(strategy.data.shape(), strategy.axes));
   Length bytes = 0;
   for_each_holder(strategy, dtype, [&](int /*position*/, int rank, const Length& row_bytes) {
@@ -104,14 +104,14 @@ void enter_most_rows(Costs& costs, const Strategy& strategy, DType dtype, Repeat
 
 bool can_walk(const Shape& mask) { return element_count(mask) <= most_entries; }
 
-void enter_position_rows(Costs& costs, const Strategy& strategy,
-                         const std::vector<Array>& positions, DType dtype, const WriteMode* write) {
+void cost_position_rows(Costs& costs, const Strategy& strategy, const std::vector<Array>& positions,
+                        DType dtype, const WriteMode* write) {
   const Layout& parts = *strategy.parts;
   const std::int64_t entries = element_count(parts.shape());
   if (!strategy.routed() || entries == 0) return;
   const Repeats repeats = strategy.repeats(write);
   if (positions.empty() || (parts.segmented() && entries > most_entries))
-    return enter_most_rows(costs, strategy, dtype, repeats);
+    return cost_most_rows(costs, strategy, dtype, repeats);
 
   // Here the part of every rank is at hand, wherever the positions are in a real call.
   Strategy at_hand = strategy;
@@ -133,10 +133,10 @@ void enter_position_rows(Costs& costs, const Strategy& strategy,
   const std::int64_t work_for_peers = peer_work * span_of(mesh, strategy.peer_dims);
   const std::int64_t most = std::min(most_entries, most_routing_work / askers - work_for_peers);
   if (std::min(longest, most_rows(parts, parts.ndim())) > most) {
-    return enter_most_rows(costs, strategy, dtype, repeats);
+    return cost_most_rows(costs, strategy, dtype, repeats);
   }
   std::map<int, Tally> tallies;
-  enter_tallies(costs, strategy, dtype, write, [&](int position) -> const Tally& {
+  cost_tallies(costs, strategy, dtype, write, [&](int position) -> const Tally& {
     const auto [entry, is_new] = tallies.try_emplace(coordinate_on(mesh, dims, position));
     if (is_new) entry->second = asked_of_peers(strategy, factors, mesh.ranks()[position], repeats);
     return entry->second;
@@ -165,15 +165,15 @@ Split MaskedRows::counted() const {
   return strategy_.counted(std::move(counts));
 }
 
-void MaskedRows::enter(Costs& costs, const Split& split, DType dtype,
-                       const WriteMode* write) const {
+void MaskedRows::add_cost(Costs& costs, const Split& split, DType dtype,
+                          const WriteMode* write) const {
   std::vector<Tally> tallies(split.intervals());
   for (int interval = 0; interval < split.intervals(); ++interval) {
     for (std::int64_t row = split.edge(interval); row < split.edge(interval + 1); ++row) {
       ++tallies[interval][holders_[row]];
     }
   }
-  enter_tallies(costs, strategy_, dtype, write, [&](int position) -> const Tally& {
+  cost_tallies(costs, strategy_, dtype, write, [&](int position) -> const Tally& {
     return tallies[split.interval_of(strategy_.data.mesh(), position)];
   });
 }

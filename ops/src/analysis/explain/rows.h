@@ -13,9 +13,8 @@ namespace shardex::detail {
 [[nodiscard]] bool can_walk(const Shape& mask);
 
 /// Exact if the `positions` of every selected axis are given, and there are not too many.
-void enter_position_rows(Costs& costs, const Strategy& strategy,
-                         const std::vector<Array>& positions, DType dtype,
-                         const WriteMode* write = nullptr);
+void cost_position_rows(Costs& costs, const Strategy& strategy, const std::vector<Array>& positions,
+                        DType dtype, const WriteMode* write = nullptr);
 
 /// Which peer holds each row that a mask selects.
 class MaskedRows {
@@ -25,7 +24,8 @@ class MaskedRows {
 
   [[nodiscard]] Split counted() const;
   /// Records the cost of moving the rows between their holders and the parts of `split`.
-  void enter(Costs& costs, const Split& split, DType dtype, const WriteMode* write = nullptr) const;
+  void add_cost(Costs& costs, const Split& split, DType dtype,
+                const WriteMode* write = nullptr) const;
 
  private:
   const Strategy& strategy_;

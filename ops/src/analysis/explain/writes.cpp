@@ -66,7 +66,7 @@ class Delivering {
 
   [[nodiscard]] bool is_concrete() const { return target_.concrete() && value_.concrete(); }
 
-  void enter_whole() const {
+  void cost_whole() const {
     const std::optional<Spec> target = target_.concrete();
     const std::optional<Spec> value = value_.concrete();
     if (target && value && goes_into_place(mode_, *target, *value)) {
@@ -75,17 +75,17 @@ class Delivering {
     fetch(target_);
   }
 
-  void enter_positions(const KnownIndex& index, const Strategy& strategy) const {
+  void cost_positions(const KnownIndex& index, const Strategy& strategy) const {
     const Spec value = value_.concrete().value();
     const Spec placed(dtype_, value_layout(strategy, target_layout(), value));
     fetch(placed);
     if (!strategy.routed() || is_at_hand(*target_.mesh, value, axes_)) return;
-    enter_position_rows(costs_, strategy, index.elements, dtype_, &mode_);
+    cost_position_rows(costs_, strategy, index.elements, dtype_, &mode_);
     // One pass brings a rank up to one and a half times its share.
     for (int shares = 0; shares < 2; ++shares) costs_.allocate(placed, Amount::Precision::at_most);
   }
 
-  void enter_fill(const Strategy& strategy) const {
+  void cost_fill(const Strategy& strategy) const {
     const Layout target = target_layout();
     const Layout rows = *value_.concrete()->layout();
     BasicView row = BasicView::padded(rows.shape(), rows.ndim());
@@ -95,7 +95,7 @@ class Delivering {
     filling.fetch(target_);
   }
 
-  void enter_mask(const KnownIndex& index, const Strategy& strategy) const {
+  void cost_mask(const KnownIndex& index, const Strategy& strategy) const {
     const Spec value = value_.concrete().value();
     std::optional<MaskedRows> rows;
     if (!index.elements.empty()) rows.emplace(strategy, index.elements[0]);
@@ -104,7 +104,7 @@ class Delivering {
     const std::int64_t given = value.shape()[0];
     const std::int64_t count = rows ? rows->counted().length : given == 1 ? most : given;
     const std::optional<Split> split = strategy.value_split(value, count);
-    enter_counting(costs_, index, strategy, split.has_value());
+    cost_counting(costs_, index, strategy, split.has_value());
     // A rank selects no more than it holds.
     if (split || mode_.accumulate) hold(target_);
     if (split) {
@@ -112,7 +112,7 @@ class Delivering {
       fetch(parts);
       if (!split->sharded()) return;
       hold(parts);
-      if (rows) return rows->enter(costs_, *split, dtype_, &mode_);
+      if (rows) return rows->add_cost(costs_, *split, dtype_, &mode_);
       costs_.add(Costs::Cargo::data,
                  {bytes_of(parts) * holders_of(parts), Amount::Precision::at_most});
     } else if (rows) {
@@ -129,7 +129,7 @@ class Delivering {
   }
 
   // `selection` is in selection order, and its rows may have to go on to other ranks if `routed`.
-  void enter_open(const Symbols& symbols, const SymbolicShape& selection, bool routed) const {
+  void cost_open(const Symbols& symbols, const SymbolicShape& selection, bool routed) const {
     if (known_on(*target_.mesh, kinds_only(value_))) return hold(target_);
     const auto bytes_as = [](DType dtype, SymbolicShape shape) {
       return bytes_of(SymbolicSpec(dtype, std::move(shape)));
@@ -175,8 +175,8 @@ class Delivering {
 };
 
 // False if the shapes, or those of the value, leave the Strategy open.
-bool enter_decided_write(Costs& costs, const Write& write, const SymbolicSpec& given,
-                         const Delivering& delivering) {
+bool cost_decided_write(Costs& costs, const Write& write, const SymbolicSpec& given,
+                        const Delivering& delivering) {
   const WriteMode& mode = write.mode;
   const auto index = KnownIndex::of(mode.operation, write.x.known, known_index(write.index));
   const std::optional<Spec> value = given.concrete();
@@ -184,19 +184,19 @@ bool enter_decided_write(Costs& costs, const Write& write, const SymbolicSpec& g
   const Resolved& resolved = index->resolved;
   const Strategy strategy =
       decide_write(mode, Spec(write.x.dtype(), index->view), resolved, index->listed, *value);
-  enter_placing(costs, mode.operation, *index, strategy);
+  cost_placing(costs, mode.operation, *index, strategy);
   if (strategy.method == Strategy::Method::positions) {
-    delivering.enter_positions(*index, strategy);
+    delivering.cost_positions(*index, strategy);
   } else if (arrange_row(mode, resolved, value->shape())) {
-    delivering.enter_fill(strategy);
+    delivering.cost_fill(strategy);
   } else {
-    delivering.enter_mask(*index, strategy);
+    delivering.cost_mask(*index, strategy);
   }
   return true;
 }
 
 // `x` with nothing pending, in new memory if it had.
-Sketch enter_reduction(Costs& costs, const Reads& reads, const Sketch& x) {
+Sketch cost_reduction(Costs& costs, const Reads& reads, const Sketch& x) {
   Sketch reduced = reads.astype(x, x.dtype());
   if (!kinds_only(x.known).layout()->pending()) return reduced;
   costs.move(Costs::Cargo::data, x.known, reduced.known);
@@ -223,7 +223,7 @@ Spec kinds_only(const SymbolicSpec& spec) {
   return {spec.dtype, Layout(*spec.mesh, Shape(spec.ndim()), kinds)};
 }
 
-void enter_write(Costs& costs, Symbols& symbols, const Write& write) {
+void cost_write(Costs& costs, Symbols& symbols, const Write& write) {
   const auto& [mode, x, index, given, overlaps] = write;
   const Reads reads(symbols);
   if (!x.known.mesh) refuse_tensors(write);
@@ -238,7 +238,7 @@ void enter_write(Costs& costs, Symbols& symbols, const Write& write) {
   const bool copies = overlaps || (!x.known.mesh && given.ndim() > 0 && typed.dtype != x.dtype());
   if (copies) costs.allocate(typed, Amount::Precision::at_most);
   if (!x.known.mesh) return;
-  enter_scalars(costs, known_index(index));
+  cost_scalars(costs, known_index(index));
 
   const Sketch source(placed_on(*x.known.mesh, typed));
   const Sketch view = reads.view(x, resolved.view);
@@ -246,10 +246,10 @@ void enter_write(Costs& costs, Symbols& symbols, const Write& write) {
       decide_value(mode, kinds_only(view.known), kinds_only(source.known));
   Sketch value = source;
   if (strategy.cast_first) {
-    value = reads.astype(enter_reduction(costs, reads, source), strategy.dtype);
+    value = reads.astype(cost_reduction(costs, reads, source), strategy.dtype);
     costs.allocate(value.known);
   }
-  const Sketch target = strategy.reduces_target ? enter_reduction(costs, reads, view) : view;
+  const Sketch target = strategy.reduces_target ? cost_reduction(costs, reads, view) : view;
 
   const int axes = selection.ndim() - resolved.other_axes();
   const std::vector<int> order = resolved.to_selection_order(axes);
@@ -257,12 +257,12 @@ void enter_write(Costs& costs, Symbols& symbols, const Write& write) {
   const Delivering delivering(costs, mode, target.known, reads.view(value, arranged).known, axes,
                               strategy.dtype);
   if (resolved.selectors.empty()) {
-    delivering.enter_whole();
+    delivering.cost_whole();
   } else if (!delivering.is_concrete() ||
-             !enter_decided_write(costs, write, source.known, delivering)) {
-    enter_open_index(costs, known_index(index));
-    delivering.enter_open(symbols, permuted(selection.shape(), order),
-                          selection.traffic == Traffic::selected);
+             !cost_decided_write(costs, write, source.known, delivering)) {
+    cost_open_index(costs, known_index(index));
+    delivering.cost_open(symbols, permuted(selection.shape(), order),
+                         selection.traffic == Traffic::selected);
   }
   if (strategy.reduces_target) costs.move(Costs::Cargo::data, target.known, view.known);
 }

@@ -18,7 +18,7 @@ struct Write {
 
 /// Records what a write costs. Throws what it would, as far as that is known. `symbols` gains what
 /// it takes for the value to fit.
-void enter_write(Costs& costs, Symbols& symbols, const Write& write);
+void cost_write(Costs& costs, Symbols& symbols, const Write& write);
 
 /// A Spec with the kinds of placement of `spec`, and no elements. One that is not known counts as
 /// the costliest, which is a pending maximum.
