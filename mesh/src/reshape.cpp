@@ -58,10 +58,11 @@ class Divider {
     }
   }
 
-  // With enough entries on the outermost axis, intervals stay there, and only their edges move.
+  // The split that leaves most elements where they are. If the outermost axis has an entry for each
+  // rank, the shards stay on it, unless another choice moves nothing at all.
   [[nodiscard]] std::vector<Split> best() const {
     const int outer = long_axes_.front();
-    const bool stays_outer = !whole_.segmented() && lengths_[outer] >= whole_.parts();
+    const bool stays_outer = !whole_.segmented() && lengths_[outer] >= whole_.intervals();
     Shape choice(whole_.dims.size());
     std::vector<Split> best = following(choice);
     std::int64_t most = kept(best);
@@ -74,8 +75,7 @@ class Divider {
       best = std::move(other);
       most = count;
     }
-    std::vector<Split> even;
-    for (const std::int64_t length : lengths_) even.push_back(Split{length});
+    std::vector<Split> even = whole_splits(lengths_);
     even[outer] = Split::even(lengths_[outer], mesh_, whole_.dims);
     // Segments are worth having only if they save half of the traffic.
     const int gain = std::ranges::any_of(best, &Split::segmented) ? 2 : 1;
@@ -83,7 +83,8 @@ class Divider {
   }
 
  private:
-  // Each entry of an axis goes to the owner of the middle of the elements that it stands for.
+  // `choice` names the new axis that each mesh dimension cuts. When 12 elements become [3, 4], row
+  // 1 stands for elements 4 to 7, and goes to the owner of the middle one, 6.
   [[nodiscard]] std::vector<Split> following(const Shape& choice) const {
     std::vector<Split> splits;
     for (int axis = 0; axis < std::ssize(lengths_); ++axis) {
@@ -155,8 +156,7 @@ Reshaping reshaping(const Layout& from, const Shape& shape) {
   for (const auto& [first_old, end_old, first_new, end_new] : axis_groups(from.shape(), shape)) {
     const std::span old = std::span(splits_of(from)).subspan(first_old, end_old - first_old);
     const Shape lengths(shape.begin() + first_new, shape.begin() + end_new);
-    std::vector<Split> fresh;
-    for (const std::int64_t length : lengths) fresh.push_back(Split{length});
+    std::vector<Split> fresh = whole_splits(lengths);
     if (old.size() == 1 && fresh.size() == 1 && old[0].length == lengths[0]) {
       fresh = {old[0]};
       before.push_back(old[0]);
@@ -171,8 +171,8 @@ Reshaping reshaping(const Layout& from, const Shape& shape) {
         fresh = fresh.size() == 1 ? std::vector{whole} : Divider(mesh, whole, lengths).best();
       }
       after.push_back(merged(mesh, fresh));
-      moves =
-          moves || count_alike(whole.owners(), after.back().owners(), whole.parts()) < whole.length;
+      moves = moves ||
+              count_alike(whole.owners(), after.back().owners(), whole.intervals()) < whole.length;
     }
     splits.insert(splits.end(), fresh.begin(), fresh.end());
   }

@@ -40,8 +40,8 @@ int Split::interval_of(const Mesh& mesh, int position) const {
 }
 
 Shape Split::sizes() const {
-  Shape result(parts());
-  for (int coordinate = 0; coordinate < parts(); ++coordinate) {
+  Shape result(intervals());
+  for (int coordinate = 0; coordinate < intervals(); ++coordinate) {
     result[coordinate] = size(flip(coordinate));
   }
   return result;
@@ -49,7 +49,7 @@ Shape Split::sizes() const {
 
 void Split::slice(std::int64_t start, std::int64_t step, std::int64_t count) {
   if (segmented()) {
-    *this = owned_by(dims, parts(), sliced(*stripes, start, step, count));
+    *this = owned_by(dims, intervals(), sliced(*stripes, start, step, count));
     return;
   }
   length = count;
@@ -84,6 +84,12 @@ Split Split::refined(const Mesh& mesh, const std::vector<int>& inner) const {
     all.push_back(dim);
   }
   return sized(std::move(all), std::move(coarse), backward);
+}
+
+std::vector<Split> whole_splits(const Shape& shape) {
+  std::vector<Split> splits(shape.size());
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) splits[axis].length = shape[axis];
+  return splits;
 }
 
 Layout LayoutData::assemble(Mesh mesh, std::vector<Split> splits, Placements others) {
@@ -136,6 +142,8 @@ void pin(Placements& placements, const Mesh& mesh, const Split& split, std::int6
     coordinate /= mesh.dims()[*dim].size;
   }
 }
+
+int last_rank(const Mesh& mesh) { return std::ranges::max(mesh.ranks()); }
 
 int span_of(const Mesh& mesh, const std::vector<int>& dims) {
   int span = 1;

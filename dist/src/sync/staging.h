@@ -20,8 +20,8 @@ class SyncStaging {
   struct Staged {
     Array from;
     Array to;
-    /// The entries of the second axis of `from` that anyone reads. Replicas share the sending, so
-    /// each has to cast only some.
+    /// The range of axis 1 of `from` that this rank sends. Replicas share the sending, so each
+    /// casts and stages only that much.
     std::int64_t first_read = 0;
     std::int64_t end_read = INT64_MAX;
   };
@@ -33,7 +33,7 @@ class SyncStaging {
   /// The memory that it holds.
   [[nodiscard]] std::int64_t bytes() const;
 
-  /// Turns to these arrays, and keeps them alive. Throws if they do not fit the plan.
+  /// Uses these arrays from now on, and keeps them alive. Throws if they do not fit the plan.
   void bind(const SyncArrays& sources, const SyncArrays& targets);
   void unbind();
 
@@ -55,7 +55,7 @@ class SyncStaging {
     std::vector<Cast> casts;
   };
 
-  [[nodiscard]] std::optional<Array> part(const SyncEnd& end, const SyncPlan::Slab::Side& side,
+  [[nodiscard]] std::optional<Array> part(const SyncEnd& end, const SyncPlan::Slab::End& slab,
                                           const SyncArrays& arrays, int number, int entry) const;
   void bind_local(const SyncArrays& sources, const SyncArrays& targets);
   void add(Work& work, Array from, Array to);

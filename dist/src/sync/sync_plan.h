@@ -29,7 +29,8 @@ struct SyncEnd {
   Shape starts = {};
 };
 
-/// What copies that are alike have in common. Without a source, zeros are written.
+/// What copies that are alike have in common, such as those of `q_proj` in all 32 layers. Without a
+/// source, zeros are written.
 struct SyncRoute {
   std::optional<SyncEnd> from;
   SyncEnd to;
@@ -46,16 +47,16 @@ struct SyncCopy {
 
 class SyncPlan {
  public:
-  /// A part of a route, of which every rank's piece fits the staging memory.
+  /// A box of a route that is small enough for every rank's piece of it to fit the staging memory.
   struct Slab {
-    struct Side {
+    struct End {
       BasicView view;
       Layout layout;
     };
 
     int route;
-    Side from;
-    Side to;
+    End from;
+    End to;
     DType wire;  ///< What it travels as.
   };
 
@@ -111,7 +112,7 @@ class SyncPlan {
 };
 
 /// The view of a box of an end, in the coordinates of that end's own box.
-[[nodiscard]] SyncPlan::Slab::Side side_of(const SyncEnd& end, const Box& box);
+[[nodiscard]] SyncPlan::Slab::End slab_end(const SyncEnd& end, const Box& box);
 /// With a new first axis, which is whole.
 [[nodiscard]] Layout stacked(const Layout& layout, std::int64_t count);
 /// `bytes` as staging memory counts them.

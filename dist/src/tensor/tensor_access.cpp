@@ -30,7 +30,7 @@ Array no_piece(int ndim, DType dtype, const Device& device) {
 }
 
 void check_mesh(const World& world, const Mesh& mesh) {
-  const int last = *std::max_element(mesh.ranks().begin(), mesh.ranks().end());
+  const int last = last_rank(mesh);
   if (last >= world.size()) {
     fail(ErrorKind::value, "mesh", "mesh {} needs {} ranks, but the job has only {}",
          to_string(mesh), std::int64_t{last} + 1, world.size());
@@ -95,7 +95,7 @@ World world_of(std::string_view operation, std::initializer_list<const Operand*>
 }
 
 bool share_origin(const Operand& a, const Operand& b) {
-  const std::shared_ptr<Origin>& origin = OperandAccess::view(a).origin;
+  const std::shared_ptr<TensorOrigin>& origin = OperandAccess::view(a).origin;
   return origin != nullptr && origin == OperandAccess::view(b).origin;
 }
 

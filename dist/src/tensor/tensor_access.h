@@ -13,7 +13,9 @@
 /// Making tensors from their parts. Everything here is local.
 namespace shardex::detail {
 
-/// What a view is of, if its pieces are no strided arrays. It then has the pieces of that source.
+/// A view is *scattered* if no strides describe some rank's elements of it. Under `S0zigzag` of 16
+/// elements on 2 ranks, rank 0 holds 0 to 3 and 12 to 15, and `x[::3]` takes its entries 0, 3, 4
+/// and 7. Such a view keeps the pieces of its source, and this says what it takes of them.
 struct Scattering {
   Layout source;
   BasicView view;
@@ -26,7 +28,7 @@ struct TensorAccess {
   static const ViewSteps& view(const Tensor& x) { return x.view_; }
   static const Array& memory(const Tensor& x) { return x.piece_; }
   static Array& piece(Tensor& x) { return x.piece_; }
-  static std::shared_ptr<Origin>& origin(Tensor& x) { return x.view_.origin; }
+  static std::shared_ptr<TensorOrigin>& origin(Tensor& x) { return x.view_.origin; }
 };
 
 [[nodiscard]] inline bool is_scattered(const Tensor& x) {

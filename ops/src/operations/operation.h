@@ -32,10 +32,11 @@ struct Parameter {
 
   std::string_view name = {};
   Kind kind = Kind::operand;
-  std::string_view fallback = {};  ///< The constant that it is if it is left out, as text.
+  std::string_view fallback = {};  ///< Its default, as text. Empty if it is required.
 };
 
-/// The arguments that are not operands, in the order of their parameters.
+/// The arguments that are not operands, numbered among themselves: in `pad(x, 1, "edge")`, the
+/// width is 0 and the mode is 1.
 struct Constants {
   std::vector<Constant> values;
 
@@ -96,7 +97,7 @@ struct Operation {
   std::vector<SymbolicView> (*views)(Engine&, const SymbolicShape&, const Constants&) = nullptr;
   /// Checks the arguments, and gives the results in the engine's steps.
   Variables (*run)(Engine&, const Given&) = nullptr;
-  /// From the gradient of each result.
+  /// From the gradient of each result, those of the operands. Null if it has none.
   Gradients (*gradient)(ArrayEngine&, const Given&, const Variables&) = nullptr;
 
   /// The `parameters` that it has.
@@ -132,6 +133,9 @@ template <class Content>
   return {content.dtype(), {content.shape().begin(), content.shape().end()}, std::move(content)};
 }
 
+/// The results of a row, from its `run` or its `views`. Errors get the name of the row.
+[[nodiscard]] Variables run_row(Engine& engine, const Given& given);
+
 /// Runs an operation on the contents that `engine` works with.
 template <class Content>
 [[nodiscard]] std::vector<Content> run_on(Engine& engine, const Arguments<Content>& arguments) {
@@ -139,16 +143,8 @@ template <class Content>
   engine.operation = operation.name;
   Given given{operation, {}, arguments.constants};
   for (const Content& operand : arguments.operands) given.operands.push_back(variable_of(operand));
-  Variables variables;
-  if (operation.views == nullptr) {
-    variables = operation.run(engine, given);
-  } else {
-    for (const SymbolicView& view : operation.views(engine, given[0].shape, given.constants)) {
-      variables.push_back(engine.view(given[0], view));
-    }
-  }
   std::vector<Content> results;
-  for (Variable& variable : variables) {
+  for (Variable& variable : run_row(engine, given)) {
     results.push_back(std::any_cast<Content>(std::move(variable.content)));
   }
   return results;

@@ -72,10 +72,11 @@ const StoredTensor& loadable(const Catalog& catalog, const LoadOptions& options)
 
 Tensor read_tensor(const World& world, CatalogReader& reader, const Selection& selection,
                    const Layout& layout) {
-  // Each box is a read of its own, so very many are quicker to sort out in memory.
+  // Each box takes a read of its own. With thousands of them, it is quicker to load without
+  // segments and then reshard.
   double boxes = 1;
   for (const Split& split : splits_of(layout)) {
-    if (split.segmented()) boxes *= double(count_stretches(*split.stripes)) / split.parts();
+    if (split.segmented()) boxes *= double(count_stretches(*split.stripes)) / split.intervals();
   }
   if (boxes > 4096) {
     const Layout plain(layout.mesh(), layout.shape(), kinds_of(layout));

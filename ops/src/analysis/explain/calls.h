@@ -7,12 +7,12 @@
 
 namespace shardex::detail {
 
-/// Enters, for comparison, gathering each axis of `x` on which `index` has anything but `:`.
-/// Returns the dimensions that are gathered then.
+/// Records what gathering would move, for comparison: that of each axis of `x` on which `index` has
+/// anything but `:`. Returns the dimensions that are gathered then.
 std::set<int> cost_gathering(Costs& costs, const Sketch& x, const SketchIndex& index);
 
-/// Infers each step, and enters its traffic and memory. It decides nothing itself, but asks the
-/// rules that the real step asks.
+/// Infers each step, and records its traffic and memory in a `Costs`. It decides nothing itself,
+/// but asks the rules that the real step asks.
 class CostingEngine final : public InferringEngine {
  public:
   CostingEngine(Costs& costs, Symbols& symbols) : InferringEngine(symbols), costs_(costs) {}
@@ -44,10 +44,10 @@ class CostingEngine final : public InferringEngine {
   /// Each operand goes to where the result is, which is new memory.
   [[nodiscard]] Variable elementwise(const Variable& result, const Variables& operands);
   /// A read through `mask` of all of `view`, which is absent if it has names.
-  void enter_masking(std::vector<Sketch>& results, const std::optional<Layout>& view,
-                     const SymbolicSpec& mask);
+  void cost_masking(std::vector<Sketch>& results, const std::optional<Layout>& view,
+                    const SymbolicSpec& mask);
   /// For comparison: gathering each axis of `x` that the step changes.
-  void enter_gathering(const Sketch& x, const std::function<bool(int)>& is_changed);
+  void cost_gathered_axes(const Sketch& x, const std::function<bool(int)>& is_changed);
 
   Costs& costs_;
 };
