@@ -22,6 +22,8 @@ from shardex._checkpoints import (
     verify_checkpoint,
 )
 from shardex._client import Client, RemoteTensor, connect
+from shardex._errors import name_errors_of_methods as _name_errors_of_methods
+from shardex._errors import names_errors as _names_errors
 from shardex._exits import end_job_on_uncaught_exception as _end_job_on_uncaught_exception
 from shardex._exits import spare_mpi_in_forked_children as _spare_mpi_in_forked_children
 from shardex._explain import Amount, Explanation, explain
@@ -220,10 +222,24 @@ __all__ = [
     "zeros",
 ]
 
-# Pickles name a class by its module, so that has to be the public one.
+# Errors of all other public calls are given the call's name below.
+_KEEP_THEIR_ERRORS = {
+    # These run what the user passes, whose errors have names of their own.
+    *("simulate", "Client.run"),
+    # These take microseconds, so they do without a wrapper. The library has the right name.
+    *("Array.numpy", "IndexPlan.accumulate", "IndexPlan.get", "IndexPlan.set"),
+    *("Tensor.accumulate", "Tensor.reshard", "Transfer.run"),
+}
+
 for _name in __all__:
-    if isinstance(_value := globals()[_name], type):
-        _value.__module__ = __name__
+    _value = globals()[_name]
+    if _value is Placement:
+        continue
+    if isinstance(_value, type):
+        _name_errors_of_methods(_value, _KEEP_THEIR_ERRORS)
+    elif _name not in _KEEP_THEIR_ERRORS:
+        _value = globals()[_name] = _names_errors(_name)(_value)
+    _value.__module__ = __name__  # Where pickle looks for it.
 
 _core.set_public_classes(Array, Mesh, Tensor, World)
 _core.follow_streams(_current_streams)

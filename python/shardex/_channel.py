@@ -36,7 +36,7 @@ _ERRORS_BY_KIND: dict[str, type[Exception]] = {
 def _is_loopback(address: str) -> bool:
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal():
-        raise ValueError(f"[connect] got {address!r}; expected HOST:PORT, such as 127.0.0.1:7450")
+        raise ValueError(f"got {address!r}; expected HOST:PORT, such as 127.0.0.1:7450")
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -165,7 +165,7 @@ class Channel:
         (answer,) = reflection.ServerReflectionInfo(iter([question]), **self._call_options)
         files = answer.file_descriptor_response.file_descriptor_proto
         if not files:
-            raise ConnectionError(f"[connect] the server at {self.address} is not Shardex")
+            raise ConnectionError(f"the server at {self.address} is not Shardex")
         pool = descriptor_pool.DescriptorPool()
         classes = message_factory.GetMessages(
             [descriptor_pb2.FileDescriptorProto.FromString(file) for file in files], pool

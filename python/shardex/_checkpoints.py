@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from shardex import _core
+from shardex._errors import message_of
+from shardex._failures import Arguments, refuse_without_world
 from shardex._files import Path, as_path, as_text
 from shardex._functions import as_tensor
 from shardex._globs import first_matches
 from shardex._layouts import LayoutLike, MeshLike, Replicate, as_integer, as_mesh, as_placements
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 Kind: TypeAlias = Literal["npy", "safetensors", "indexed", "split", "npz", "torch", "dcp"]
 Format: TypeAlias = Literal["safetensors", "dcp"]
@@ -150,7 +152,7 @@ def load_checkpoint(
             try:
                 chosen[info.name] = _core.Layout(grid, info.shape, as_placements(layout))
             except ValueError as error:
-                raise ValueError(f"for the tensor {info.name!r}: {error}") from None
+                raise ValueError(f"for the tensor {info.name!r}: {message_of(error)}") from None
     return _core.load_checkpoint(world, name, chosen, _options(verify=verify))
 
 

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardex._arrays import dtype_name, numpy_dtype, unmasked
 from shardex._channel import Channel
+from shardex._errors import names_errors
 from shardex._fetched import Fetched
 from shardex._operands import assigned, comparable
 from shardex._warnings import warn
@@ -115,7 +116,7 @@ class Client:
             memory[filled : filled + data.size] = data
             filled += data.size
         if filled != result.nbytes:
-            raise ConnectionError(f"[fetch] got {filled} bytes; expected {result.nbytes}")
+            raise ConnectionError(f"got {filled} bytes; expected {result.nbytes}")
         warn(first.header.warnings)
         return result
 
@@ -167,11 +168,13 @@ class RemoteTensor:
             raise ValueError("a tensor on a server cannot be had without a copy")
         return np.asarray(self.numpy(), dtype)
 
+    @names_errors("get")
     def __getitem__(self, index: Any) -> NDArray[Any]:
         """A copy of what NumPy's index selects. Only those elements leave the server."""
         arrays = dict(self._arrays)
         return self._client._fetch(self._indexed(index, arrays), arrays, Fetched)
 
+    @names_errors("set")
     def __setitem__(self, index: Any, value: Any) -> None:
         """NumPy's write, on the server. `value` may be a handle on the same server."""
         self._write(index, value, accumulate=False)

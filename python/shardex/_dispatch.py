@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shardex import _core, _operations
+from shardex._errors import names_errors
 from shardex._operators import Operators, refuse_function
 
 _NAMES = (
@@ -37,7 +38,9 @@ def _size(a: Any, axis: Any = None) -> int:
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): getattr(_operations, name) for name in _NAMES.split()},
+    **{
+        getattr(np, name): names_errors(name)(getattr(_operations, name)) for name in _NAMES.split()
+    },
     np.amax: _operations.max,
     np.amin: _operations.min,
     np.ndim: lambda a: a.ndim,

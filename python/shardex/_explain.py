@@ -89,7 +89,7 @@ def explain(
         ranks_per_node: Tells traffic inside nodes from that between them.
     """
     if not isinstance(expression, str):
-        raise TypeError(f"[explain] got {type(expression).__name__}; expected text like 'x[1:]'")
+        raise TypeError(f"got {type(expression).__name__}; expected text like 'x[1:]'")
     given = {
         name: value if isinstance(value, str) else as_operand(value, None)
         for name, value in {**(inputs or {}), **named}.items()

@@ -9,11 +9,12 @@ from numpy.typing import DTypeLike
 
 from shardex import _core
 from shardex._arrays import dtype_name
+from shardex._failures import Arguments
 from shardex._functions import require_tensor
 from shardex._layouts import LayoutLike, MeshLike, as_mesh, as_placements
 from shardex._operands import as_index
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World
+from shardex._world import World
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from shardex import _core
 from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype, unmasked
+from shardex._failures import Arguments, refuse_without_world
 from shardex._layouts import (
     LayoutLike,
     Mesh,
@@ -25,7 +26,7 @@ from shardex._layouts import (
 from shardex._operands import as_operand
 from shardex._sharing import sharers_of
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 
 def require_tensor(operation: str, *operands: Any) -> Tensor:

@@ -20,11 +20,11 @@ from typing import Any
 import numpy as np
 
 from shardex import _core, _operations
+from shardex._failures import Arguments
 from shardex._functions import require_tensor
 from shardex._invocation import Call, gradient_of
 from shardex._operands import as_index, as_operand, index_items
 from shardex._tensor import Tensor
-from shardex._world import Arguments
 
 
 def _arguments(operation: str, index: Any, *operands: Any) -> tuple[Any, ...]:

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 import numpy as np
 
 from shardex import _core
+from shardex._failures import Arguments, refuse_without_world
 from shardex._layouts import ShapeLike, as_shape
 from shardex._operands import as_operand
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor

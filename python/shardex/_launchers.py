@@ -49,7 +49,7 @@ def _began_as_one_of_several() -> bool:
 
 def _refuse_child() -> None:
     raise RuntimeError(
-        "[world] got a collective call in a spawned or forked child, such as a DataLoader "
+        "got a collective call in a spawned or forked child, such as a DataLoader "
         "worker, which is no rank; expected it in the rank itself. A spawned child imports "
         'the script again, so keep such calls under `if __name__ == "__main__":`'
     )
@@ -108,7 +108,7 @@ def _refuse_lone_member_of_torch_group() -> None:
     group = _default_group()
     if group is not None and group.size() > 1:
         raise ValueError(
-            f"[world] this is rank {group.rank()} of {group.size()} in torch.distributed, but "
+            f"this is rank {group.rank()} of {group.size()} in torch.distributed, but "
             "alone in MPI, where each process would overwrite the others' files; expected "
             "World(torch.distributed.group.WORLD). For one alone, use World(MPI.COMM_SELF)"
         )

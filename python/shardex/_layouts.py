@@ -57,7 +57,7 @@ class Mesh(_core.Mesh):
             text = dims
         elif isinstance(dims, Mapping):
             if not all(isinstance(name, str) and name.isidentifier() for name in dims):
-                raise ValueError(f"[mesh] got the names {list(dims)}; expected identifiers")
+                raise ValueError(f"got the names {list(dims)}; expected identifiers")
             text = ",".join(f"{name}={operator.index(size)}" for name, size in dims.items())
         else:
             text = _joined(dims, "x")
@@ -137,7 +137,7 @@ class Shard:
     def __post_init__(self) -> None:
         object.__setattr__(self, "sizes", tuple(as_shape(self.sizes)))
         if isinstance(self.segments, str) or not isinstance(self.segments, Iterable):
-            raise TypeError(f"[layout] got the segments {self.segments!r}; expected a list")
+            raise TypeError(f"got the segments {self.segments!r}; expected a list")
         segments = [s if isinstance(s, str) else _length(s, 64) for s in self.segments]
         object.__setattr__(self, "segments", tuple(segments))
 

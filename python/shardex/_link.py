@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, Self
 
 from shardex import _core
+from shardex._errors import message_of
+from shardex._failures import Arguments
 from shardex._layouts import as_integer
 from shardex._manifests import (
     Manifest,
@@ -26,7 +28,7 @@ from shardex._matching import match
 from shardex._models import Config, Fuse, Model, Rename, Rules
 from shardex._peers import Peer
 from shardex._stores import seconds_to_wait
-from shardex._world import Arguments, World, world_or_default
+from shardex._world import World, world_or_default
 
 _MOST_RANKS = 1 << 16
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RuntimeError)
@@ -57,7 +59,7 @@ class Link:
         world: World | None = None,
     ) -> None:
         self._world = world_or_default(world)
-        with Arguments("link", self._world):
+        with Arguments("Link", self._world):
             if role not in ("send", "receive"):
                 raise ValueError(f"got the role {role!r:.40}; expected 'send' or 'receive'")
             if not isinstance(token, str | bytes) or not token.strip():
@@ -66,7 +68,7 @@ class Link:
                 raise ValueError(f"got the time-out {timeout}; expected a positive number")
             secret = (token.encode() if isinstance(token, str) else token).strip()
         if len(set(self._world._all_gather([int(role == "send")]))) > 1:
-            raise ValueError("[link] the ranks got different roles; expected one for a whole World")
+            raise ValueError("the ranks got different roles; expected one for a whole World")
         self._role, self._timeout = role, seconds_to_wait(timeout)
         self._peer = Peer(address, secret, role == "send", self._timeout, self._world)
         self._is_closed = False
@@ -96,10 +98,10 @@ class Link:
             version = as_integer(version)
             pieces = Pieces("source", sources, self._world, torch_ranks)
         if len(versions := set(self._world._all_gather([version]))) > 1:
-            raise ValueError(f"[send] the ranks got the versions {sorted(versions)}; expected one")
+            raise ValueError(f"the ranks got the versions {sorted(versions)}; expected one")
         manifest = pieces.gather("send")
         digest = digest_of(encoded(manifest))
-        with self._failing("send", lambda: f"version {version} was not delivered"):
+        with self._failing(lambda: f"version {version} was not delivered"):
             if self._meet(digest, version)[0] != digest or self._sync is None:
                 self._peer.swap(manifest)
                 self._take_plan(self._peer.swap(None), self._world.size)
@@ -133,7 +135,7 @@ class Link:
         fits = last is not None and last[1] == manifest and last[2].says_the_same(model)
         known = last[0] if all(self._world._all_gather([int(fits)])) and last else ""
         state = "nothing of a new version was written"
-        with self._failing("receive", lambda: f"the targets are incomplete: {state}"):
+        with self._failing(lambda: f"the targets are incomplete: {state}"):
             digest, version = self._meet(known, 0)
             if digest != known or self._sync is None:
                 assert self._both is not None
@@ -174,19 +176,19 @@ class Link:
             raise ValueError(f"the link was made to {self._role}; expected one made to {role}")
 
     @contextlib.contextmanager
-    def _failing(self, operation: str, outcome: Callable[[], str]) -> Iterator[None]:
+    def _failing(self, outcome: Callable[[], str]) -> Iterator[None]:
         """After any failure but a misfit, the next call starts afresh."""
         try:
             yield
         except _MisfitError as misfit:
             kind = TypeError if misfit.args[0] else ValueError
-            raise kind(f"[{operation}] {misfit.args[1]}") from None
+            raise kind(misfit.args[1]) from None
         except BaseException as error:
             self._peer.hang_up(goodbye=isinstance(error, TimeoutError))
             self._forget()
             if not isinstance(error, TimeoutError | PermissionError | ConnectionError):
                 raise
-            raise type(error)(f"[{operation}] {error}; {outcome()}") from None
+            raise type(error)(f"{message_of(error)}; {outcome()}") from None
 
     def _meet(self, digest: str, version: int) -> tuple[str, int]:
         """The other job's digest and version. Afterwards there is a World of both."""
@@ -224,7 +226,7 @@ class Link:
             if len(set(digests)) > 1:
                 raise ValueError("the engine's ranks got different rules, settings or names")
         except (TypeError, ValueError, OSError, RuntimeError) as error:
-            return {"misfit": [isinstance(error, TypeError), str(error).removeprefix("[receive] ")]}
+            return {"misfit": [isinstance(error, TypeError), message_of(error)]}
         return {"plan": plan}
 
     def _take_plan(self, answer: Any, trainer_ranks: int) -> None:
@@ -264,7 +266,7 @@ class Link:
             work()
         except Exception as error:
             kind = b"T" if isinstance(error, TimeoutError) else b"C"
-            problem = kind + str(error).split("] ", 1)[-1].encode(errors="replace")
+            problem = kind + message_of(error).encode(errors="replace")
         if problem:
             self._forget()  # Ranks that wait for this one then fail too.
         if first := next(filter(None, _core.gather_bytes(self._world, problem)), None):

@@ -14,11 +14,13 @@ import numpy as np
 
 from shardex import _core
 from shardex._arrays import Array, as_array
+from shardex._errors import message_of
+from shardex._failures import Arguments
 from shardex._files import as_text
 from shardex._layouts import Mesh
 from shardex._sharing import Sharers, sharers_of
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World
+from shardex._world import World
 
 Numbers: TypeAlias = tuple[int, ...]
 
@@ -190,7 +192,7 @@ class Pieces:
                     )
             except (TypeError, ValueError, BufferError) as error:
                 kept = TypeError if isinstance(error, TypeError) else ValueError
-                raise kept(f"the {kind} {name!r}: {error}") from None
+                raise kept(f"the {kind} {name!r}: {message_of(error)}") from None
             self.arrays[name] = array
             if isinstance(x, self._torch):
                 self._addresses.append((name, x, self._address_of(x)))

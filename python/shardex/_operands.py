@@ -163,7 +163,7 @@ def as_bits(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
 
 def _invalid(what: str) -> IndexError:
     return IndexError(
-        f"[index] got {what}; expected integers, slices, None, ..., or arrays of integers or bools"
+        f"got {what}; expected integers, slices, None, ..., or arrays of integers or bools"
     )
 
 
@@ -171,9 +171,7 @@ def _bound(bound: Any) -> int | None:
     if bound is None:
         return None
     if not hasattr(bound, "__index__"):
-        raise TypeError(
-            f"[index] got {type(bound).__name__} in a slice; expected an integer or None"
-        )
+        raise TypeError(f"got {type(bound).__name__} in a slice; expected an integer or None")
     return max(-_LARGEST, min(operator.index(bound), _LARGEST))
 
 
@@ -212,7 +210,7 @@ def _index_item(item: Any, world: World | None) -> Any:
         raise _invalid(f"{item!r:.40}") from error
     if abs(position) > _LARGEST:
         kind = OverflowError if _LARGEST < position < 2**64 else IndexError  # As in NumPy.
-        raise kind(f"[index] index {position} is out of range for any axis")
+        raise kind(f"index {position} is out of range for any axis")
     return position
 
 

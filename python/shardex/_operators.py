@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardex import _core
+from shardex._failures import Arguments
 from shardex._operands import as_bits, as_comparand, comparable
-from shardex._world import Arguments
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor
@@ -36,7 +36,8 @@ class Operators(_core.Tensor):
     dtype: Any
 
     def _compare(self, symbol: str, other: Any, reflected: bool = False) -> Tensor:
-        with Arguments("compare", self._world()) as world:
+        written = symbol.replace("<", ">") if reflected else symbol
+        with Arguments(written, self._world()) as world:
             other = as_comparand(comparable(symbol, other), world, self.dtype)
         return _core.apply(symbol, other, self) if reflected else _core.apply(symbol, self, other)
 

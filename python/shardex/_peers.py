@@ -14,8 +14,9 @@ from typing import Any
 
 from shardex import _core
 from shardex._connection import Connection, Dialer, Listener, parse_address
+from shardex._failures import Arguments
 from shardex._manifests import encoded
-from shardex._world import Arguments, World
+from shardex._world import World
 
 _ERRORS = (TimeoutError, PermissionError, ConnectionError)
 _LONGEST_PAUSE = 0.02
@@ -29,7 +30,7 @@ class Peer:
         self._name = "engine" if listens else "trainer"
         self._door: Listener | Dialer | None = None
         self._connection: Connection | None = None
-        with Arguments("link", world):
+        with Arguments("Link", world):
             host, port = parse_address(address)
             if port == 0 and not listens:
                 raise ValueError("got the port 0; expected that of the trainer's link.address")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from shardex import _core
+from shardex._failures import Arguments
 from shardex._functions import as_tensor, require_tensor
 from shardex._layouts import as_integer
 from shardex._operands import (
@@ -18,7 +19,7 @@ from shardex._operands import (
     is_basic,
 )
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World
+from shardex._world import World
 
 
 def _watched(item: Any, world: World) -> Any:

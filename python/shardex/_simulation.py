@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from shardex import _core, _world
+from shardex._errors import rename_error
 from shardex._layouts import as_integer
 
 _SECONDS_TO_STOP = 2
@@ -31,8 +32,12 @@ def simulate(
     """
     if not callable(function):
         raise TypeError(f"[simulate] got {type(function).__name__}; expected a function")
-    ranks = as_integer(ranks, bits=32)
-    simulation = _core.Simulation(ranks)
+    try:
+        ranks = as_integer(ranks, bits=32)
+        simulation = _core.Simulation(ranks)
+    except Exception as error:
+        rename_error(error, "simulate")
+        raise
     results: dict[int, _Result] = {}
     errors: dict[int, BaseException] = {}  # In the order of their raising.
 

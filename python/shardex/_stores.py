@@ -21,13 +21,13 @@ class Store:
         if isinstance(store, str | os.PathLike):
             if "://" in (folder := os.fsdecode(store)):
                 raise ValueError(
-                    f"[world] got the store {folder!r}; expected a folder, or an object such as "
+                    f"got the store {folder!r}; expected a folder, or an object such as "
                     "torch.distributed.TCPStore"
                 )
             store = _core.FolderStore(os.fsencode(folder))
         elif not all(callable(getattr(store, name, None)) for name in ("set", "get")):
             raise TypeError(
-                f"[world] got {type(store).__name__} for the store; expected a folder, or an "
+                f"got {type(store).__name__} for the store; expected a folder, or an "
                 "object with set(key, value) and get(key)"
             )
         dist = sys.modules.get("torch.distributed")
@@ -47,7 +47,7 @@ class Store:
             return None
         if value is not None and not isinstance(value, bytes | bytearray | memoryview):
             raise TypeError(
-                f"[world] the store gave {type(value).__name__}; expected the bytes that were set"
+                f"the store gave {type(value).__name__}; expected the bytes that were set"
             )
         return None if value is None else bytes(value)
 
@@ -64,7 +64,7 @@ def member_of_group(group: Any) -> Member:
     ranks = sys.modules["torch.distributed"].get_process_group_ranks(group)
     store = group.get_group_store()
     if store is None:
-        raise ValueError("[world] got a process group without a store; expected one with a store")
+        raise ValueError("got a process group without a store; expected one with a store")
     # Groups that were split from one another may have one name, and so one store.
     prefix = hashlib.sha256(repr(ranks).encode()).hexdigest()[:16] + "."
     return Member(group.rank(), group.size(), Store(store, prefix))
@@ -77,7 +77,7 @@ def member_of_torchrun(timeout: float | None) -> Member:
         return Member(rank, size, None)
     if folder := os.environ.get("SHARDEX_STORE"):
         return Member(rank, size, Store(folder))
-    who = f"[world] this is worker {rank} of {size} under torchrun or a launcher like it, but"
+    who = f"this is worker {rank} of {size} under torchrun or a launcher like it, but"
     host, port = os.environ.get("MASTER_ADDR", ""), os.environ.get("MASTER_PORT", "")
     if not host or not re.fullmatch("[1-9][0-9]{0,4}", port) or int(port) > 65535:
         raise ValueError(

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from shardex import _core
+from shardex._failures import Arguments
 from shardex._manifests import Pieces, check_apart, digest_of, encoded, torch_ranks_of
 from shardex._matching import match
 from shardex._models import Config, Fuse, Model, Rename, Rules
 from shardex._routes import End
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World, world_or_default
+from shardex._world import World, world_or_default
 
 
 class Sync:
@@ -57,17 +58,17 @@ class Sync:
             world = next((x.world for x in given if isinstance(x, Tensor)), None)
         self._world = world = world_or_default(world)
         torch_ranks = torch_ranks_of(world)
-        with Arguments("sync", world):
+        with Arguments("Sync", world):
             model = Model(rules, config, fuse, rename, replicas)
             self._sources = Pieces("source", sources, world, torch_ranks)
             self._targets = Pieces("target", targets, world, torch_ranks)
-        offered, wanted = self._sources.gather("sync"), self._targets.gather("sync")
-        with Arguments("sync", world):
+        offered, wanted = self._sources.gather("Sync"), self._targets.gather("Sync")
+        with Arguments("Sync", world):
             self._names, self._plan = wanted.names, match(offered, wanted, model)
             arrays = self._sources.in_order(offered), self._targets.in_order(wanted)
             check_apart(offered.names + wanted.names, *arrays)
             copies = _core.SyncInput(*self._plan, 0)
-        self._prepared = _core.Sync(world, "sync", digest_of(encoded(self._plan)), copies)
+        self._prepared = _core.Sync(world, "Sync", digest_of(encoded(self._plan)), copies)
         self._prepared.bind(*arrays)
 
     def run(self) -> None:
@@ -75,7 +76,7 @@ class Sync:
 
         If a tensor of PyTorch has lost its memory since the Sync was made, nothing is written.
         """
-        with Arguments("sync", self._world):
+        with Arguments("Sync", self._world):
             self._sources.check_memory()
             self._targets.check_memory()
         self._prepared.run()

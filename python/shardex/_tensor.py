@@ -8,12 +8,13 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core, _operations
 from shardex._arrays import Array, dtype_name, natural, numpy_dtype
 from shardex._dispatch import call_function, call_ufunc
+from shardex._errors import names_errors
+from shardex._failures import Arguments
 from shardex._layouts import (
     LayoutLike,
     Mesh,
@@ -36,7 +37,7 @@ from shardex._operands import (
 )
 from shardex._operators import Operators
 from shardex._sharing import sharers_of
-from shardex._world import Arguments, World
+from shardex._world import World
 
 
 def _identity(array: NDArray[Any]) -> object:
@@ -165,6 +166,7 @@ class Tensor(Operators):
         found = self._boxes(self._world().rank if rank is None else as_integer(rank, bits=32))
         return [_slices(*box) for box in found]
 
+    @names_errors("get")
     def _select(self, index: Any) -> Tensor:
         """`x[index]`, for an index that the extension cannot take as it is."""
         world = self._world()
@@ -223,10 +225,14 @@ class Tensor(Operators):
         given: ShapeLike | None = axes[0] if len(axes) == 1 else axes or None
         if given is None:
             return self.T
-        order = normalize_axis_tuple(as_shape(given, bits=32), self.ndim)
-        if len(order) != self.ndim:
-            raise ValueError(f"[transpose] got axes {given}; expected each of the {self.ndim} once")
-        return self._transpose(list(order))
+        order, ndim = as_shape(given, bits=32), self.ndim
+        problem = f"[transpose] got the axes {order}; expected each of the {ndim} axes once"
+        if not all(-ndim <= axis < ndim for axis in order):
+            raise np.exceptions.AxisError(problem)
+        order = [axis % ndim for axis in order]
+        if sorted(order) != list(range(ndim)):
+            raise ValueError(problem)
+        return self._transpose(order)
 
     @property
     def T(self) -> Tensor:
@@ -278,21 +284,27 @@ class Tensor(Operators):
                 raise TypeError(f"got shape {self._shape()}; expected a 0-D tensor, or call item()")
         return self.numpy().item()
 
+    @names_errors("bool")
     def __bool__(self) -> bool:
         return bool(self._only_element("bool"))
 
+    @names_errors("int")
     def __int__(self) -> int:
         return int(self._number("int"))
 
+    @names_errors("float")
     def __float__(self) -> float:
         return float(self._number("float"))
 
+    @names_errors("complex")
     def __complex__(self) -> complex:
         return complex(self._number("complex"))
 
+    @names_errors("round")
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._number("round"), digits)
 
+    @names_errors("format")
     def __format__(self, spec: str) -> str:
         return format(self._number("format"), spec) if spec else str(self)
 
@@ -315,6 +327,7 @@ class Tensor(Operators):
     def __reversed__(self) -> Iterator[Tensor]:
         return (self[at] for at in reversed(range(len(self))))
 
+    @names_errors("contains")
     def __contains__(self, value: Any) -> bool:
         """Whether any element, on any rank, equals `value`."""
         return bool(self._compare("==", value).any())

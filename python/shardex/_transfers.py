@@ -10,12 +10,13 @@ import numpy as np
 
 from shardex import _core
 from shardex._arrays import Array, as_array, natural
+from shardex._failures import Arguments, refuse_without_world
 from shardex._functions import as_tensor, require_tensor
 from shardex._layouts import ShapeLike, as_integer, as_shape
 from shardex._operands import as_operand, as_watched
 from shardex._sharing import sharers_of
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 _EXPECTED = "expected one or more pairs as arguments, each a source and a target shardex.Tensor"
 
@@ -79,8 +80,8 @@ class Transfer:
         given = [list(copy) if isinstance(copy, tuple | list) else [copy] for copy in copies]
         tensors = [x for copy in given for x in reversed(copy) if isinstance(x, Tensor)]
         if not tensors:
-            refuse_without_world("transfer", _EXPECTED)
-        with Arguments("transfer", tensors[0].world) as world:
+            refuse_without_world("Transfer", _EXPECTED)
+        with Arguments("Transfer", tensors[0].world) as world:
             pairs = _pairs(copies, world)
         self._prepared = _core.prepare_copies(pairs)
         self._written = {sharers_of(target) for _, target in pairs}
@@ -96,7 +97,7 @@ class Transfer:
     @classmethod
     def box(cls, x: Tensor, box: Any, to: Any, edges: Edges = None) -> Transfer:
         """`read_box` into `to`, which is this rank's own array of the box's shape."""
-        with Arguments("transfer", require_tensor("transfer", x).world) as world:
+        with Arguments("box", require_tensor("box", x).world) as world:
             arguments = *_box(box, x.shape), _destination(to, world), _edges(edges)
         return cls._of(world, _core.prepare_box(x, *arguments), to)
 

@@ -1,16 +1,15 @@
-"""The ranks that work together, and how they fail together."""
+"""The ranks that work together, and the World that calls use by default."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import operator
 import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple
 
 from shardex import _core, _launchers
 from shardex._layouts import as_integer
@@ -18,15 +17,6 @@ from shardex._stores import Member, Store
 
 _TRANSPORTS = ("automatic", "nccl", "staged", "peer")
 _CHECK_LEVELS = ("calls", "data")
-_KEPT_ERRORS = (
-    IndexError,
-    MemoryError,
-    OSError,
-    OverflowError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 class BytesSent(NamedTuple):
@@ -43,7 +33,7 @@ class BytesSent(NamedTuple):
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
     if value not in choices:
-        raise ValueError(f"[world] got the {name} {value!r}; expected {' or '.join(choices)}")
+        raise ValueError(f"got the {name} {value!r}; expected {' or '.join(choices)}")
     return choices.index(value)
 
 
@@ -52,12 +42,12 @@ def _read_device(device: object, gpu: int | None) -> tuple[bool, int | None]:
     match = re.fullmatch(r"cpu(?::0)?|(cuda)(?::([0-9]{1,9}))?", str(device))
     if match is None:
         raise ValueError(
-            f"[world] got the device {device!r}; expected cpu or cuda, or a GPU such as cuda:1"
+            f"got the device {device!r}; expected cpu or cuda, or a GPU such as cuda:1"
         )
     if match[2] is None:
         return match[1] is not None, gpu
     if gpu not in (None, int(match[2])):
-        raise ValueError(f"[world] got the device {device} and gpu={gpu}; expected one GPU")
+        raise ValueError(f"got the device {device} and gpu={gpu}; expected one GPU")
     return True, int(match[2])
 
 
@@ -69,7 +59,7 @@ def _member_of(comm: Any, rank: int | None, size: int | None, store: Any) -> Mem
     """The place that the arguments give this process, unless it is for a launcher or MPI to say."""
     if rank is not None or size is not None or store is not None:
         if comm is not None or rank is None or size is None or store is None:
-            raise TypeError("[world] expected rank, size and store together, and then no group")
+            raise TypeError("expected rank, size and store together, and then no group")
         return Member(as_integer(rank, bits=32), as_integer(size, bits=32), Store(store))
     if comm is None or _is_of(comm, "mpi4py.MPI", "Comm"):
         return None
@@ -78,11 +68,11 @@ def _member_of(comm: Any, rank: int | None, size: int | None, store: Any) -> Mem
     outsider = getattr(sys.modules.get("torch.distributed"), "GroupMember", None)
     if outsider is not None and comm is outsider.NON_GROUP_MEMBER:
         raise ValueError(
-            "[world] got a process group that this rank is not in; expected only its members to "
+            "got a process group that this rank is not in; expected only its members to "
             "make its World"
         )
     raise TypeError(
-        f"[world] got {type(comm).__name__}; expected an mpi4py communicator or a "
+        f"got {type(comm).__name__}; expected an mpi4py communicator or a "
         "torch.distributed ProcessGroup"
     )
 
@@ -138,7 +128,7 @@ class World(_core.World):
     ) -> None:
         on_gpu, gpu = _read_device(device, gpu)
         if stream is not None and not 0 <= operator.index(stream) < 2**64:
-            raise ValueError(f"[world] got the stream {stream}; expected the address of one, or 0")
+            raise ValueError(f"got the stream {stream}; expected the address of one, or 0")
         for folder in sys.path if on_gpu else ():
             if os.path.isdir(os.path.join(folder, "nvidia", "nccl")):
                 _core.add_package_folder(os.path.abspath(folder))
@@ -269,7 +259,7 @@ def world() -> World:
     if defaults.world is None:
         if defaults is _of_process and _of_simulated_ranks:
             raise RuntimeError(
-                "[world] a simulation is running, and this thread is none of its ranks; expected "
+                "a simulation is running, and this thread is none of its ranks; expected "
                 "the rank that started the thread to pass it its World"
             )
         with defaults.making_world:
@@ -286,49 +276,3 @@ def world_or_default(given: World | None) -> World:
     if given is not None and not isinstance(given, World):
         raise TypeError(f"got {type(given).__name__} for the world; expected a shardex.World")
     return world() if given is None else given
-
-
-class Arguments:
-    """Surrounds the local steps before a collective call, so that all ranks raise if one does."""
-
-    __slots__ = ("operation", "world")
-
-    def __init__(self, operation: str, world: World | None) -> None:
-        self.operation = operation
-        world = _here.defaults.world if world is None else world
-        self.world = world if type(world) is World else world_or_default(world)
-
-    def __enter__(self) -> World:
-        return self.world
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, Exception):
-            message = str(error)
-            if message.startswith("["):  # The name of an inner operation.
-                message = message.partition("] ")[2] or message
-            sent = ValueError if isinstance(error, BufferError) else type(error)
-            if not issubclass(sent, _KEPT_ERRORS):
-                message = f"{sent.__name__}: {message}"
-            code = error.errno if isinstance(error, OSError) else None
-            text = message.encode(errors="replace").decode()
-            try:
-                self.world._fail(
-                    self.operation, sent, text, code if code and code in errno.errorcode else 0
-                )
-            except RuntimeError:
-                # A cast that NumPy made, whose warning the user wants raised, keeps its class.
-                if not isinstance(error, Warning | FloatingPointError):
-                    raise
-
-
-def refuse_without_world(operation: str, problem: str) -> NoReturn:
-    """For a call whose arguments do not say which World it is in, and so which ranks to tell.
-
-    If there has only been one World, all of its ranks raise the TypeError. Otherwise only this one
-    does, since a guess would disturb ranks that have no part in the call.
-    """
-    defaults = _here.defaults
-    if defaults.worlds_made != 1 or defaults.world is None:
-        raise TypeError(f"[{operation}] {problem}")
-    with Arguments(operation, defaults.world):
-        raise TypeError(problem)

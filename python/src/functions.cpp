@@ -9,7 +9,7 @@ namespace {
 /// The wait for a GPU is within the call, so all ranks learn what it brings to light on any.
 Array collect_on_host(const Tensor& x) {
   Array whole;
-  x.world().together("collect", [&] { whole = collect(x).to(Device()); });
+  x.world().together("numpy", [&] { whole = collect(x).to(Device()); });
   return whole;
 }
 

@@ -42,6 +42,11 @@ void raise_error(const Error& error) {
     if (entry.kind == error.kind()) type = *entry.type;
   }
   const nb::object message = nb::steal(PyUnicode_FromFormat("%s", error.what()));  // Any bytes.
+  if (error.kind() == ErrorKind::mismatch) {
+    const nb::object exception = nb::handle(type)(message);
+    exception.attr("_ranks_differ") = true;  // See `rename_error` in _errors.py.
+    return PyErr_SetObject(type, exception.ptr());
+  }
   const int code = error.code().value();
   if (type != PyExc_OSError || code == 0) return PyErr_SetObject(type, message.ptr());
   // Python chooses the class from a code, such as FileNotFoundError, but would also print it.

@@ -12,7 +12,7 @@ def test_numpy_gives_no_value_that_ranks_wrote_differently():
     x = sx.zeros(4, 2, "S0", dtype=int, world=gpu)
     own = sx.arange((2, 4), 2, "S0", world=gpu).local
     x[None] = own  # Which has no wait.
-    with pytest.raises(RuntimeError, match=r"^\[collect\].* earlier call.*: set of .*may be wrong"):
+    with pytest.raises(RuntimeError, match=r"^\[numpy\].* earlier call.*: set of .*may be wrong"):
         x.numpy()
     common = sx.collect(sx.arange(4, 2, "S0", world=gpu))
     x[...] = common if gpu.rank == 0 else np.arange(4)

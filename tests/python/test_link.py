@@ -248,7 +248,7 @@ def test_arguments_and_where_it_listens():
             (("127.0.0.1:0", "receive"), {"token": TOKEN}, "port 0"),
             (("127.0.0.1:0", "send"), {"token": TOKEN, "timeout": 0}, "positive"),
         ]:
-            with pytest.raises(ValueError, match=rf"^\[link\] .*{error}"):
+            with pytest.raises(ValueError, match=rf"^\[Link\] .*{error}"):
                 sx.Link(*arguments, **options)
         with sx.Link("127.0.0.1:0", "send", token=TOKEN) as link:
             port = int(link.address.split(":")[1])

@@ -257,7 +257,7 @@ def test_workers_that_cannot_be_joined_are_refused(ranks: int, variables: dict, 
 def test_so_is_a_copy_of_their_communicator(variables: dict) -> None:
     start = "from mpi4py import MPI; import shardex as sx\n"
     done = run(start + "sx.set_world(sx.World(MPI.COMM_WORLD.Dup()))\n" + SAVE, **variables)
-    assert ("[world]" in done.stderr, Path("x.npy").exists()) == (True, False)
+    assert ("[World]" in done.stderr, Path("x.npy").exists()) == (True, False)
 
 
 @pytest.mark.parametrize("ranks", ["1", "2"])

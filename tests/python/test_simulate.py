@@ -68,7 +68,7 @@ def test_the_cause_is_raised_with_its_rank(error: BaseException) -> None:
     with pytest.raises(type(error)) as caught:
         sx.simulate(4, job)
     assert (caught.value, caught.value.__notes__) == (error, ["[simulate] raised on rank 2 of 4"])
-    assert [text.split(":")[0] for text in seen] == ["[collect] rank 2 is gone"] * 3
+    assert [text.split(":")[0] for text in seen] == ["[numpy] rank 2 is gone"] * 3
 
 
 def test_differing_calls_are_shown() -> None:

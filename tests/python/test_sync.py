@@ -434,4 +434,4 @@ def test_every_rank_gets_an_error_that_names_the_tensor_and_nothing_is_written()
         return messages
 
     assert errors[0] == errors[1]
-    assert all(message.startswith("[sync] ") for message in errors[0])
+    assert all(message.startswith("[Sync] ") for message in errors[0])

@@ -10,9 +10,10 @@ from torch.distributed.tensor import DTensor
 
 import shardex as sx
 from shardex import _core
+from shardex._errors import names_errors
+from shardex._failures import Arguments
 from shardex._functions import require_tensor
 from shardex._sharing import Sharers, sharers_of
-from shardex._world import Arguments
 from shardex.torch import _private
 from shardex.torch._failures import checked_place
 from shardex.torch._meshes import grid_of
@@ -31,6 +32,7 @@ class _SharersOfSlice(Sharers):
         )
 
 
+@names_errors("from_dtensor")
 def from_dtensor(x: DTensor, *, world: sx.World | None = None) -> sx.Tensor:
     """A Tensor in the memory of `x`, without a gradient, in the World of its DeviceMesh.
 
@@ -61,6 +63,7 @@ def from_dtensor(x: DTensor, *, world: sx.World | None = None) -> sx.Tensor:
     return result
 
 
+@names_errors("to_dtensor")
 def to_dtensor(x: sx.Tensor, device_mesh: Any, placements: Sequence[Any] | None = None) -> DTensor:
     """A DTensor of `x`: in the same memory if the pieces are contiguous and in place, else a copy.
 

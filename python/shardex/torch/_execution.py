@@ -10,7 +10,7 @@ import torch
 import shardex as sx
 from shardex import _core
 from shardex._arrays import as_array
-from shardex._world import Arguments
+from shardex._failures import Arguments
 from shardex.torch._maps import Call, Map, Plans, Put
 from shardex.torch._private import import_piece
 from shardex.torch._templates import ARRAY, NATURALS, Template, joined

@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 from torch.distributed.tensor import DTensor
 
 import shardex as sx
-from shardex._world import Arguments, refuse_without_world, world_or_default
+from shardex._errors import message_of
+from shardex._failures import Arguments, refuse_without_world
+from shardex._world import world_or_default
 from shardex.torch import _private
 from shardex.torch._places import Place, place_of
 from shardex.torch._worlds import world_of
@@ -18,7 +20,7 @@ def fail_together(operation: str, error: Exception, x: DTensor, world: sx.World 
     if _private.has_no_data(_private.piece_of(x)):
         raise error
     if world is None and x.device_mesh.get_coordinate() is None:
-        raise type(error)(f"[{operation}] {error}") from None
+        raise type(error)(f"[{operation}] {message_of(error)}") from None
     with Arguments(operation, world or world_of(x.device_mesh)):
         raise error
 

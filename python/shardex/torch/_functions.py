@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed.tensor as dt
 from torch.distributed.tensor import DTensor
 
 import shardex as sx
+from shardex._errors import rename_error
 from shardex.torch._compiled import as_tensor
 from shardex.torch._failures import checked_place, fail_together
 from shardex.torch._indexing import moved, read, read_pieces, to_piece, written
@@ -22,10 +24,26 @@ from shardex.torch._torch_rules import parse, take
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def _one_node(function: _Function) -> _Function:
-    """Dynamo puts the call in its graph, and the later stages trace through it."""
-    torch.compiler.allow_in_graph(function)
-    return untraced(function)
+def _one_node(name: str) -> Callable[[_Function], _Function]:
+    """Dynamo puts the call in its graph as one node, and the later stages trace through it.
+
+    Its errors start with `[name]`. The wrapper is not that of `names_errors`, since `untraced`
+    would apply to all functions that share its code.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                rename_error(error, name)
+                raise
+
+        torch.compiler.allow_in_graph(call)
+        return cast("_Function", untraced(call))
+
+    return decorate
 
 
 def getitem(
@@ -56,14 +74,14 @@ def _fields(placement: Any) -> tuple[Any, ...]:
     return ("partial", placement.reduce_op) if isinstance(placement, dt.Partial) else ("replicate",)
 
 
-@_one_node
+@_one_node("getitem")
 def _getitem_by_fields(x: DTensor, index: Any, fields: Any, world: sx.World | None) -> DTensor:
     kinds: dict[str, Any] = {"shard": dt.Shard, "partial": dt.Partial, "replicate": dt.Replicate}
     kinds["strided"] = lambda dim, factor: StridedShard(dim, split_factor=factor)
     return _getitem(x, index, [kinds[kind](*rest) for kind, *rest in fields], world)
 
 
-@_one_node
+@_one_node("getitem")
 def _getitem(x: DTensor, index: Any, placements: Any, world: sx.World | None) -> DTensor:
     place = checked_place("get", x, world)
     try:
@@ -75,7 +93,7 @@ def _getitem(x: DTensor, index: Any, placements: Any, world: sx.World | None) ->
     return read(x, place, template, arrays, placements, spread=False)
 
 
-@_one_node
+@_one_node("setitem")
 def setitem(
     x: DTensor, index: Any, value: Any, *, accumulate: bool = False, world: sx.World | None = None
 ) -> DTensor:
@@ -94,7 +112,7 @@ def setitem(
     return written(x, place, template, arrays, value, bool(accumulate))
 
 
-@_one_node
+@_one_node("local_getitem")
 def local_getitem(x: DTensor, index: Any) -> torch.Tensor:
     """This rank's uneven part of `x[index]`, as a plain tensor in new memory, with a gradient.
 

@@ -11,7 +11,7 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from shardex import _core
-from shardex._world import Arguments
+from shardex._failures import Arguments
 from shardex.torch import _private
 from shardex.torch._compiled import trace
 from shardex.torch._execution import execute, exported

@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 import shardex as sx
+from shardex._errors import names_errors
 from shardex._world import _here
 from shardex.torch import _private
 
@@ -90,8 +91,8 @@ def world_for(team: Team) -> sx.World:
         if default.size == len(team.ranks) and default.device.startswith(team.device):
             if not all(default._all_gather([int(default.rank == dist.get_rank())])):
                 raise ValueError(
-                    "[world] the default World numbers the processes otherwise than "
-                    "torch.distributed; expected the same ranks in both"
+                    "[world] the default World gives the processes other ranks than "
+                    "torch.distributed does; expected the same ranks in both"
                 )
             job.default, job.team = default, team
             return default
@@ -112,6 +113,7 @@ def _new_world(team: Team) -> sx.World:
     )
 
 
+@names_errors("world_of")
 def world_of(device_mesh: Any) -> sx.World:
     """The World of the DTensors on a DeviceMesh. Its `bytes_sent` counts what they have moved.
 
@@ -119,9 +121,5 @@ def world_of(device_mesh: Any) -> sx.World:
     call makes one of the members, in ascending order.
     """
     if not isinstance(device_mesh, dist.DeviceMesh):
-        raise TypeError(f"[world_of] got {type(device_mesh).__name__}; expected a DeviceMesh")
-    try:
-        team = team_of(device_mesh, None)
-    except ValueError as error:
-        raise ValueError(f"[world_of] {error}") from None
-    return world_for(team)
+        raise TypeError(f"got {type(device_mesh).__name__}; expected a DeviceMesh")
+    return world_for(team_of(device_mesh, None))
