@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from shardex import _core, _operations
 from shardex._errors import names_errors
-from shardex._operators import Operators, refuse_function
+from shardex._operators import FOR_PRODUCTS, ON_PIECES, Operators, refuse_function
 
 _NAMES = (
     "all any broadcast_to compress concatenate count_nonzero expand_dims flip max mean min "
@@ -18,15 +18,24 @@ _NAMES = (
     "take_along_axis tile"
 )
 
-#: What to write for functions that would be wrong on each piece alone.
-_INSTEAD = {
-    **dict.fromkeys(["append", "column_stack", "dstack", "hstack", "vstack"], "numpy.concatenate"),
-    **dict.fromkeys(["array_split", "dsplit", "hsplit", "vsplit"], "numpy.split or slices"),
-    **dict.fromkeys(["fliplr", "flipud", "rot90"], "numpy.flip"),
-    **dict.fromkeys(["argwhere", "flatnonzero"], "numpy.nonzero"),
-    **dict.fromkeys(["delete", "insert"], "slices and numpy.concatenate"),
-    "diff": "x[1:] - x[:-1]",
+# For functions that would be wrong on each piece alone, so that local_map is no help.
+_ADVICE = {
+    name: advice
+    for names, advice in {
+        "append column_stack dstack hstack vstack": "use numpy.concatenate",
+        "array_split dsplit hsplit vsplit": "use numpy.split or slices",
+        "fliplr flipud rot90": "use numpy.flip",
+        "argwhere flatnonzero": "use numpy.nonzero",
+        "delete insert": "use slices and numpy.concatenate",
+        "diff": "use x[1:] - x[:-1]",
+        "dot einsum inner kron matmul outer tensordot vdot vecdot": FOR_PRODUCTS,
+    }.items()
+    for name in names.split()
 }
+
+
+def _refuse(name: str, form: str = "this") -> NoReturn:
+    refuse_function(f"numpy.{name}", _ADVICE.get(name, ON_PIECES), form)
 
 
 def _where(condition: Any, *sides: Any) -> Any:
@@ -98,7 +107,7 @@ _UFUNCS: dict[Any, Callable[..., Any]] = {
 
 def call_function(function: Any, args: Any, kwargs: Any) -> Any:
     if function not in _FUNCTIONS:
-        refuse_function(f"numpy.{function.__name__}", _INSTEAD.get(function.__name__, ""))
+        _refuse(function.__name__)
     return _FUNCTIONS[function](*args, **kwargs)
 
 
@@ -107,10 +116,10 @@ def call_ufunc(ufunc: Any, method: str, inputs: Any, kwargs: Any) -> Any:
     if (ufunc, method) == (np.add, "at") and isinstance(first, Operators):
         return first.accumulate(*inputs[1:])  # type: ignore[attr-defined]
     if ufunc not in _UFUNCS or method != "__call__":
-        refuse_function(f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}"))
+        _refuse(ufunc.__name__ + ("" if method == "__call__" else f".{method}"))
     (out,) = kwargs.pop("out", (None,))
     if kwargs or not (
         out is None or (out is first and ufunc in _SYMBOLS and isinstance(out, Operators))
     ):
-        refuse_function(f"numpy.{ufunc.__name__} with {next(iter(kwargs), 'this out')}=")
+        _refuse(ufunc.__name__, f"a call with {next(iter(kwargs), 'this out')}=")
     return _UFUNCS[ufunc](*inputs) if out is None else first._update(_SYMBOLS[ufunc], inputs[1])

@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from shardex._tensor import Tensor
 
 
-def refuse_function(what: str, instead: str = "") -> NoReturn:
-    advice = (
-        f"use {instead}, since local_map sees each piece alone"
-        if instead
-        else "if it works on each piece alone, apply it with local_map"
-    )
+ON_PIECES = "if it works on each piece alone, apply it with local_map"
+FOR_PRODUCTS = "multiply the pieces (x.local), and give the result its layout with from_local"
+
+
+def refuse_function(name: str, advice: str, form: str = "this") -> NoReturn:
+    """For an operator or a function of NumPy that Shardex lacks, or lacks in that `form`."""
     raise TypeError(
-        f"{what} is not offered on a distributed tensor, which is never gathered implicitly; "
-        f"{advice}, or call numpy() on every rank for the whole value"
+        f"[{name}] {form} is not offered on a distributed tensor, which is never gathered "
+        f"implicitly; {advice}, or call numpy() on every rank for the whole value"
     )
 
 
-def _refused(symbol: str) -> Callable[..., NoReturn]:
-    return lambda *_: refuse_function(f"the operator {symbol}")
+def _refused(symbol: str, advice: str = ON_PIECES) -> Callable[..., NoReturn]:
+    return lambda *_: refuse_function(symbol, advice)
 
 
 class Operators(_core.Tensor):
@@ -148,7 +148,7 @@ class Operators(_core.Tensor):
 
     __abs__ = _refused("abs")
     __pow__ = __rpow__ = _refused("**")
-    __matmul__ = __rmatmul__ = _refused("@")
+    __matmul__ = __rmatmul__ = _refused("@", FOR_PRODUCTS)
     __floordiv__ = __rfloordiv__ = _refused("//")
     __mod__ = __rmod__ = _refused("%")
     __lshift__ = __rlshift__ = _refused("<<")
