@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ParamSpec
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from shardex._tensor import Tensor
 
 _Parameters = ParamSpec("_Parameters")
-_BAD_AXIS = re.compile(r"\] axis -?\d+ is out of range")
 
 
 @dataclass(slots=True)
@@ -32,9 +30,19 @@ class Call:
     name: str
     operands: list[Any]
     constants: list[Any] = field(default_factory=list)
-    #: Gives the call's first operand another form, and its result the way back.
+    #: Applied to the first operand, and to the result: the order "F" transposes both.
     before: Callable[[Any], Any] | None = None
     after: Callable[[Any], Any] | None = None
+    #: In a call that takes positions or a condition, the number of the operand that they index.
+    indexed: int | None = None
+
+    def has_bad_axis(self) -> bool:
+        """After an IndexError: whether an axis was out of range, and not a position."""
+        if self.indexed is None:
+            return True
+        operand = self.operands[self.indexed]
+        ndim = len(operand._shape()) if isinstance(operand, _core.Tensor | _core.Array) else 0
+        return any(not -ndim <= axis < ndim for axis in self.constants[0] or ())
 
 
 def as_axes(axes: ShapeLike | None) -> tuple[int, ...] | None:
@@ -59,7 +67,7 @@ def _run(function: Callable[..., Any], call: Call, *arguments: Any) -> Any:
     try:
         return function(call.name, call.operands, call.constants, *arguments)
     except IndexError as error:
-        if _BAD_AXIS.search(str(error)):
+        if call.has_bad_axis():
             raise np.exceptions.AxisError(str(error)) from None
         raise
 

@@ -201,13 +201,13 @@ def take(
     _refuse_out(out)
     if mode != "raise":
         raise ValueError(f"got the mode {mode!r}; expected 'raise', so wrap or clip the positions")
-    return Call("take", [a, indices], [as_axes(axis)])
+    return Call("take", [a, indices], [as_axes(axis)], indexed=0)
 
 
 @operation
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Call:
     """For each place on the other axes, the entries at its own positions of `axis`."""
-    return Call("take_along_axis", [arr, indices], [as_axes(axis)])
+    return Call("take_along_axis", [arr, indices], [as_axes(axis)], indexed=0)
 
 
 @write
@@ -217,7 +217,7 @@ def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> 
         raise TypeError(f"got {type(arr).__name__} to write to; expected a shardex.Tensor")
     if isinstance(values, list | tuple):
         values = np.asarray(values, arr.dtype)
-    return Call("put_along_axis", [arr, indices, values], [as_axes(axis)])
+    return Call("put_along_axis", [arr, indices, values], [as_axes(axis)], indexed=0)
 
 
 @operation
@@ -226,7 +226,7 @@ def compress(
 ) -> Call:
     """The entries of an axis where `condition` is true."""
     _refuse_out(out)
-    return Call("compress", [condition, a], [as_axes(axis)])
+    return Call("compress", [condition, a], [as_axes(axis)], indexed=1)
 
 
 def _reduced(name: str, a: Tensor, axis: Any, out: None, keepdims: Any, dtype: Any = None) -> Call:

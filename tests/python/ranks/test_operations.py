@@ -340,3 +340,19 @@ def test_refusals(text, kind, message):
     with pytest.raises(kind, match=message):
         run(text, {"x": x})
     assert_same(x, numbers(4, 3))
+
+
+@pytest.mark.parametrize("axis", [-3, -2, 1, 2])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, axis: np.take(x, [9], axis),
+        lambda x, axis: np.take_along_axis(x, np.full((1, 1), 9), axis),
+        lambda x, axis: np.put_along_axis(x, np.full((1, 1), 9), 0, axis),
+        lambda x, axis: np.compress([True] * 9, x, axis),
+    ],
+)
+def test_a_bad_axis_is_an_axis_error_and_a_bad_position_is_not(call, axis):
+    with pytest.raises(IndexError) as caught:
+        call(sx.distribute(numbers(4, 3), LINE, "S0"), axis)
+    assert isinstance(caught.value, np.exceptions.AxisError) == (axis in (-3, 2))
