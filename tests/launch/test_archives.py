@@ -77,9 +77,13 @@ def test_bad_archives_are_named() -> None:
             (merge("good.npz", "out.safetensors", format="dcp"), ["expected a folder"]),
         ]
     )
-    done = shardex("set", "x[0] = 1", "x=good.npz", "-o", "good.npz")
-    assert "would be lost" in done.stderr
-    assert Path("good.npz").read_bytes() == good
+    Path("good.zip").write_bytes(good)
+    for name, says in (("good.npz", "only reads .npz files"), ("good.zip", "would be lost")):
+        assert says in shardex("set", "x[0] = 1", "x=good.npz", "-o", name).stderr
+        assert Path(name).read_bytes() == good
+    replies = run([load("x", path="good.npz"), {"save": {"name": "x", "path": "new.PT"}}])
+    assert "only reads .pt files" in replies[1]["error"]["message"]
+    assert not Path("new.PT").exists()
 
 
 class MakesFolder:

@@ -113,6 +113,7 @@ Command::Command(const Options& options) : options_(options), requests_(loads_of
     result = written_name(assignment.target);
   }
   if (options.output.empty() && options.verb == Options::Verb::get) return;
+  check_save_path(options.output);  // Before the work, and also for a file of a server's client.
   v1::Request::Save& save = *requests_.emplace_back().mutable_save();
   save.set_name(result);
   save.set_path(options.output);

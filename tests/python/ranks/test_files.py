@@ -153,3 +153,10 @@ def test_refusals(folder):
         sx.load_checkpoint(path, LINE, {"*.weight": "S0"})
     with pytest.raises(ValueError, match="for the tensor 'step'"):
         sx.load_checkpoint(path, LINE, {"*": "S0"})
+
+
+@pytest.mark.parametrize("name", ["x.npz", "x.{rank}.pt", "x.PTH"])
+def test_the_name_of_a_format_that_is_only_read_is_refused(folder: Path, name: str) -> None:
+    with pytest.raises(ValueError, match=r"^\[save\] .*only reads .*expected a .npy"):
+        sx.save(folder / name, sx.zeros(4, LINE, "S0"))
+    assert list(folder.iterdir()) == []
