@@ -150,3 +150,9 @@ def test_own_rules_replicate_the_rest_and_say_so() -> None:
     assert lines[1].startswith("The rules replicated 4 tensors")
     assert [line.strip() for line in lines[2:]] == biases
     assert all(np.array_equal(pieces_of("out")[1][name], weights[name]) for name in biases)
+
+
+def test_without_a_name_the_model_types_are_listed() -> None:
+    names = output_of("checkpoint rules").splitlines()
+    assert {"gpt2", "llama"} <= set(names)
+    assert json.loads(output_of(f"checkpoint rules {names[-1]}"))

@@ -180,6 +180,10 @@ bool show_info(const Options& options) {
 }
 
 bool show_rules(const Options& options) {
+  if (options.checkpoint.rules.empty()) {
+    for (const auto& [name, text] : shipped_rules()) print_line(name);
+    return true;
+  }
   const auto found = shipped_rules().find(options.checkpoint.rules);
   if (found == shipped_rules().end()) {
     fail(ErrorKind::value, "rules", "got '{:.80}'; expected one of {}", options.checkpoint.rules,

@@ -9,7 +9,7 @@ namespace shardex::detail {
 
 /// `info` without `--verify`, which needs no ranks.
 [[nodiscard]] bool show_info(const Options& options);
-/// `checkpoint rules`.
+/// `checkpoint rules`: those of one model type, or without one, the list of types.
 [[nodiscard]] bool show_rules(const Options& options);
 /// `checkpoint split`, `checkpoint merge` and `info --verify`. Rank 0 prints. Collective.
 [[nodiscard]] bool run_checkpoint_command(const World& world, const Options& options);

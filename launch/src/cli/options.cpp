@@ -317,9 +317,9 @@ class CommandLine {
         ->type_name("FORMAT");
     parent.add_subcommand("rules", "Print the rules that come with Shardex")
         ->callback([this] { options_.verb = Options::Verb::rules; })
-        ->add_option("name", options.rules, "A model type, such as gpt2 or llama")
-        ->type_name("")
-        ->required();
+        ->add_option("name", options.rules,
+                     "A model type, such as llama; without one, all are listed")
+        ->type_name("");
   }
 
   void add_run() {
