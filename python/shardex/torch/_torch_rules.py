@@ -1,4 +1,4 @@
-"""Where PyTorch reads an index otherwise than NumPy does."""
+"""The cases in which PyTorch and NumPy read the same index differently."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch.distributed.tensor import DTensor
 
@@ -15,7 +16,8 @@ from shardex.torch._places import Place, place_of
 from shardex.torch._steps import is_tracked
 from shardex.torch._templates import ALL, ARRAY, REST, Template, axes_of, simple, split
 
-_IN_TUPLES = (torch.Tensor, list, tuple, slice, type(None), type(...))
+# PyTorch takes a list of fewer than 32 items as a tuple if it holds one of these.
+_IN_TUPLES = (torch.Tensor, np.ndarray, Sequence, slice, type(None), type(...))
 
 
 def _number(item: Any) -> Any:
@@ -31,8 +33,14 @@ def _number(item: Any) -> Any:
 
 
 def _item(item: Any) -> Any:
+    """One item of an index, as NumPy would spell it. To PyTorch, uint8 is a mask."""
     if type(item) is slice:
         return slice(_number(item.start), _number(item.stop), _number(item.step))
+    if isinstance(item, np.ndarray) and item.dtype.kind in "iu" and item.ndim == 0:
+        return int(item)
+    is_of_bytes = type(item) in (list, tuple) and {np.uint8} == set(map(type, item))
+    if is_of_bytes or (isinstance(item, np.ndarray) and item.dtype == np.uint8):
+        return np.asarray(item, bool)
     if isinstance(item, torch.Tensor) and item.dtype is torch.uint8:
         return item.bool()
     return _number(item)

@@ -56,6 +56,23 @@ def test_reads(grid: Any, placements: list[Any]) -> None:
     compare(lambda x: x[::-2], grid, (WHOLE, placements), reference=lambda x: x.flip(0)[::2])
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "index",
+    [
+        [np.array([0, 4]), np.array([1, 6])],
+        [range(2), range(2)],
+        np.array([1, 0, 1, 0, 1], np.uint8),
+        list(np.array([1, 0, 1, 0, 1], np.uint8)),
+        S[np.array(1), :, [1, 0]],
+    ],
+    ids=["arrays", "ranges", "bytes", "list of bytes", "0-D array"],
+)
+def test_indices_that_numpy_would_read_differently(grid: Any, index: Any) -> None:
+    compare(lambda x: x[index], grid, (WHOLE, [S0, S1]))
+    compare(assigning(index, False), grid, (WHOLE, [S0, S1]))
+
+
 def assigning(index: Any, adds: bool) -> Any:
     def assign(x: Any, value: Any = 4) -> Any:
         x = x.clone()
