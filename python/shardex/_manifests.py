@@ -160,6 +160,11 @@ def merged(kind: str, listings: list[tuple[list[int], Any]], tables: list[Any]) 
     return manifest
 
 
+def _has_no_memory(tensor: Any) -> bool:
+    """PyTorch adds the offset of a view to the address of its storage, even if that is null."""
+    return bool(tensor.data_ptr() == tensor.storage_offset() * tensor.element_size())
+
+
 class Pieces:
     """This rank's arrays of the sources or the targets. Making them is local."""
 
@@ -245,7 +250,7 @@ class Pieces:
     def _array(self, x: Any) -> Array:
         """Never a copy, which a later run would read or write in vain."""
         if isinstance(x, self._torch):
-            if x.numel() > 0 and not x.is_sparse and x.data_ptr() == x.storage_offset() == 0:
+            if x.numel() > 0 and not x.is_sparse and _has_no_memory(x):
                 raise ValueError("it has no memory; expected one that is neither meta nor freed")
             if self._is_written:
                 self.sharers[0].add(x)

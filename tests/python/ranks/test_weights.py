@@ -102,3 +102,11 @@ def test_memory_that_one_rank_has_freed_or_replaced_is_an_error_on_all(kind, fre
     assert not other.any()
     with pytest.raises(ValueError, match="source 'w': it has no memory"):
         sx.Sync({"w": torch.ones(4, device="meta")}, {"w": torch.zeros(4)})
+
+
+def test_a_view_of_freed_memory_is_refused():
+    flat = torch.ones(8)
+    view = flat[4:]
+    flat.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="source 'w': it has no memory"):
+        sx.Sync({"w": view}, {"w": torch.zeros(4)})
