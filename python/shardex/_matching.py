@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardex._errors import message_of
 from shardex._manifests import Form, Manifest, Numbers
 from shardex._models import Model
 from shardex._padding import check_words, pad, stages_of
@@ -33,44 +34,47 @@ class _Place(NamedTuple):
 
 
 def match(sources: Manifest, targets: Manifest, model: Model) -> Plan:
-    """Raises an error that names a tensor which is missing, extra or of the wrong shape."""
+    """The copies that fill the targets. Its errors name the tensor that does not fit.
 
-    def attempt(cut: bool) -> tuple[Plan, Sources]:
+    Plain sources on several ranks may be whole tensors, or pieces under the rules. Both readings
+    are tried, and one is taken only if the other does not fit or means the same.
+    """
+
+    def attempt(as_pieces: bool) -> tuple[Plan, Sources]:
         with model.cutter() as cutter:
-            found = Sources(sources, model, cutter, cut)
+            found = Sources(sources, model, cutter, as_pieces)
             return _Matcher(found, targets).run(), found
 
-    may_be_cut = model.has_rules and any(len(form.pieces) > 1 for form in sources.forms)
+    if not model.has_rules or all(len(form.pieces) <= 1 for form in sources.forms):
+        return attempt(as_pieces=False)[0]
     try:
-        plan, _ = attempt(cut=False)
+        of_wholes, wholes = attempt(as_pieces=False)
     except ValueError as as_whole:
-        if not may_be_cut:
-            raise
         try:
-            return attempt(cut=True)[0]
+            return attempt(as_pieces=True)[0]
         except ValueError as as_pieces:
             if str(as_pieces) == str(as_whole):
                 raise as_whole from None
             raise ValueError(
-                f"{as_whole}. Nor are the plain sources pieces under the rules: {as_pieces}"
+                f"{as_whole}. Nor are the plain sources pieces under the rules: "
+                f"{message_of(as_pieces)}"
             ) from None
-    # One piece of a vocabulary also fits as the whole of it, with padding for the rest.
-    if not may_be_cut or all(start is not None for start, _ in plan.routes):
-        return plan
     try:
-        other, found = attempt(cut=True)
+        of_pieces, pieces = attempt(as_pieces=True)
     except ValueError:
-        return plan
-    words = model.setting("vocab_size")
-    for name, length in found.padded.items():
-        if words is None:
-            raise ValueError(
-                f"the plain source {name!r} fits both as a whole tensor and as pieces; expected "
-                "vocab_size in the config, to tell which"
-            )
-        if length != words:
-            return other
-    return plan
+        _refuse_unclear(wholes.unclear)
+        return of_wholes
+    _refuse_unclear(pieces.unclear)
+    return of_pieces if pieces.joins_any else of_wholes
+
+
+def _refuse_unclear(names: Sequence[str]) -> None:
+    if names:
+        raise ValueError(
+            f"the plain source {names[0]!r} fits both as a whole tensor and as pieces; expected a "
+            "Tensor from from_local, whose layout says which, or for a vocabulary, vocab_size in "
+            "the config"
+        )
 
 
 def _some(names: Sequence[str]) -> str:
@@ -228,6 +232,9 @@ class _Matcher:
             for part_number, route in fit(name, form, place, parts, spreads, rules):
                 routes.append((len(self.plan.routes), part_number))
                 self.plan.routes.append(route)
+            zeros = [end.shape for start, end in self.last(len(routes)) if start is None]
+            if zeros and len(found) == 1:
+                self.sources.note_padding(found[0], self.cutter.rule_of(parts[0]), zeros)
             # Whether a target with a layout may be padded depends on its name.
             if form.pieces or all(start is not None for start, _ in self.last(len(routes))):
                 self.known[key] = routes

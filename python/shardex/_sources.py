@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -41,8 +42,12 @@ class Found(NamedTuple):
 
 
 class Sources:
-    def __init__(self, manifest: Manifest, model: Model, cutter: _core.Cutter, cut: bool) -> None:
-        """With `cut`, plain arrays are pieces under the rules, and otherwise whole."""
+    """The sources under their new names, and which of them have been used."""
+
+    def __init__(
+        self, manifest: Manifest, model: Model, cutter: _core.Cutter, as_pieces: bool
+    ) -> None:
+        """Plain arrays are read `as_pieces` under the rules, or else as whole tensors."""
         self.manifest, self.model, self.cutter = manifest, model, cutter
         self._by_name: dict[str, Found] = {}
         self._stacked: dict[tuple[str, str, str], Found] = {}
@@ -55,15 +60,17 @@ class Sources:
                     f"both renamed to {name!r}; expected a name for each"
                 )
             form = manifest.form_numbers[number]
-            rule = cutter.rule_of(name) if cut and manifest.forms[form].pieces else -1
+            rule = cutter.rule_of(name) if as_pieces and manifest.forms[form].pieces else -1
             self._by_name[name] = found = Found(number, form, rule)
             if stacked := stacked_name(name):
                 self._stacked[stacked] = found
         self._numbers = [found.number for found in self._by_name.values()]
         self._same = dict(manifest.ties)
         self._tie_embeddings()
-        self.padded: dict[str, int] = {}
-        """The length of the first piece of plain sources whose rule pads."""
+        self.joins_any = False
+        """Whether a plain source was read as the pieces of a larger tensor."""
+        self.unclear: list[str] = []
+        """Plain sources that the other reading would make other values of."""
         self._wholes: dict[tuple[int, int], Spread] = {}
         self._shapes: dict[object, Numbers] = {}
         self._used: set[int] = set()
@@ -116,6 +123,16 @@ class Sources:
             self._used.add(self._first(found.number))
         else:
             self._used_in_part[found.number].add(found)
+
+    def note_padding(self, found: Found, rule: int, zeros: list[Numbers]) -> None:
+        """Padding with room for the arrays of all other ranks suggests that those are pieces."""
+        arrays = self.manifest.forms[found.form].pieces
+        if found.rule >= 0 or len(arrays) <= 1 or found.expert is not None:
+            return
+        words = self.model.setting("vocab_size")
+        has_all_words = isinstance(words, int) and arrays[0][self.cutter.axis(rule) or 0] >= words
+        if not has_all_words and sum(map(math.prod, zeros)) >= sum(map(math.prod, arrays[1:])):
+            self.unclear.append(self.manifest.names[found.number])
 
     def unused(self) -> list[str]:
         for number, uses in self._used_in_part.items():
@@ -171,10 +188,13 @@ class Sources:
                     f"the source {name!r} has the shape {list(piece)} on rank "
                     f"{form.ranks[position]}; expected {list(cut.piece(position))}"
                 )
-        if is_padded:
-            self.padded[name] = form.pieces[0][cut.axis or 0]
         spread = cut.spread(form.dtype, form.ranks)
         words = self.model.setting("vocab_size") if is_padded else None
+        if spread.shape != form.pieces[0]:
+            self.joins_any = True
+            # Only `words` rows are taken. If each rank has exactly those, they are rank 0's copy.
+            if not isinstance(words, int) or form.pieces[0][cut.axis or 0] > words:
+                self.unclear.append(name)
         if isinstance(words, int) and 0 < words < spread.shape[cut.axis or 0]:
             return spread.stretch(cut.axis or 0, 0, words)
         return spread

@@ -171,6 +171,36 @@ def test_vocab_size_tells_pieces_of_a_vocabulary_from_the_whole():
         check(table, engine(table, rank, size, 80), rules="llama", config={"vocab_size": 128})
 
 
+def test_heads_that_fit_as_the_whole_and_as_pieces_are_refused():
+    rules = [{"match": "k", "axis": 0, "head_size": 4, "repeat": True}]
+
+    @on(2)
+    def _(rank, size):
+        own, targets = np.full((4, 3), rank + 1.0), {"k": sx.zeros((4, 3), size, "S0")}
+        with pytest.raises(ValueError, match="'k' fits both as a whole tensor and as pieces"):
+            sx.Sync({"k": own}, {"k": np.zeros((4, 3))}, rules)
+        check({"k": sx.from_local(own, size, "S0")}, {"k": own}, rules=rules)
+        sx.Sync({"k": np.ones((4, 3))}, targets, rules).run()
+        assert targets["k"].numpy().all()
+
+
+def test_pieces_of_a_vocabulary_among_whole_tensors_are_not_padded():
+    @on(2)
+    def _(rank, size):
+        wholes = model(layers=1) | {EMBEDDING: np.ones((128, HIDDEN), np.float32)}
+        sources = wholes | {EMBEDDING: chunk(wholes[EMBEDDING], 0, rank, size)}
+        with pytest.raises(ValueError, match=f"'{EMBEDDING}' fits both"):
+            sx.Sync(sources, blank(engine(wholes, rank, size)), **LLAMA)
+
+
+def test_a_vocabulary_that_lies_in_the_first_piece_is_taken_from_there():
+    @on(2)
+    def _(rank, size):
+        table = {EMBEDDING: np.arange(1.0, 129).reshape(64, 2)}
+        pieces = engine(table, rank, size, rows=64, dtype=np.float32)
+        check(pieces, engine(table, rank, size), rules="llama", config={"vocab_size": 64})
+
+
 @pytest.mark.parametrize(("words", "rows"), [(1024, 512), (1000, 512), (37, 32), (37, 64)])
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_the_first_and_the_last_stage_each_get_a_whole_tied_vocabulary(words, rows, replicas):
