@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core
+from shardex._optional import loaded_class
 from shardex._sharing import Sharers, watch_torch_imports
 from shardex._streams import is_followed
 from shardex._world import World
@@ -44,8 +45,7 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
 
 def dtype_name(dtype: DTypeLike) -> str:
     """The library's name for a dtype of NumPy or PyTorch."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(dtype, torch.dtype):
+    if isinstance(dtype, loaded_class("torch", "dtype")):
         dtype = str(dtype).removeprefix("torch.")
     known = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     if name := _name_of(known):
@@ -141,7 +141,7 @@ class Array(_core.Array):
         return f"<shardex.Array: {self._dtype()}{self._shape()} on {self.device}>"
 
 
-def natural(array: Array) -> Any:
+def for_user(array: Array) -> Any:
     """What users get of local memory: a NumPy array on the host, and the Array on a GPU."""
     return array.numpy() if array._device() == "cpu" else array
 
@@ -166,7 +166,7 @@ def _from_numpy(array: NDArray[Any], shared: bool) -> Array:
 
 def _settled(tensor: Any, shared: bool) -> Any:
     """A PyTorch tensor whose memory holds its value, which its `__dlpack__` does not ensure."""
-    dtensor = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
+    dtensor = loaded_class("torch.distributed.tensor", "DTensor")
     if isinstance(tensor, dtensor):
         raise TypeError("got a DTensor; expected shardex.torch.from_dtensor of it, or a piece")
     if hasattr(tensor, "wait"):  # The result of a collective that is under way.
@@ -178,10 +178,9 @@ def _settled(tensor: Any, shared: bool) -> Any:
 
 def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
     scope: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-    torch: Any = sys.modules.get("torch")
-    if isinstance(source, getattr(torch, "Tensor", ())):
+    if isinstance(source, loaded_class("torch", "Tensor")):
         source = _settled(source, shared)
-        scope = torch.cuda.device_of(source)  # PyTorch exports only from its current GPU.
+        scope = sys.modules["torch"].cuda.device_of(source)  # It exports only from its current GPU.
     options, in_order = {}, is_followed(source)
     if world is not None and source.__dlpack_device__()[0] in (_CUDA, _MANAGED):
         options["stream"] = _NO_STREAM if in_order else world.stream or _LEGACY_STREAM

@@ -59,17 +59,17 @@ def _token_path(address: str) -> Path:
     ).absolute()
 
 
-def _plain(value: Any) -> Any:
+def _as_dict(value: Any) -> Any:
     """A message as a dict. Unlike in protobuf's JSON, numbers are numbers and zeros are there."""
     if hasattr(value, "DESCRIPTOR"):
         return {
-            field.name: _plain(getattr(value, field.name))
+            field.name: _as_dict(getattr(value, field.name))
             for field in value.DESCRIPTOR.fields
             if not field.has_presence or value.HasField(field.name)
         }
     if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
-    return value if isinstance(value, str | bytes | int | float) else list(map(_plain, value))
+        return {key: _as_dict(entry) for key, entry in value.items()}
+    return value if isinstance(value, str | bytes | int | float) else list(map(_as_dict, value))
 
 
 class Channel:
@@ -116,7 +116,7 @@ class Channel:
     def call(self, method: str, request: Mapping[str, Any]) -> dict[str, Any]:
         stub, message = self._methods[method]
         with self._translating():
-            reply = dict(_plain(stub(message(**request), **self._call_options)))
+            reply = dict(_as_dict(stub(message(**request), **self._call_options)))
         warn(reply.get("warnings", ()))
         return reply
 

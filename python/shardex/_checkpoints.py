@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from shardex import _core
 from shardex._errors import message_of
 from shardex._failures import Arguments, refuse_without_world
-from shardex._files import Path, as_path, as_text
+from shardex._files import Path, as_path, as_rules, as_text
 from shardex._functions import as_tensor
 from shardex._globs import first_matches
 from shardex._layouts import LayoutLike, MeshLike, Replicate, as_integer, as_mesh, as_placements
@@ -209,12 +208,11 @@ def split_checkpoint(
         dry_run: Only return what would be written.
     """
     with Arguments("split_checkpoint", world) as world:
-        text = rules if isinstance(rules, str | bytes | os.PathLike) else json.dumps(list(rules))
         arguments = (
             as_path(source),
             as_path(path),
             as_integer(ranks, bits=32),
-            as_path(text),
+            as_rules(rules),
             as_path(config),
             _options(memory, prefix, verify=verify, sync=sync, dry_run=dry_run),
         )

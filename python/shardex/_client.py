@@ -135,7 +135,7 @@ class RemoteTensor:
     """A name or an expression on a server. Indexing it returns a NumPy array of its own memory.
 
     Comparisons, `~`, `&`, `|` and `^` give further handles, so the mask of `x[x > 0]` is made on
-    the server and stays there. A handle keeps no facts: each use of `shape`, `dtype`, `layout` or
+    the server and stays there. A handle remembers nothing: each use of `shape`, `dtype`, `layout` or
     `len` asks the server.
     """
 
@@ -147,17 +147,17 @@ class RemoteTensor:
     @property
     def shape(self) -> tuple[int, ...]:
         """The global shape, as the server has it now."""
-        return tuple(self._facts().shape)
+        return tuple(self._header().shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """NumPy's dtype, as the server has it now."""
-        return numpy_dtype(self._facts().dtype)
+        return numpy_dtype(self._header().dtype)
 
     @property
     def layout(self) -> str:
         """Such as `"S0,S1"`; empty for an array that every rank holds."""
-        return str(self._facts().layout)
+        return str(self._header().layout)
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the whole value, which `np.asarray` gives too."""
@@ -226,7 +226,7 @@ class RemoteTensor:
     def __invert__(self) -> RemoteTensor:
         return RemoteTensor(self._client, f"(~{self._expression})", self._arrays)
 
-    def _facts(self) -> Any:
+    def _header(self) -> Any:
         return self._client._describe(self._expression, self._arrays)
 
     def _combined(self, sign: str, other: Any) -> RemoteTensor:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
@@ -26,6 +28,15 @@ def as_path(path: Path) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"got the path {path!r}; expected one without a null character")
     return encoded
+
+
+def as_rules(rules: Path | Sequence[Mapping[str, Any]]) -> bytes:
+    """What the library takes for the rules of a split: a name, a path, or the JSON of a list."""
+    if isinstance(rules, str | bytes | os.PathLike):
+        return as_path(rules)
+    if isinstance(rules, Mapping) or not isinstance(rules, Iterable):
+        raise TypeError(f"got {rules!r:.80} for the rules; expected a list, a name or a path")
+    return json.dumps(list(rules)).encode()
 
 
 def as_text(what: str, text: str) -> str:

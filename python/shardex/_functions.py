@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from shardex import _core
-from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype, unmasked
+from shardex._arrays import as_array, as_piece, dtype_name, for_user, numpy_dtype, unmasked
 from shardex._failures import Arguments, refuse_without_world
 from shardex._layouts import (
     LayoutLike,
@@ -156,7 +156,7 @@ def arange(
 
 def collect(x: Tensor) -> Any:
     """The whole value on every rank: a NumPy array on the CPU, and an `Array` on a GPU."""
-    return natural(_core.collect(require_tensor("collect", x)))
+    return for_user(_core.collect(require_tensor("collect", x)))
 
 
 def local_map(

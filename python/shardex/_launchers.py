@@ -10,19 +10,15 @@ from typing import Any
 
 from shardex import _core, _stores
 from shardex._exits import end_job_on_failing_exit
+from shardex._optional import default_torch_group
 
 _inherited_group: Any = None
-
-
-def _default_group() -> Any:
-    dist = sys.modules.get("torch.distributed")
-    return dist.group.WORLD if dist and dist.is_available() and dist.is_initialized() else None
 
 
 def _note_inherited_group() -> None:
     global _inherited_group
     with contextlib.suppress(AttributeError):  # PyTorch is still being imported.
-        _inherited_group = _default_group()
+        _inherited_group = default_torch_group()
 
 
 os.register_at_fork(after_in_child=_note_inherited_group)
@@ -62,7 +58,7 @@ def refuse_worker_of_mpi_rank() -> None:
 
 
 def member_of_group(group: Any) -> _stores.Member:
-    if _inherited_group is not None and _inherited_group is _default_group():
+    if _inherited_group is not None and _inherited_group is default_torch_group():
         _refuse_child()
     return _stores.member_of_group(group)
 
@@ -71,7 +67,7 @@ def member_of_torch_job(timeout: float | None) -> _stores.Member | None:
     """This process's place in the job, unless that is for the library to find."""
     if _core.is_simulated_rank():
         return None
-    group = _default_group()
+    group = default_torch_group()
     # torch.multiprocessing.spawn sets no variable, so those that are there are its parent's.
     if group is not None and _is_worker():
         return member_of_group(group)
@@ -105,7 +101,7 @@ def note_mpi_world(meant_alone: bool) -> None:
 
 
 def _refuse_lone_member_of_torch_group() -> None:
-    group = _default_group()
+    group = default_torch_group()
     if group is not None and group.size() > 1:
         raise ValueError(
             f"this is rank {group.rank()} of {group.size()} in torch.distributed, but "

@@ -29,10 +29,14 @@ def _length(item: SupportsIndex, bits: int) -> int:
     return as_integer(item, bits)
 
 
+def is_several(lengths: object) -> bool:
+    """Whether it is a sequence of integers, and not one. A 0-D array is one."""
+    return isinstance(lengths, Iterable) and getattr(lengths, "ndim", 1) > 0
+
+
 def as_shape(lengths: ShapeLike, bits: int = 64) -> list[int]:
     """One integer or several, as NumPy takes a shape."""
-    several = isinstance(lengths, Iterable) and getattr(lengths, "ndim", 1) > 0
-    items: Any = lengths if several else [lengths]
+    items: Any = lengths if is_several(lengths) else [lengths]
     return [_length(item, bits) for item in items]
 
 

@@ -15,18 +15,11 @@ from shardex import _core
 from shardex._errors import message_of
 from shardex._failures import Arguments
 from shardex._layouts import as_integer
-from shardex._manifests import (
-    Manifest,
-    Pieces,
-    check_apart,
-    decoded_manifest,
-    digest_of,
-    encoded,
-    torch_ranks_of,
-)
+from shardex._manifests import Manifest, decoded_manifest, digest_of, encoded
 from shardex._matching import match
 from shardex._models import Config, Fuse, Model, Rename, Rules
 from shardex._peers import Peer
+from shardex._pieces import Pieces, check_apart, torch_ranks_of
 from shardex._stores import seconds_to_wait
 from shardex._world import World, world_or_default
 

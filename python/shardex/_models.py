@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from shardex import _core
-from shardex._files import Path, as_path, as_text
+from shardex._files import Path, as_path, as_rules, as_text
 from shardex._layouts import as_integer
 
 Rules: TypeAlias = Path | Sequence[Mapping[str, Any]] | None
@@ -23,7 +23,7 @@ Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None] | Non
 _TIED_BY_DEFAULT = ("gpt2", "gemma")
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """For JSON: a number of NumPy, a mapping of any kind, or else text, as for a torch.dtype."""
     if isinstance(value, Mapping):
         return dict(value)
@@ -40,7 +40,7 @@ def _config_text(config: Config) -> bytes:
     config = config.to_dict() if hasattr(config, "to_dict") else config  # type: ignore[union-attr]
     if config is not None and not isinstance(config, Mapping):
         raise TypeError(f"got {type(config).__name__} for the config; expected a mapping or a path")
-    return json.dumps(dict(config or {}), default=_plain).encode()
+    return json.dumps(dict(config or {}), default=_for_json).encode()
 
 
 def _checked_fuse(fuse: Fuse) -> dict[str, list[str]]:
@@ -77,13 +77,10 @@ class Model:
         self, rules: Rules, config: Config, fuse: Fuse, rename: Rename, replicas: int
     ) -> None:
         self.has_rules = rules is not None
-        if isinstance(rules, Mapping):
-            raise TypeError(f"got {rules!r:.80} for the rules; expected a list, a name or a path")
-        is_text = isinstance(rules, str | bytes | os.PathLike)
-        self._rules = as_path(rules if is_text else json.dumps(list(rules or ())))  # type: ignore[arg-type]
+        self._rules = as_rules([] if rules is None else rules)
         self._config = _config_text(config)
         is_path = isinstance(config, str | bytes | os.PathLike)
-        self._config_name = os.fsdecode(config) if is_path else "config"  # type: ignore[arg-type]
+        self._config_name = f"'{os.fsdecode(config)}'" if is_path else "the config"  # type: ignore[arg-type]
         self.fuse = _checked_fuse(fuse)
         self._rename = _checked_rename(rename)
         self.replicas = as_integer(replicas, bits=32)
@@ -106,7 +103,8 @@ class Model:
             except (ValueError, OSError) as error:
                 if file.name not in str(error):
                     raise
-                raise ValueError(str(error).replace(file.name, self._config_name)) from None
+                text = str(error).replace(f"'{file.name}'", self._config_name)
+                raise ValueError(text.replace(file.name, self._config_name)) from None
 
     def setting(self, name: str) -> Any:
         with contextlib.suppress(ValueError, AttributeError, RecursionError):

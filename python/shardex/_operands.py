@@ -16,7 +16,7 @@ from shardex import _core
 from shardex._arrays import as_array, is_supported, unmasked
 from shardex._world import World
 
-_LARGEST = 2**63 - 1
+LARGEST = 2**63 - 1
 _NOT_ARRAYS = (int, float, complex, slice, EllipsisType, NoneType, str, np.generic)
 _PYTHON_NUMBERS = (bool, int, float, complex)
 
@@ -172,7 +172,7 @@ def _bound(bound: Any) -> int | None:
         return None
     if not hasattr(bound, "__index__"):
         raise TypeError(f"got {type(bound).__name__} in a slice; expected an integer or None")
-    return max(-_LARGEST, min(operator.index(bound), _LARGEST))
+    return max(-LARGEST, min(operator.index(bound), LARGEST))
 
 
 def _is_array(item: Any) -> bool:
@@ -208,8 +208,8 @@ def _index_item(item: Any, world: World | None) -> Any:
         position = operator.index(item)
     except Exception as error:
         raise _invalid(f"{item!r:.40}") from error
-    if abs(position) > _LARGEST:
-        kind = OverflowError if _LARGEST < position < 2**64 else IndexError  # As in NumPy.
+    if abs(position) > LARGEST:
+        kind = OverflowError if LARGEST < position < 2**64 else IndexError  # As in NumPy.
         raise kind(f"index {position} is out of range for any axis")
     return position
 

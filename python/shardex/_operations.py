@@ -11,7 +11,7 @@ Those that are methods of NumPy's arrays are methods of a Tensor too.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from shardex import _core
 from shardex._arrays import dtype_name
 from shardex._invocation import Call, as_axes, operation, view, views, write
-from shardex._layouts import ShapeLike, as_integer, as_shape
+from shardex._layouts import ShapeLike, as_integer, as_shape, is_several
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor
@@ -81,8 +81,8 @@ def broadcast_to(array: Tensor, shape: ShapeLike) -> Call:
 def split(ary: Tensor, indices_or_sections: ShapeLike, axis: SupportsIndex = 0) -> Call:
     """Views of so many equal sections, or of those between these positions."""
     edges: Any = indices_or_sections
-    several = isinstance(edges, Iterable) and getattr(edges, "ndim", 1) > 0
-    return Call("split", [ary], [as_shape(edges) if several else as_integer(edges), as_axes(axis)])
+    sections = as_shape(edges) if is_several(edges) else as_integer(edges)
+    return Call("split", [ary], [sections, as_axes(axis)])
 
 
 @operation

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shardex import _core
+from shardex._optional import loaded_class
 
 _VIEWS, _OURS = (np.ndarray, memoryview), (_core.Tensor, _core.Array)
 
@@ -53,7 +54,7 @@ def sharers_of(source: Any) -> Sharers:
     if isinstance(source, _OURS):
         return _own_sharers(source)
     sharers = Sharers()
-    if isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if isinstance(source, loaded_class("torch", "Tensor")):
         sharers.add(source)
         if hasattr(source, "wait"):  # The result of a collective wraps the tensor with the memory.
             sharers.add(source.wait())

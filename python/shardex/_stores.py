@@ -12,6 +12,7 @@ import sys
 from typing import Any, NamedTuple
 
 from shardex import _core
+from shardex._optional import loaded_class
 
 
 class Store:
@@ -30,8 +31,7 @@ class Store:
                 f"got {type(store).__name__} for the store; expected a folder, or an "
                 "object with set(key, value) and get(key)"
             )
-        dist = sys.modules.get("torch.distributed")
-        self._waits = isinstance(store, getattr(dist, "Store", ()))
+        self._waits = isinstance(store, loaded_class("torch.distributed", "Store"))
         self._store, self._prefix = store, prefix
 
     def set(self, key: str, value: bytes) -> None:

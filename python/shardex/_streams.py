@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from shardex._optional import loaded_class
+
 _DEFAULT_STREAM = 0
 
 
@@ -26,5 +28,4 @@ def current_streams(gpu: int) -> list[int]:
 
 def is_followed(array: object) -> bool:
     """Whether it belongs to one of those libraries, so that calls order its use as theirs would."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
-    return isinstance(array, (tensor, getattr(sys.modules.get("cupy"), "ndarray", ())))
+    return isinstance(array, (loaded_class("torch", "Tensor"), loaded_class("cupy", "ndarray")))

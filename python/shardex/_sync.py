@@ -9,9 +9,10 @@ from typing import Any
 
 from shardex import _core
 from shardex._failures import Arguments
-from shardex._manifests import Pieces, check_apart, digest_of, encoded, torch_ranks_of
+from shardex._manifests import digest_of, encoded
 from shardex._matching import match
 from shardex._models import Config, Fuse, Model, Rename, Rules
+from shardex._pieces import Pieces, check_apart, torch_ranks_of
 from shardex._routes import End
 from shardex._tensor import Tensor
 from shardex._world import World, world_or_default

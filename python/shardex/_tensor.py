@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core, _operations
-from shardex._arrays import Array, dtype_name, natural, numpy_dtype
+from shardex._arrays import Array, dtype_name, for_user, numpy_dtype
 from shardex._dispatch import call_function, call_ufunc
 from shardex._errors import names_errors
 from shardex._failures import Arguments
@@ -135,7 +135,7 @@ class Tensor(Operators):
         On a rank that holds no piece it has no elements. With segments it is the rank's parts of
         them, in order. A view that steps over segments unevenly has no such array, and raises.
         """
-        return natural(self.piece)
+        return for_user(self.piece)
 
     @local.setter
     def local(self, value: Any) -> None:

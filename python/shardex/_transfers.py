@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from shardex import _core
-from shardex._arrays import Array, as_array, natural
+from shardex._arrays import Array, as_array, for_user
 from shardex._failures import Arguments, refuse_without_world
 from shardex._functions import as_tensor, require_tensor
 from shardex._layouts import ShapeLike, as_integer, as_shape
@@ -151,4 +151,4 @@ def read_box(x: Tensor, box: Any, edges: Edges = None) -> Any:
     """
     with Arguments("read_box", require_tensor("read_box", x).world):
         arguments = *_box(box, x.shape), _edges(edges)
-    return natural(_core.read_box(x, *arguments))
+    return for_user(_core.read_box(x, *arguments))

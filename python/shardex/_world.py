@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from shardex import _core, _launchers
 from shardex._layouts import as_integer
+from shardex._optional import loaded_class
 from shardex._stores import Member, Store
 
 _TRANSPORTS = ("automatic", "nccl", "staged", "peer")
@@ -51,19 +52,15 @@ def _read_device(device: object, gpu: int | None) -> tuple[bool, int | None]:
     return True, int(match[2])
 
 
-def _is_of(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def _member_of(comm: Any, rank: int | None, size: int | None, store: Any) -> Member | None:
     """The place that the arguments give this process, unless it is for a launcher or MPI to say."""
     if rank is not None or size is not None or store is not None:
         if comm is not None or rank is None or size is None or store is None:
             raise TypeError("expected rank, size and store together, and then no group")
         return Member(as_integer(rank, bits=32), as_integer(size, bits=32), Store(store))
-    if comm is None or _is_of(comm, "mpi4py.MPI", "Comm"):
+    if comm is None or isinstance(comm, loaded_class("mpi4py.MPI", "Comm")):
         return None
-    if _is_of(comm, "torch.distributed", "ProcessGroup"):
+    if isinstance(comm, loaded_class("torch.distributed", "ProcessGroup")):
         return _launchers.member_of_group(comm)
     outsider = getattr(sys.modules.get("torch.distributed"), "GroupMember", None)
     if outsider is not None and comm is outsider.NON_GROUP_MEMBER:

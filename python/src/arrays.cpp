@@ -189,7 +189,6 @@ void bind_arrays(nb::module_& module) {
       {0, nullptr}};
   nb::class_<Array>(module, "Array", nb::type_slots(slots))
       .def("_shape", &Array::shape)
-      .def("_strides", &Array::strides)
       .def("_is_contiguous", &Array::is_contiguous)
       .def("_may_overlap_itself", detail::may_overlap_itself)
       .def("_dtype", [](const Array& array) { return to_string(array.dtype()); })

@@ -24,9 +24,10 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import shardex as sx
 from shardex import _core
-from shardex._manifests import Pieces, check_apart, decoded_manifest, digest_of, encoded, merged
+from shardex._manifests import decoded_manifest, digest_of, encoded, merged
 from shardex._matching import match
 from shardex._models import Model
+from shardex._pieces import Pieces, check_apart
 
 TRAINERS, ENGINES, NODE = 256, 64, 8
 HIDDEN, INNER, EXPERTS, HEAD, HEADS, GROUPS, WORDS = 4096, 1536, 128, 128, 64, 4, 151936

@@ -438,7 +438,7 @@ def test_every_rank_gets_an_error_that_names_the_tensor_and_nothing_is_written()
             (f"source '{DOWN}' shares memory", {}, {DOWN: sources[DOWN]}, {}),
             (f"'{K}' lies on .* but rank 1 gave no", {K: None if rank else sources[K]}, {}, {}),
             ("refuses tensor 'model.new.weight'", new, {n: x + 1 for n, x in new.items()}, {}),
-            ("_proj.* needs the setting .*'config'", {}, {}, {"config": None}),
+            ("_proj.* needs the setting .*the config", {}, {}, {"config": None}),
             ("both renamed to 'x'", {}, {}, {"rename": lambda name: "x"}),
             ("the parts of each fused name", {}, {}, {"fuse": {"qkv_proj": "q_proj"}}),
             ("texts with what replaces them", {}, {}, {"rename": {"model.": 3}}),

@@ -140,7 +140,7 @@ def tag_cached_graphs(uses_shardex: bool) -> None:
     config.cache_key_tag = tag
 
 
-def as_tensor(array: Any) -> torch.Tensor:
+def as_torch(array: Any) -> torch.Tensor:
     """An array of an index."""
     if isinstance(array, torch.Tensor):
         return array
@@ -173,7 +173,7 @@ def trace(step: Step, operands: list[Located], arrays: list[Located], keep: bool
     if step.like.grid.given_world is not None:
         raise ValueError("[compile] got world=; expected none, since a graph cannot hold a World")
     tag_cached_graphs(True)
-    arrays = [(as_tensor(piece), place) for piece, place in arrays]
+    arrays = [(as_torch(piece), place) for piece, place in arrays]
     first = next(piece for piece, _ in operands if piece is not None)
     tensors = [
         x if x is None or isinstance(x, torch.Tensor) else first.new_tensor(x) for x, _ in operands

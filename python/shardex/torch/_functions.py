@@ -12,7 +12,7 @@ from torch.distributed.tensor import DTensor
 
 import shardex as sx
 from shardex._errors import rename_error
-from shardex.torch._compiled import as_tensor
+from shardex.torch._compiled import as_torch
 from shardex.torch._failures import checked_place, fail_together
 from shardex.torch._indexing import moved, read, read_pieces, to_piece, written
 from shardex.torch._places import Place, place_of
@@ -122,9 +122,9 @@ def local_getitem(x: DTensor, index: Any) -> torch.Tensor:
     place = checked_place("get", x, None)
     try:
         template, arrays = parse(index)
-        has_mask = len(arrays) == 1 and is_mask(arrays[0]) and as_tensor(arrays[0]).ndim > 0
+        has_mask = len(arrays) == 1 and is_mask(arrays[0]) and as_torch(arrays[0]).ndim > 0
         if has_mask:
-            mask = as_tensor(arrays[0])
+            mask = as_torch(arrays[0])
             template, axes, at = _without_mask(template, mask, place)
     except Exception as error:
         fail_together("get", error, x, None)

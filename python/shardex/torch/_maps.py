@@ -18,7 +18,7 @@ from shardex.torch._templates import ARRAY, NATURALS, Template, basic
 Plans: TypeAlias = list[tuple[_core.Layout, sx.IndexPlan]]
 
 
-class Call(NamedTuple):
+class Context(NamedTuple):
     world: sx.World
     #: With its arrays, if the map's template has any.
     items: tuple[Any, ...]
@@ -50,18 +50,20 @@ class Copy(NamedTuple):
     takes_all: bool
     template: Template = ()
 
-    def apply(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         if len(self.parts) == 1 and isinstance(values[0], sx.Tensor):
             return [_core.reshard_to(_part(values[0], self.parts[0][1]), layouts[0])]
         dtype = next(value for value in values if value is not None)._dtype()
-        result = _core.empty(call.world, layouts[0], dtype)
+        result = _core.empty(context.world, layouts[0], dtype)
         for at, source, target in self.parts:
             result._set(basic(target), 0 if values[at] is None else _part(values[at], source))
         return [result]
 
-    def transpose(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def transpose(
+        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
+    ) -> list[Any]:
         grad, make = values[0], _core.empty if self.takes_all else _core.zeros
-        results = [layout and make(call.world, layout, grad._dtype()) for layout in layouts]
+        results = [layout and make(context.world, layout, grad._dtype()) for layout in layouts]
         for at, source, target in self.parts:
             if results[at] is not None:
                 results[at]._set(basic(source), _part(grad, target))
@@ -73,11 +75,13 @@ class Reshape(NamedTuple):
 
     template: Template = ()
 
-    def apply(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         return [_core.reshard_to(values[0].reshape(layouts[0].shape()), layouts[0])]
 
-    def transpose(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
-        return self.apply(call, values, layouts)
+    def transpose(
+        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
+    ) -> list[Any]:
+        return self.apply(context, values, layouts)
 
 
 class Take(NamedTuple):
@@ -85,12 +89,18 @@ class Take(NamedTuple):
 
     template: Template
 
-    def apply(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         x = values[0]
-        return [x[call.items] if call.plans is None else call.plan(_core.layout_of(x), x).get(x)]
+        return [
+            x[context.items]
+            if context.plans is None
+            else context.plan(_core.layout_of(x), x).get(x)
+        ]
 
-    def transpose(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
-        return [call.plan(layouts[0]).get_grad(values[0])]
+    def transpose(
+        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
+    ) -> list[Any]:
+        return [context.plan(layouts[0]).get_grad(values[0])]
 
 
 class Put(NamedTuple):
@@ -102,30 +112,32 @@ class Put(NamedTuple):
     def _has_routes(self) -> bool:
         return ARRAY in self.template or NATURALS in self.template
 
-    def apply(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         x, value = values[0], 0 if values[1] is None else values[1]
         if x is None:
-            x = _core.zeros(call.world, layouts[0], values[1]._dtype())
+            x = _core.zeros(context.world, layouts[0], values[1]._dtype())
         elif layouts[0] is not None:
             x = _core.reshard_to(x, layouts[0])
-        if call.plans is not None and self._has_routes():
-            plan = call.plan(_core.layout_of(x), x)
+        if context.plans is not None and self._has_routes():
+            plan = context.plan(_core.layout_of(x), x)
             (plan.accumulate if self.adds else plan.set)(x, value)
         else:
-            (x.accumulate if self.adds else x.__setitem__)(call.items, value)
+            (x.accumulate if self.adds else x.__setitem__)(context.items, value)
         return [None if layouts[0] is None else x]
 
-    def transpose(self, call: Call, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def transpose(
+        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
+    ) -> list[Any]:
         grad, (of_x, of_value) = values[0], layouts
         if of_value is None and self.adds:
             return [_core.reshard_to(grad, of_x), None]
         if of_value is None:
-            return [*self.apply(call, [grad, 0], layouts), None]
+            return [*self.apply(context, [grad, 0], layouts), None]
         dtype = grad._dtype()
         if self._has_routes():
-            plan = call.plan(of_x)
+            plan = context.plan(of_x)
             gradient = plan.accumulate_grad if self.adds else plan.set_grad
-            return list(gradient(_core.empty(call.world, of_value, dtype), grad))
+            return list(gradient(_core.empty(context.world, of_value, dtype), grad))
         x, value = _core.Spec(dtype, of_x), _core.Spec(dtype, of_value)
         return _core.write_grad(x, basic(self.template), value, grad, self.adds, False)
 

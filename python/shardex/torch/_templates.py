@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from shardex._operands import as_index, has_arrays, index_items
+from shardex._operands import LARGEST, as_index, has_arrays, index_items
 
 #: Integers, None, each slice as its start, stop and step, and the marks below.
 Template: TypeAlias = tuple[Any, ...]
@@ -20,7 +20,6 @@ NATURALS = "naturals"
 ALL = (None, None, None)
 
 _ARRAYS = (torch.Tensor, bool, np.bool_)
-_LARGEST = 2**63 - 1
 
 
 def simple(index: Any) -> Template | None:
@@ -33,7 +32,7 @@ def simple(index: Any) -> Template | None:
                 if bound is not None and type(bound) is not int:
                     return None
             template.append(bounds)
-        elif item is None or (type(item) is int and abs(item) <= _LARGEST):
+        elif item is None or (type(item) is int and abs(item) <= LARGEST):
             template.append(item)
         elif item is Ellipsis:
             template.append(REST)
@@ -61,7 +60,7 @@ def joined(template: Template, arrays: Sequence[Any]) -> tuple[Any, ...]:
 
 def _item(item: Any) -> Any:
     if type(item) is tuple:
-        return slice(*(None if n is None else max(-_LARGEST, min(n, _LARGEST)) for n in item))
+        return slice(*(None if n is None else max(-LARGEST, min(n, LARGEST)) for n in item))
     return ... if item == REST else item
 
 

@@ -156,7 +156,7 @@ def test_refusals(folder):
 
 
 @pytest.mark.parametrize("name", ["x.npz", "x.{rank}.pt", "x.PTH"])
-def test_the_name_of_a_format_that_is_only_read_is_refused(folder: Path, name: str) -> None:
+def test_the_name_of_a_format_that_is_only_read_is_refused(folder, name):
     with pytest.raises(ValueError, match=r"^\[save\] .*only reads .*expected a .npy"):
         sx.save(folder / name, sx.zeros(4, LINE, "S0"))
     assert list(folder.iterdir()) == []

@@ -305,7 +305,7 @@ def test_other_functions_of_numpy_name_local_map():
     assert_same(np.less(5, x) & ~np.isnan(x / 2), numbers(4, 3) > 5)
     assert_same(numbers(3) * x, numbers(3) * numbers(4, 3))
     assert_same(np.nonzero(x > 10)[1], np.array([1, 2]))
-    for call in [np.sort, np.exp, np.cumsum, np.add.reduce, abs, lambda x: x @ x, lambda x: x**2]:
+    for call in [np.sort, np.exp, np.cumsum, np.add.reduce, abs, lambda x: x**2]:
         with moves(0), pytest.raises(TypeError, match="local_map"):
             call(x)
 
