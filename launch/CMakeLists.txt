@@ -6,6 +6,7 @@ add_library(shardex_program OBJECT
   src/cli/command.cpp
   src/cli/doctor.cpp
   src/cli/explain_command.cpp
+  src/cli/mpirun.cpp
   src/cli/options.cpp
   src/cli/progress_bar.cpp
   src/cli/ranks.cpp
@@ -27,7 +28,7 @@ shardex_open_mpi_at_run_time(shardex_program)
 set_source_files_properties(src/cli/options.cpp PROPERTIES
   COMPILE_OPTIONS -O0
   COMPILE_DEFINITIONS SHARDEX_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/cli/ranks.cpp PROPERTIES
+set_source_files_properties(src/cli/mpirun.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDEX_MPIRUN="${MPIEXEC_EXECUTABLE}")
 
 add_executable(shardex)

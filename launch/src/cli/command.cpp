@@ -139,21 +139,22 @@ std::vector<v1::Request> loads_of(const Options& options) {
     load.set_mesh(options.mesh);
     split_source(binding.value, load);
   }
-  for (const std::string& dtype : options.dtypes) {
-    const Binding binding = split_binding(dtype, "--dtype NAME=DTYPE, such as x=bfloat16");
+  // The load that `--dtype x=...` or `--tensor x=...` is about.
+  const auto load_for = [&](std::string_view option, const Binding& binding) {
     const auto request = loading(binding.name);
     if (request == requests.end()) {
-      fail(ErrorKind::value, "input", "got --dtype {}, but no input of that name", dtype);
+      fail(ErrorKind::value, "input", "got {} {}={}, but no input of that name", option,
+           binding.name, binding.value);
     }
-    request->mutable_load()->set_dtype(to_string(parse_dtype(binding.value)));
+    return request->mutable_load();
+  };
+  for (const std::string& dtype : options.dtypes) {
+    const Binding binding = split_binding(dtype, "--dtype NAME=DTYPE, such as x=bfloat16");
+    load_for("--dtype", binding)->set_dtype(to_string(parse_dtype(binding.value)));
   }
   for (const std::string& tensor : options.tensors) {
     const Binding binding = split_binding(tensor, "--tensor NAME=TENSOR, such as x=wte.weight");
-    const auto request = loading(binding.name);
-    if (request == requests.end()) {
-      fail(ErrorKind::value, "input", "got --tensor {}, but no input of that name", tensor);
-    }
-    request->mutable_load()->set_tensor(binding.value);
+    load_for("--tensor", binding)->set_tensor(binding.value);
   }
   return requests;
 }
@@ -161,7 +162,7 @@ std::vector<v1::Request> loads_of(const Options& options) {
 int Command::ranks() const {
   int ranks = 1;
   for (const v1::Request& request : requests_) {
-    const std::string& mesh = request.has_load() ? request.load().mesh() : request.get().mesh();
+    const std::string& mesh = mesh_in(request);
     const std::string& layout =
         request.has_load() ? request.load().layout() : request.get().layout();
     if (!mesh.empty()) {

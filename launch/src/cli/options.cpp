@@ -137,14 +137,18 @@ class CommandLine {
     return *app_.add_subcommand(name, purpose)->callback([this, verb] { options_.verb = verb; });
   }
 
-  void add_job_options(CLI::App& verb) {
+  void add_processes_option(CLI::App& verb, const std::string& by_default) {
+    verb.add_option_function<int>(
+            "-n,--processes", [this](int count) { options_.processes = count; },
+            "Processes to start without mpirun; by default " + by_default)
+        ->type_name("N");
+  }
+
+  void add_job_options(CLI::App& verb, const std::string& processes = "as the meshes need") {
     verb.add_option("--device", device_, "Where tensors live: cpu (the default) or cuda")
         ->transform(CLI::IsMember({"cpu", "cuda"}, CLI::ignore_case).description(""))
         ->type_name("DEVICE");
-    verb.add_option_function<int>(
-            "-n,--processes", [this](int count) { options_.processes = count; },
-            "Processes to start without mpirun; by default, as the meshes need")
-        ->type_name("N");
+    add_processes_option(verb, processes);
   }
 
   void add_input_options(CLI::App& verb) {
@@ -267,10 +271,7 @@ class CommandLine {
   }
 
   void add_pass_options(CLI::App& verb) {
-    verb.add_option_function<int>(
-            "-n,--processes", [this](int count) { options_.processes = count; },
-            "Processes to start without mpirun; by default 1")
-        ->type_name("N");
+    add_processes_option(verb, "1");
     options_.checkpoint.progress = ::isatty(STDERR_FILENO) != 0;
     verb.add_flag("--progress,!--no-progress", options_.checkpoint.progress,
                   "Show a progress bar; by default on a terminal");
@@ -384,8 +385,7 @@ class CommandLine {
   void add_doctor() {
     CLI::App& doctor = add_verb(Options::Verb::doctor, "doctor", "Check MPI, UCX, GPUs and cores");
     doctor.footer(doctor_examples);
-    add_job_options(doctor);
-    doctor.get_option("-n")->description("Processes to start without mpirun; by default 2");
+    add_job_options(doctor, "2");
   }
 
   CLI::App app_{"NumPy's indexing on tensors that are sharded over processes.", "shardex"};

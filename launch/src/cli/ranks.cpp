@@ -12,17 +12,15 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <initializer_list>
-#include <system_error>
+#include <functional>
 #include <thread>
 #include <utility>
 
-#include "dist/src/comm/mpi/module.h"
 #include "dist/src/comm/process.h"
+#include "launch/src/cli/mpirun.h"
 #include "launch/src/cli/supervisor.h"
-#include "launch/src/requests/lines.h"
 #include "mesh/src/fail.h"
+#include "mesh/src/text.h"
 
 namespace shardex::detail {
 namespace {
@@ -32,100 +30,6 @@ constexpr const char* status_variable = "SHARDEX_STATUS_FILE";
 constexpr off_t status_bytes = 1;
 
 enum class Job { plain, reads_input, server, server_with_state };
-
-std::string last_error() { return std::generic_category().message(errno); }
-
-const char* first_set(std::initializer_list<const char*> variables) {
-  for (const char* variable : variables) {
-    if (const char* value = std::getenv(variable)) return value;
-  }
-  return nullptr;
-}
-
-// Nothing if the ranks should do without MPI. The launcher that is installed with the library is
-// the one that is sure to fit. A moved installation, which sets OPAL_PREFIX, brings its own.
-std::optional<std::string> find_mpirun() {
-  if (prefers_ucx() || find_mpi().module == nullptr) return std::nullopt;
-  const std::filesystem::path library = find_mpi().module->library_file();
-  const std::string own = library.parent_path() / "../bin/mpirun";
-  if (::access(own.c_str(), X_OK) == 0) return own;
-  if (std::getenv("OPAL_PREFIX") == nullptr && ::access(SHARDEX_MPIRUN, X_OK) == 0) {
-    return SHARDEX_MPIRUN;
-  }
-  return mpirun_on_path();
-}
-
-// Where MCA parameters are set. From Open MPI 5 on, mpirun is PRRTE, which has its own.
-struct Parameters {
-  const char* prefix;
-  const char* name;  // In the names of its files.
-};
-constexpr Parameters open_mpi{"OMPI_MCA_", "openmpi"};
-constexpr Parameters prrte{"PRTE_MCA_", "prte"};
-
-// That of the MPI in use: the system's settings do not reach one that is installed elsewhere.
-std::string site_folder(const Parameters& of) {
-  const char* moved = std::getenv("OPAL_PREFIX");
-  const auto mpirun = std::filesystem::path(find_mpirun().value_or("")).lexically_normal();
-  const std::filesystem::path prefix =
-      moved != nullptr ? moved : mpirun.parent_path().parent_path();
-  if (prefix == "/usr" || prefix == "/" || prefix.empty()) return fmt::format("/etc/{}", of.name);
-  return prefix / "etc";
-}
-
-// The environment would override these files, so they have to be looked at.
-bool in_parameter_files(std::string_view parameter, const Parameters& of) {
-  const char* home = std::getenv("HOME");
-  for (const std::string& path :
-       {fmt::format("{}/.{}/mca-params.conf", home != nullptr ? home : "", of.name),
-        fmt::format("{}/{}-mca-params.conf", site_folder(of), of.name)}) {
-    std::ifstream file(path);
-    for (std::string line; std::getline(file, line);) {
-      if (trimmed(std::string_view(line).substr(0, line.find('='))) == parameter) return true;
-    }
-  }
-  return false;
-}
-
-bool is_chosen(const std::string& parameter, const Parameters& of = open_mpi) {
-  const auto is_set = [&](const std::string& name) {
-    return std::getenv((of.prefix + name).c_str()) != nullptr;
-  };
-  return is_set(parameter) || is_set("mca_param_files") || is_set("mca_base_param_files") ||
-         in_parameter_files(parameter, of);
-}
-
-void suggest(const std::string& parameter, const char* value, const Parameters& of = open_mpi) {
-  if (!is_chosen(parameter, of)) ::setenv((of.prefix + parameter).c_str(), value, 0);
-}
-
-// Looking for displays and for a fast network takes longer than many jobs do.
-void suggest_one_machine() {
-  ::setenv("HWLOC_COMPONENTS", "-gl,-opencl", 0);
-  suggest("pml", "ob1");
-  suggest("btl", "self,vader");
-}
-
-void prepare_mpirun() {
-  if (::geteuid() == 0) {
-    ::setenv("OMPI_ALLOW_RUN_AS_ROOT", "1", 0);
-    ::setenv("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1", 0);
-  }
-  if (!is_chosen("rmaps_base_no_oversubscribe")) suggest("rmaps_base_oversubscribe", "1");
-  suggest("rmaps_default_mapping_policy", ":oversubscribe", prrte);
-  // Bound to one core, a rank could use no threads, and two jobs would share the first cores.
-  suggest("hwloc_base_binding_policy", "none");
-  suggest("hwloc_default_binding_policy", "none", prrte);
-  const bool may_span_nodes =
-      first_set({"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"}) != nullptr ||
-      is_chosen("orte_default_hostfile") || is_chosen("prte_default_hostfile", prrte);
-  if (may_span_nodes) return;
-  suggest_one_machine();
-  suggest("mpi_yield_when_idle", "1");
-  // Otherwise the mpirun of Open MPI 4 insists on finding ssh.
-  const bool has_isolated_launcher = find_mpi().module->version().starts_with("Open MPI v4.");
-  if (has_isolated_launcher && !is_chosen("plm_rsh_agent")) suggest("plm", "isolated");
-}
 
 // Without PMIx, the tasks of srun cannot find one another, and each would do the whole job.
 // A shell that srun started as its one task has the same variables, and may start ranks.
@@ -175,7 +79,7 @@ class StatusFile {
                  {"mpirun", "-n", std::to_string(count), "--stdin", reads_input ? "0" : "none"});
   become(*mpirun, command);
   fmt::print(stderr, "shardex: cannot start {}: {}; SHARDEX_FABRIC=ucx does without it\n", *mpirun,
-             last_error());
+             system_reason());
   ::_exit(1);
 }
 
@@ -196,7 +100,7 @@ int run_launcher(const std::function<void()>& launch, Job job, StatusFile& file)
   std::signal(SIGCHLD, SIG_DFL);
   ::sigprocmask(SIG_BLOCK, &watched, &previous);
   const pid_t child = ::fork();
-  if (child < 0) fail(ErrorKind::other, "start", "cannot start the ranks: {}", last_error());
+  if (child < 0) fail(ErrorKind::other, "start", "cannot start the ranks: {}", system_reason());
   if (child == 0) {
     sigdelset(&watched, SIGCHLD);
     ::sigprocmask(SIG_SETMASK, has_state ? &watched : &previous, nullptr);

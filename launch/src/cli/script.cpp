@@ -68,7 +68,7 @@ int ranks_for_script(const std::string& path) {
   while (const std::optional<std::string> line = lines.next()) {
     try {
       const v1::Request request = parse_request(*line).value_or(v1::Request());
-      const std::string& mesh = request.has_load() ? request.load().mesh() : request.get().mesh();
+      const std::string& mesh = mesh_in(request);
       if (!mesh.empty()) ranks = std::max(ranks, ranks_for(parse_mesh(mesh)));
     } catch (const Error&) {
       continue;  // It is reported when its turn comes.

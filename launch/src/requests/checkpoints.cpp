@@ -78,8 +78,7 @@ v1::Reply listing_of(const v1::Request::Info& request) {
   if (!is_npy(request.path())) return reply_of(checkpoint_info(request.path()));
   const Spec spec = info(request.path(), {.dtype = parse_if_given(request.dtype(), parse_dtype)});
   v1::Reply reply;
-  reply.set_dtype(to_string(spec.dtype()));
-  reply.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
+  add_spec(reply, spec);
   return reply;
 }
 

@@ -47,7 +47,7 @@ Workspace::FileTensor file_tensor(const std::string& path, const std::string& te
 }
 
 void add_shards(v1::Reply& reply, const Spec& spec, const World& world) {
-  const Layout layout = spec.layout() ? *spec.layout() : Layout(all_ranks(world), spec.shape());
+  const Layout layout = layout_or_replicated(world, spec);
   for (int rank = 0; rank < world.size(); ++rank) {
     for (const Box& box : layout.boxes(rank)) {
       v1::Reply::Shard& shard = *reply.add_shards();
@@ -89,6 +89,10 @@ void add_costs(v1::Reply& reply, const World& world, BytesSent before, Clock::ti
 }
 
 }  // namespace
+
+Layout layout_or_replicated(const World& world, const Spec& spec) {
+  return spec.layout() ? *spec.layout() : Layout(all_ranks(world), spec.shape());
+}
 
 v1::Reply Executor::run(const v1::Request& request) {
   try {
@@ -143,7 +147,7 @@ Executor::Outcome Executor::carry_out(const v1::Request& request, const Readers&
   }
   const Spec& spec = outcome->entry.value.spec();
   add_costs(outcome->reply, world_, before, start);
-  add_facts(outcome->reply, spec);
+  add_spec(outcome->reply, spec);
   if (request.has_describe()) add_shards(outcome->reply, spec, world_);
   return std::move(*outcome);
 }

@@ -11,15 +11,8 @@
 
 namespace shardex::detail {
 
-/// Sets the shape, dtype, layout and mesh of a Reply or a message like it.
-template <class Message>
-void add_facts(Message& message, const Spec& spec) {
-  message.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
-  message.set_dtype(to_string(spec.dtype()));
-  if (!spec.layout()) return;
-  message.set_layout(to_string(spec.layout()->placements()));
-  message.set_mesh(to_string(spec.layout()->mesh()));
-}
+/// The layout of a tensor, and for a local array, a replica on every rank.
+[[nodiscard]] Layout layout_or_replicated(const World& world, const Spec& spec);
 
 /// Runs requests on the tensors that it keeps. Every way into the program ends here.
 class Executor {

@@ -50,6 +50,21 @@ template <class Message>
   return {parse_dtype(message.dtype()), shape_in(message)};
 }
 
+/// Sets the shape, dtype, layout and mesh of a Reply or a message like it.
+template <class Message>
+void add_spec(Message& message, const Spec& spec) {
+  message.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
+  message.set_dtype(to_string(spec.dtype()));
+  if (!spec.layout()) return;
+  message.set_layout(to_string(spec.layout()->placements()));
+  message.set_mesh(to_string(spec.layout()->mesh()));
+}
+
+/// The text of the mesh that a load or a get names. Empty for other requests.
+[[nodiscard]] inline const std::string& mesh_in(const v1::Request& request) {
+  return request.has_load() ? request.load().mesh() : request.get().mesh();
+}
+
 /// Whether a load asks for a tensor by its own name, as wte.weight=model.safetensors does.
 [[nodiscard]] inline bool names_its_tensor(const v1::Request::Load& load) {
   const std::string_view name = trimmed(load.name());

@@ -46,7 +46,7 @@ void Front::handle(Caller& caller, std::string kind, const std::function<void(Ca
   try {
     try {
       check_token(settings_, caller.authorization());
-      if (stops_under_way_ > 0 || has_left_) {
+      if (stops_under_way_ > 0 || has_stopped_) {
         refuse_call(Code::unavailable, "the server is stopping");
       }
       body(call);
@@ -193,35 +193,35 @@ void Front::statistics(Caller& caller) {
 void Front::stop(Caller& caller) {
   handle(caller, "stop", [&](Call& call) {
     check_call(settings_, call.request<v1::StopRequest>());
-    take_leave(1, [] {});
-    call.send(farewell_);
+    try_to_stop(1, [] {});
+    call.send(stop_response_);
   });
 }
 
-void Front::take_leave(std::size_t own_calls, const std::function<void()>& meanwhile) {
+void Front::try_to_stop(std::size_t own_calls, const std::function<void()>& meanwhile) {
   ++stops_under_way_;
   const auto resume = [](Front* front) { --front->stops_under_way_; };
   const std::unique_ptr<Front, decltype(resume)> paused(this, resume);
   drain(own_calls, grace_period, meanwhile);
   StepResult saved;
-  const auto leave = [&] {
+  const auto save_and_close = [&] {
     saved = store_.lead(Step::save_state);
     if (saved.error) return;
-    farewell_ = store_.farewell();
-    if (const std::string words = to_words(farewell_); !words.empty()) note(words);
-    has_left_ = true;
-    on_leaving_();
+    stop_response_ = store_.stop_response();
+    if (const std::string words = to_words(stop_response_); !words.empty()) note(words);
+    has_stopped_ = true;
+    on_stopped_();
     queue_.close();  // Nothing may change from here on.
   };
   try {
-    Queue::Turn turn(queue_, leave, Queue::Deadline::max(), true);
+    Queue::Turn turn(queue_, save_and_close, Queue::Deadline::max(), true);
     turn.go_first();
     turn.wait([&] {
       meanwhile();
       return false;
     });
   } catch (const Failure&) {
-    if (!has_left_) throw;  // Otherwise another stop came first.
+    if (!has_stopped_) throw;  // Otherwise another stop came first.
   }
   saved.check();
 }

@@ -64,10 +64,10 @@ class Front {
   /// Refuses new calls, and gives those under way, but for `own_calls`, a few seconds. Then it
   /// saves the state or logs what is dropped, and closes the queue. If the save fails, it throws,
   /// and serving goes on. It calls `meanwhile` as it waits.
-  void take_leave(std::size_t own_calls, const std::function<void()>& meanwhile);
+  void try_to_stop(std::size_t own_calls, const std::function<void()>& meanwhile);
   /// Called once that has succeeded, before any client is told.
-  void set_on_leaving(std::function<void()> hook) { on_leaving_ = std::move(hook); }
-  [[nodiscard]] bool has_left() const { return has_left_; }
+  void set_on_stopped(std::function<void()> hook) { on_stopped_ = std::move(hook); }
+  [[nodiscard]] bool has_stopped() const { return has_stopped_; }
   /// Waits at most `patience` for all calls but `own_calls` to end.
   void drain(std::size_t own_calls, std::chrono::seconds patience,
              const std::function<void()>& meanwhile);
@@ -96,9 +96,9 @@ class Front {
   Store& store_;
   Journal journal_;
   std::atomic<int> stops_under_way_ = 0;  // They may yet fail.
-  std::atomic<bool> has_left_ = false;
-  v1::StopResponse farewell_;
-  std::function<void()> on_leaving_;
+  std::atomic<bool> has_stopped_ = false;
+  v1::StopResponse stop_response_;
+  std::function<void()> on_stopped_;
   std::atomic<std::int64_t> transfers_ = 0;
   std::mutex mutex_;
   std::set<Call*> calls_;

@@ -219,7 +219,7 @@ Listener::Listener(const ServerSettings& settings, Front& front)
     fail(ErrorKind::other, "serve", "gRPC cannot start; GRPC_VERBOSITY=info shows why");
   }
   set_serving(false);
-  front.set_on_leaving([this] { state_->free_address(); });
+  front.set_on_stopped([this] { state_->free_address(); });
   const auto take = [this](int descriptor) {
     grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
     connection.fd = descriptor;

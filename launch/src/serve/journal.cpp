@@ -106,16 +106,16 @@ void Journal::note(std::string_view text) {
 
 void Journal::flush(std::chrono::milliseconds patience) {
   const Clock::time_point deadline = Clock::now() + patience;
-  if (!write_until(deadline, leaving_)) return;
+  if (!write_until(deadline, being_written_)) return;
   {
     const std::lock_guard lock(mutex_);
-    leaving_.swap(lines_);
+    being_written_.swap(lines_);
     if (const std::int64_t dropped = std::exchange(dropped_lines_, 0); dropped > 0) {
-      leaving_ += fmt::format("{} dropped {} lines, since the log was not being read\n",
-                              timestamp(), dropped);
+      being_written_ += fmt::format("{} dropped {} lines, since the log was not being read\n",
+                                    timestamp(), dropped);
     }
   }
-  write_until(deadline, leaving_);
+  write_until(deadline, being_written_);
 }
 
 void Journal::add_to(v1::Statistics& statistics) {

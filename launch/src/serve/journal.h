@@ -58,7 +58,7 @@ class Journal {
   std::int64_t fetched_ = 0;
   std::string lines_;
   std::int64_t dropped_lines_ = 0;
-  std::string leaving_;  ///< The lines that `flush` has taken, for which it needs no lock.
+  std::string being_written_;  ///< The lines that `flush` has taken, for which it needs no lock.
 };
 
 }  // namespace shardex::detail

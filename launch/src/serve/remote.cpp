@@ -147,8 +147,8 @@ void run_command(const Connection& server, const Options& options) {
   command.print(evaluate_to_file(server, call, inputs, save));
 }
 
-void print_farewell(const v1::StopResponse& farewell) {
-  if (const std::string words = to_words(farewell); !words.empty()) print_line(words);
+void print_stop_response(const v1::StopResponse& stop_response) {
+  if (const std::string words = to_words(stop_response); !words.empty()) print_line(words);
 }
 
 void print_statistics(const v1::Statistics& statistics) {
@@ -205,7 +205,7 @@ bool run_verb(const Connection& server, const Options& options) {
                    : print_statistics(server.statistics());
       return true;
     case Options::Verb::stop:
-      options.json ? print_line(to_json(server.stop())) : print_farewell(server.stop());
+      options.json ? print_line(to_json(server.stop())) : print_stop_response(server.stop());
       return true;
     default:
       return run_checkpoint_command(runner, options);

@@ -62,11 +62,11 @@ void watch(const std::stop_token& ended, Front& front, Listener& listener, bool 
   for (int answered = 0; !ended.stop_requested(); attend()) {
     std::this_thread::sleep_for(watch_interval);
     const int signals = stop_signals + requests_to_stop();
-    if (signals <= std::exchange(answered, signals) || front.has_left()) continue;
+    if (signals <= std::exchange(answered, signals) || front.has_stopped()) continue;
     if (saves_state) front.note("stopping; wait while the state is saved");
     listener.set_serving(false);
     try {
-      front.take_leave(0, attend);
+      front.try_to_stop(0, attend);
     } catch (const Error& error) {
       listener.set_serving(true);
       front.note(fmt::format(

@@ -126,7 +126,7 @@ void add_base(const World& world, const Sharers& group, v1::State::Base& base, T
   const Workspace::Entry& first = group[0]->second;
   const bool is_alone = group.size() == 1;
   const bool is_whole = is_alone || !first.view;
-  add_facts(base, is_whole ? stored_value(first).spec() : *first.base);
+  add_spec(base, is_whole ? stored_value(first).spec() : *first.base);
   base.set_read_only(is_read_only(*OperandAccess::array(stored_value(first))));
   for (const auto* named : group) {
     const auto& [name, entry] = *named;
@@ -277,14 +277,16 @@ void State::save(const Workspace& workspace, const Origins& origins,
   lock_.reset();
 }
 
-std::string to_words(const v1::StopResponse& farewell) {
-  if (!farewell.state().empty()) {
-    return fmt::format("saved {} in '{}'", counted(farewell.saved(), "tensor"), farewell.state());
+std::string to_words(const v1::StopResponse& stop_response) {
+  if (!stop_response.state().empty()) {
+    return fmt::format("saved {} in '{}'", counted(stop_response.saved(), "tensor"),
+                       stop_response.state());
   }
-  if (farewell.dropped().empty()) return {};
+  if (stop_response.dropped().empty()) return {};
   return fmt::format(
       "dropped {} with changes that no file has: {}; serve --state FOLDER keeps them",
-      counted(farewell.dropped_size(), "tensor"), join(farewell.dropped(), ", ", std::identity()));
+      counted(stop_response.dropped_size(), "tensor"),
+      join(stop_response.dropped(), ", ", std::identity()));
 }
 
 }  // namespace shardex::detail

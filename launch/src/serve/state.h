@@ -46,6 +46,6 @@ class State {
 [[nodiscard]] std::string state_folder(const Options& options);
 
 /// What a stop saved or dropped, as one line. Empty if neither.
-[[nodiscard]] std::string to_words(const v1::StopResponse& farewell);
+[[nodiscard]] std::string to_words(const v1::StopResponse& stop_response);
 
 }  // namespace shardex::detail

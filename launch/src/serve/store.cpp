@@ -217,7 +217,7 @@ v1::Reply Store::open_download(std::int64_t transfer, const v1::FetchRequest& re
   world_.together("fetch", [&] {
     Meter::count_heap_of([&] {
       value = value_of(parse_expression(request.expr()), executor_.workspace());
-      add_facts(reply, value->spec());
+      add_spec(reply, value->spec());
     });
   });
   fetch_together(world_, [&] { begin_download(transfer, *value, request.no_data(), data); });
@@ -276,7 +276,7 @@ v1::Reply Store::commit(std::int64_t transfer, const Header& header) {
   check_room_for_names("upload", {header.name()});
   executor_.workspace().assign(header.name(), entry);
   v1::Reply reply;
-  add_facts(reply, entry.value.spec());
+  add_spec(reply, entry.value.spec());
   return reply;
 }
 
@@ -364,12 +364,12 @@ std::vector<v1::ListResponse> Store::listing() {
   std::vector<v1::ListResponse> entries;
   for (const auto& [name, entry] : executor_.workspace().entries()) {
     entries.emplace_back().set_name(name);
-    add_facts(entries.back(), entry.value.spec());
+    add_spec(entries.back(), entry.value.spec());
   }
   return entries;
 }
 
-v1::StopResponse Store::farewell() {
+v1::StopResponse Store::stop_response() {
   v1::StopResponse response;
   const auto& entries = executor_.workspace().entries();
   if (saves_state()) {

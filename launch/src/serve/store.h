@@ -71,7 +71,7 @@ class Store {
   [[nodiscard]] std::vector<v1::ListResponse> listing();
   [[nodiscard]] bool saves_state() const { return state_ && state_->is_writable(); }
   /// After `Step::save_state`: what becomes of the tensors.
-  [[nodiscard]] v1::StopResponse farewell();
+  [[nodiscard]] v1::StopResponse stop_response();
   /// From any thread.
   [[nodiscard]] const std::shared_ptr<Meter>& meter() const { return meter_; }
 

@@ -3,6 +3,7 @@
 #include "dist/src/io/files/paths.h"
 #include "dist/src/tensor/redistribute.h"
 #include "dist/src/tensor/tensor_access.h"
+#include "launch/src/requests/executor.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/split.h"
 #include "ops/src/array/access.h"
@@ -14,10 +15,6 @@ namespace {
 // With a last axis for the real and imaginary parts, which cannot be multiplied one by one.
 Layout in_parts(const Layout& layout) {
   return {layout.mesh(), concat(layout.shape(), {2}), settled(layout).placements()};
-}
-
-Layout layout_to_load(const World& world, const Spec& spec) {
-  return spec.layout() ? *spec.layout() : Layout(Runtime::of(world).everyone(), spec.shape());
 }
 
 Tensor joined_parts(const Tensor& parts, const Layout& layout) {
@@ -49,7 +46,7 @@ std::map<std::string, Operand> load_stored(const World& world, const std::string
                                            const std::map<std::string, Spec>& wanted) {
   std::map<std::string, Layout> layouts;
   for (const auto& [name, spec] : wanted) {
-    const Layout layout = layout_to_load(world, spec);
+    const Layout layout = layout_or_replicated(world, spec);
     layouts.emplace(stored_name(name),
                     spec.dtype() == DType::complex128 ? in_parts(layout) : layout);
   }
@@ -64,8 +61,8 @@ std::map<std::string, Operand> load_stored(const World& world, const std::string
     if (!stored || stored.mapped().dtype() != (is_in_parts ? DType::float64 : spec.dtype())) {
       cannot(Access::read, folder, fmt::format("it lacks {}, of {}", name, to_string(spec)));
     }
-    const Tensor x =
-        is_in_parts ? joined_parts(stored.mapped(), layout_to_load(world, spec)) : stored.mapped();
+    const Tensor x = is_in_parts ? joined_parts(stored.mapped(), layout_or_replicated(world, spec))
+                                 : stored.mapped();
     values.emplace(name, spec.layout() ? Operand(x) : Operand(x.local()));
   }
   return values;

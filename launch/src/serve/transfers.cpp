@@ -2,7 +2,7 @@
 
 #include "dist/src/tensor/redistribute.h"
 #include "dist/src/tensor/tensor_access.h"
-#include "launch/src/requests/workspace.h"
+#include "launch/src/requests/executor.h"
 #include "launch/src/serve/settings.h"
 #include "mesh/src/fail.h"
 #include "ops/src/array/access.h"
@@ -75,10 +75,7 @@ void Download::protect_from(const Array& written) {
 }
 
 Upload::Upload(const World& world, const Spec& spec)
-    : tensor_(empty_tensor(
-          world,
-          spec.layout() ? *spec.layout() : Layout(Runtime::of(world).everyone(), spec.shape()),
-          spec.dtype())),
+    : tensor_(empty_tensor(world, layout_or_replicated(world, spec), spec.dtype())),
       is_local_(!spec.layout()),
       chunks_(chunks_for_transfer(spec.shape(), spec.dtype())) {}
 
