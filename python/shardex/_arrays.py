@@ -1,4 +1,4 @@
-"""The border with other array libraries."""
+"""Arrays of other libraries as an Array, and an Array for other libraries."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from shardex._world import World
 
 _HOST, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLPack's device types.
 _LEGACY_STREAM = 1  # What DLPack calls CUDA's stream 0.
-_NO_STREAM = -1  # The consumer sees to the order.
+_NO_STREAM = -1  # The consumer orders its own work, so the producer need not wait.
 _VERSION = (1, 0)
 
 _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}
@@ -197,8 +197,8 @@ def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
 def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: Any = None) -> Array:
     """`source` as an Array, without a copy unless its memory is of a kind that needs one.
 
-    With `shared`, later writes must reach it, so such memory is refused. `dtype` is for what has
-    no usable one of its own, such as a list.
+    With `shared`, later writes must reach `source`, so memory that needs a copy is refused.
+    `dtype` is for a source without a supported dtype of its own, such as a list.
     """
     if (plain := _core.plain_array(source, world, shared)) is not None:
         return plain
@@ -212,8 +212,8 @@ def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: A
 
 
 def unmasked(source: Any) -> Any:
-    """`source`, for a call whose result would have to keep the mask of a masked array."""
-    # NumPy imports np.ma on its first use, which plain arrays are spared.
+    """Gives `source` back, but refuses a masked array, whose mask the result would lose."""
+    # NumPy imports np.ma on its first use, so plain arrays are ruled out before that.
     if (
         isinstance(source, np.ndarray)
         and type(source) is not np.ndarray
@@ -224,7 +224,7 @@ def unmasked(source: Any) -> Any:
 
 
 def as_piece(source: Any, world: World) -> Array:
-    """What `from_local` takes: `source` itself, or a copy if it is read-only or broadcast."""
+    """A result of `local_map` as a piece: its own memory, or a copy if read-only or broadcast."""
     if isinstance(source, np.ndarray) and not source.flags.writeable:
         source = source.copy()
     array = as_array(unmasked(source), world, shared=True)

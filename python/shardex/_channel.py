@@ -44,14 +44,14 @@ def _is_loopback(address: str) -> bool:
 
 
 def _in_numbers(address: str) -> str:
-    """A loopback address in the one spelling that a server uses, so that no resolver has a say."""
+    """A loopback address as the server spells it: localhost:7450 is 127.0.0.1:7450."""
     host, _, port = address.rpartition(":")
     host = "127.0.0.1" if host == "localhost" else "[::1]" if ":" in host else host
     return f"{host}:{int(port)}"
 
 
 def _token_path(address: str) -> Path:
-    """Where a server on this loopback address leaves a token of its own making."""
+    """Where a server on this loopback address writes the token that it makes."""
     state = os.environ.get("XDG_STATE_HOME", "")
     folder = state if state.startswith("/") else os.path.expanduser("~/.local/state")
     return Path(
@@ -157,7 +157,7 @@ class Channel:
         return {"metadata": metadata, "timeout": self._timeout}
 
     def _learn(self, reflection: Any) -> dict[str, tuple[Any, Any]]:
-        """For each method, what calls it and the class of its requests."""
+        """Asks the server for its schema. Gives each method's stub and its class of requests."""
         from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
         from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 

@@ -165,7 +165,9 @@ class RemoteTensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise ValueError("a tensor on a server cannot be had without a copy")
+            raise ValueError(
+                "got copy=False; expected None or True, since the tensor is on a server"
+            )
         return np.asarray(self.numpy(), dtype)
 
     @names_errors("get")
@@ -237,7 +239,7 @@ class RemoteTensor:
         return RemoteTensor(self._client, text, arrays)
 
     def _operand(self, value: Any, arrays: _Arrays) -> str:
-        """The text for a value. What text cannot say is added to `arrays`."""
+        """The text for a value. An array is added to `arrays`, and the text is its new name."""
         if isinstance(value, RemoteTensor):
             if value._client._channel.address != self._client._channel.address:
                 raise ValueError(f"got {value!r}; expected a tensor of the server of {self!r}")
@@ -272,7 +274,7 @@ class RemoteTensor:
     def _write(self, index: Any, value: Any, accumulate: bool) -> None:
         arrays = dict(self._arrays)
         target = self._indexed(index, arrays)
-        # Whether these fit is a matter of the target's dtype, which takes a call to learn.
+        # A list or a NumPy scalar is cast to the target's dtype, which costs a call to learn.
         if not accumulate and isinstance(value, list | tuple | range):
             value = np.asarray(value, self.dtype)
         elif not accumulate and isinstance(value, np.number):

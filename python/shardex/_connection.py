@@ -165,7 +165,10 @@ def _without_delay(tcp: socket.socket) -> socket.socket:
 
 
 class Listener:
-    """The trainer's end. Strangers, however silent or many, do not keep an engine waiting."""
+    """The trainer's end. A stranger is a connection that has not yet proved that it has the token.
+
+    Strangers, however silent or many, do not keep an engine waiting.
+    """
 
     def __init__(self, host: str, port: int, token: bytes) -> None:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -178,7 +181,7 @@ class Listener:
         self.last_problem = ""
 
     def poll(self) -> Connection | None:
-        # Too few at a time to push out one that has just been greeted.
+        # Only a few at a time, so that a flood cannot push out an engine in mid-handshake.
         for _ in range(_MOST_STRANGERS // 8):
             try:
                 tcp, _ = self._tcp.accept()
@@ -234,7 +237,7 @@ class Dialer:
 
     def _dial(self) -> Connection:
         tcp = socket.create_connection((self._host, self.port), _SECONDS_TO_CONNECT)
-        if tcp.getsockname() == tcp.getpeername():  # The kernel has lent it the trainer's own port.
+        if tcp.getsockname() == tcp.getpeername():  # It was given that port, and so met itself.
             tcp.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             tcp.close()
             raise ConnectionRefusedError("nobody listens")

@@ -13,13 +13,13 @@ class _Probe:
         counts.append(sys.getrefcount(self))
 
 
-# The references to an object that nothing else holds, in its __setitem__. Pythons differ in it.
+# The reference count that a temporary has in its own __setitem__. It differs between Pythons.
 _counts: list[int] = []
 _Probe()[0] = _counts
 
 
 class Fetched(np.ndarray[Any, Any]):
-    """An ordinary array, but for `x[0][1] = 5`: a write that nobody could ever read is refused."""
+    """An ordinary array, except that `x[0][1] = 5` raises, since it would write to a lost copy."""
 
     __array_priority__ = -100.0
 
@@ -45,7 +45,7 @@ class Fetched(np.ndarray[Any, Any]):
 
 
 def _is_view(value: Any, of: Any) -> bool:
-    """As the value is in `a[i] += v`."""
+    """Whether `value` is a view of `of`, as it is at the end of `a[i] += v`."""
     return isinstance(value, np.ndarray) and value.base is of
 
 

@@ -30,7 +30,7 @@ from shardex._world import World
 
 
 def require_tensor(operation: str, *operands: Any) -> Tensor:
-    """The first of the operands that is a Tensor."""
+    """The first of the operands that is a Tensor. Raises if there is none."""
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     if not tensors:
         kinds = " and ".join(type(operand).__name__ for operand in operands)
@@ -39,7 +39,7 @@ def require_tensor(operation: str, *operands: Any) -> Tensor:
 
 
 def as_tensor(x: Any) -> Tensor:
-    """The same for use inside `Arguments`."""
+    """Checks that `x` is a Tensor. For use inside `Arguments`, which tells the other ranks."""
     if not isinstance(x, Tensor):
         raise TypeError(f"got {type(x).__name__}; expected a shardex.Tensor")
     return x

@@ -8,8 +8,9 @@ than float32 add up in float32, and are rounded once.
 Where an operation has several operands, as `concatenate`, `where` and `add` do, the result is a
 tuple. It has the gradient of each operand that is not a condition or positions.
 
-With `allow_partial`, a gradient may be a pending sum on mesh dimensions where its operand is
-replicated and `grad` is not, which saves the traffic of adding it up there.
+Say that an operand is replicated on a mesh dimension, and `grad` is sharded there. Each rank then
+has one term of the gradient. `allow_partial` leaves it so, as a pending sum, and saves the traffic
+of adding the terms up.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def _arguments(operation: str, index: Any, *operands: Any) -> tuple[Any, ...]:
 
 
 def get_grad(x: Any, index: Any, grad: Any, *, allow_partial: bool = False) -> Tensor:
-    """Of `x[index]`. Repeated positions add up, in row-major order."""
+    """The gradient of `x[index]`. Repeated positions add up, in row-major order."""
     index, x, grad = _arguments("get_grad", index, x, grad)
     return _core.get_grad(x, index, grad, bool(allow_partial))
 
@@ -42,7 +43,10 @@ def get_grad(x: Any, index: Any, grad: Any, *, allow_partial: bool = False) -> T
 def set_grad(
     x: Any, index: Any, value: Any, grad: Any, *, allow_partial: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Of `x[index] = value`, for `x` and for `value`. Of repeats, only the last has a gradient."""
+    """The gradient of `x[index] = value`, for `x` and for `value`.
+
+    Where a position is repeated, only the last value has a gradient.
+    """
     index, x, value, grad = _arguments("set_grad", index, x, value, grad)
     of_x, of_value = _core.write_grad(x, index, value, grad, False, bool(allow_partial))
     return of_x, of_value
@@ -51,38 +55,38 @@ def set_grad(
 def accumulate_grad(
     x: Any, index: Any, value: Any, grad: Any, *, allow_partial: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """Of `x.accumulate(index, value)`, for `x` and for `value`."""
+    """The gradient of `x.accumulate(index, value)`, for `x` and for `value`."""
     index, x, value, grad = _arguments("accumulate_grad", index, x, value, grad)
     of_x, of_value = _core.write_grad(x, index, value, grad, True, bool(allow_partial))
     return of_x, of_value
 
 
 def masked_select_grad(x: Any, mask: Any, grad: Any, *, allow_partial: bool = False) -> Tensor:
-    """Of `masked_select(x, mask)`. It sums over the axes along which `x` was broadcast."""
+    """The gradient of `masked_select(x, mask)`, summed over the axes that `x` was broadcast on."""
     _, x, mask, grad = _arguments("masked_select_grad", (), x, mask, grad)
     return _core.masked_select_grad(x, mask, grad, bool(allow_partial))
 
 
 def gather_nd_grad(x: Any, index: Any, grad: Any, *, allow_partial: bool = False) -> Tensor:
-    """Of `gather_nd(x, index)`."""
+    """The gradient of `gather_nd(x, index)`."""
     _, x, index, grad = _arguments("gather_nd_grad", (), x, index, grad)
     return _core.gather_nd_grad(x, index, grad, bool(allow_partial))
 
 
 def reshard_grad(x: Any, grad: Any, *, allow_partial: bool = False) -> Tensor:
-    """Of `x.reshard(...)`, and of `collect(x)`."""
+    """The gradient of `x.reshard(...)`, and of `collect(x)`."""
     _, x, grad = _arguments("reshard_grad", (), x, grad)
     return _core.reshard_grad(x, grad, bool(allow_partial))
 
 
 def reshape_grad(x: Any, grad: Any, *, allow_partial: bool = False) -> Tensor:
-    """Of `reshape`, `ravel`, `flatten`, `squeeze` and `expand_dims`."""
+    """The gradient of `reshape`, `ravel`, `flatten`, `squeeze` and `expand_dims`."""
     result: Tensor = _reshape_grad(x, np.shape(grad), grad, allow_partial=allow_partial)
     return result
 
 
 def broadcast_to_grad(x: Any, grad: Any, *, allow_partial: bool = False) -> Tensor:
-    """Of `broadcast_to`."""
+    """The gradient of `broadcast_to`."""
     result: Tensor = _broadcast_to_grad(x, np.shape(grad), grad, allow_partial=allow_partial)
     return result
 

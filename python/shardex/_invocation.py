@@ -85,7 +85,7 @@ def _prepared(
 
 
 def operation(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Tensor]:
-    """Makes a collective function of one that describes the call."""
+    """Turns a function that returns a `Call` into the collective function that runs it."""
 
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
@@ -98,7 +98,7 @@ def operation(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Te
 
 
 def view(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Tensor]:
-    """The same for a view, which the other ranks may not be making."""
+    """Like `operation` for a view. That is local, so its errors are not sent to other ranks."""
 
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
@@ -109,6 +109,8 @@ def view(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Tensor]
 
 
 def views(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, list[Tensor]]:
+    """Like `view`, for several results."""
+
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> list[Tensor]:
         return list(_run(_core.invoke, _prepared(describe, args, kwargs, local=True)))
@@ -117,7 +119,7 @@ def views(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, list[T
 
 
 def write(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, None]:
-    """The same for a write to the first operand."""
+    """Like `operation`, for a write to the first operand."""
 
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
@@ -127,7 +129,10 @@ def write(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, None]:
 
 
 def gradient_of(function: Any, *, several: bool = False) -> Callable[..., Any]:
-    """A function of the same arguments and then `grad`. With `several` it gives a tuple."""
+    """Makes `sum_grad` of `sum`: it takes the same arguments, and then `grad`.
+
+    With `several` it gives a tuple, with the gradient of each operand.
+    """
     describe = getattr(function, "__wrapped__", function)
     name = f"{describe.__name__}_grad"
 
@@ -138,7 +143,7 @@ def gradient_of(function: Any, *, several: bool = False) -> Callable[..., Any]:
             grad = kwargs.pop("grad")
             call = describe(*args, **kwargs)
             if call.before is not None:
-                raise ValueError("got an order; expected the call without it")
+                raise ValueError("got order='F'; expected 'C', the only order that has a gradient")
             call.operands = _read(call, world)
             grads = [as_operand(g, world) for g in (grad if call.name == "split" else [grad])]
         results = _run(_core.invoke_grad, call, grads, bool(allow_partial))

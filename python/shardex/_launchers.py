@@ -34,7 +34,7 @@ def _is_worker() -> bool:
 
 
 def _began_as_one_of_several() -> bool:
-    """Going by the variables that it was started with, and not those that it has set since."""
+    """Whether RANK and WORLD_SIZE were inherited. A worker that has set them itself is a rank."""
     with contextlib.suppress(OSError):
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
         variables = dict(entry.partition(b"=")[::2] for entry in entries)
@@ -64,7 +64,7 @@ def member_of_group(group: Any) -> _stores.Member:
 
 
 def member_of_torch_job(timeout: float | None) -> _stores.Member | None:
-    """This process's place in the job, unless that is for the library to find."""
+    """This process's rank and store in a PyTorch job. None in any other kind of job."""
     if _core.is_simulated_rank():
         return None
     group = default_torch_group()
@@ -87,12 +87,12 @@ def member_of_torch_job(timeout: float | None) -> _stores.Member | None:
 
 
 def note_torch_world() -> None:
-    """Tells the programs that this process starts that they are not it."""
+    """Marks the environment, so that programs which this rank starts do not take its rank."""
     os.environ.update(_core.claims_of_worker())
 
 
 def note_mpi_world(meant_alone: bool) -> None:
-    """The library's `claim_rank`, for programs that are started with a copy of `os.environ`."""
+    """The same under MPI. The library sets the variable too, but `os.environ` does not see that."""
     if job := os.environ.get("PMIX_NAMESPACE"):
         os.environ["SHARDEX_JOINED_JOB"] = job
     if not meant_alone and not _core.has_peers():

@@ -1,7 +1,7 @@
 """A model from one job to another. A link is a second World, over the ranks of both.
 
-Each call opens with the jobs swapping what they are about to do. Unless the engine has a plan for
-those sources, it then gets their manifest, matches it with its own, and returns the plan.
+In each call the trainer first sends the version, and a digest of its manifest. If the engine has
+no plan for that digest, it gets the manifest, matches it with its own, and returns the plan.
 """
 
 from __future__ import annotations
@@ -67,12 +67,13 @@ class Link:
         self._is_closed = False
         self._both: World | None = None
         self._sync: _core.Sync | None = None
-        self._planned: tuple[str, Manifest, Model] | None = None  # The engine's: for what.
+        # On an engine, what its plan is for: the sources' digest, the targets and the model.
+        self._planned: tuple[str, Manifest, Model] | None = None
         self._bytes_sent = 0
 
     @property
     def address(self) -> str:
-        """With the port that was chosen, if that was given as 0."""
+        """The address of the link. If its port was given as 0, this has the one that was chosen."""
         return self._peer.address
 
     @property
@@ -170,7 +171,7 @@ class Link:
 
     @contextlib.contextmanager
     def _failing(self, outcome: Callable[[], str]) -> Iterator[None]:
-        """After any failure but a misfit, the next call starts afresh."""
+        """Drops the link after a failure, unless the tensors merely did not fit."""
         try:
             yield
         except _MisfitError as misfit:
@@ -206,7 +207,7 @@ class Link:
         )
 
     def _answer(self, offered: Any, wanted: Manifest, model: Model) -> Any:
-        """The engine's plan, or why there is none. The same on all its ranks, if that is why."""
+        """The engine's answer to a manifest: its plan, or why the sources do not fit."""
         assert self._both is not None
         try:
             sources = decoded_manifest(offered, self._both.size - self._world.size)
@@ -253,7 +254,10 @@ class Link:
         self._together(run)
 
     def _together(self, work: Callable[[], None]) -> None:
-        """Work in the World of both, where ranks learn of a death at different times, or never."""
+        """Runs `work`, which uses the World of both jobs, and fails on all ranks of this job or none.
+
+        In that World, ranks learn at different times that another has died, or never.
+        """
         problem = b""
         try:
             work()
@@ -268,4 +272,7 @@ class Link:
 
 
 class _MisfitError(Exception):
-    """Both jobs know of it, so the link stays. It has whether it is a TypeError, and its text."""
+    """The sources do not fit the targets. Both jobs know, so the link stays.
+
+    Its arguments are whether the user gets a TypeError, and the message.
+    """

@@ -11,7 +11,10 @@ Numbers: TypeAlias = tuple[int, ...]
 
 
 class Form(NamedTuple):
-    """How a tensor lies. One of plain arrays has `pieces`, one for each rank, and no layout."""
+    """A tensor's dtype, shape and layout, which many tensors of a model share.
+
+    Plain arrays have no layout. For them, `pieces` has the shape of the array on each of `ranks`.
+    """
 
     dtype: str
     shape: Numbers
@@ -22,13 +25,13 @@ class Form(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """The same on all ranks of a job. A tensor's number is its place in `names`."""
+    """All sources or all targets of a job. A tensor's number is its position in `names`."""
 
     names: list[str]
     form_numbers: list[int]
     forms: list[Form]
     ties: list[tuple[int, int]]
-    """Each tensor that has the memory of an earlier one, and that one."""
+    """Tied tensors, as pairs of numbers: the later one, and the first that has the same memory."""
 
 
 def encoded(value: object) -> bytes:
@@ -40,14 +43,14 @@ def digest_of(data: bytes) -> str:
 
 
 def frozen(value: Any) -> Any:
-    """What was encoded, with tuples again."""
+    """Turns the lists that JSON gives back into tuples."""
     if not isinstance(value, list):
         return value
     return tuple(map(frozen, value)) if value and isinstance(value[0], list) else tuple(value)
 
 
 def decoded_manifest(fields: Any, ranks: int) -> Manifest:
-    """That of another job, of so many ranks. Raises unless it is well formed."""
+    """The manifest that another job of `ranks` ranks has sent. Raises unless it is well formed."""
     names, form_numbers, forms, ties = fields
     manifest = Manifest(names, form_numbers, [Form(*map(frozen, form)) for form in forms], [])
     manifest.ties.extend((later, first) for later, first in ties)
@@ -75,7 +78,7 @@ def decoded_manifest(fields: Any, ranks: int) -> Manifest:
 
 
 def _joined(kind: str, name: str, held: list[tuple[list[int], Form]]) -> Form:
-    """One form from those that groups of ranks have for a name."""
+    """The job's form for a name. `held` pairs some ranks with the form that those gave."""
     first_ranks, first = held[0]
     alike = {"shape": first.shape} if not first.dims else {"ranks": first.ranks}
     for ranks, form in held:
@@ -98,7 +101,7 @@ def _joined(kind: str, name: str, held: list[tuple[list[int], Form]]) -> Form:
                 )
     if len(meshes) == 1:
         return first
-    # Each group of ranks has its own, as with DTensors on mesh["tp"].
+    # Several groups of ranks each have a copy, as with DTensors on mesh["tp"].
     return first._replace(
         dims=(len(meshes), *first.dims), ranks=sum(meshes, ()), placements="R," + first.placements
     )
@@ -110,7 +113,11 @@ def _text_of(form: Form) -> str:
 
 
 def merged(kind: str, listings: list[tuple[list[int], Any]], tables: list[Any]) -> Manifest:
-    """A listing has names and numbers of forms, which count in each of its ranks' table."""
+    """The manifest of a job, from what each rank holds.
+
+    A listing is some ranks, their names, and for each name a position in `tables[rank]`, which is
+    that rank's list of forms.
+    """
     keys: dict[str, tuple[tuple[int, int], ...]] = {}
     for listing, (_, (names, numbers_)) in enumerate(listings):
         for name, number in zip(names, numbers_, strict=True):

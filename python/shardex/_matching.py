@@ -20,7 +20,7 @@ _INEXACT = ("float", "bfloat", "complex")
 class Plan(NamedTuple):
     routes: list[Route]
     copies: list[int]
-    """Four numbers for each: its route, its source, its target, and the target's entry or -1."""
+    """Four numbers for each copy: its route, source and target, and the target's expert or -1."""
 
 
 class _Place(NamedTuple):
@@ -28,9 +28,9 @@ class _Place(NamedTuple):
 
     form: int
     entry: int | None = None
-    """Of a target with a layout. Those of a plain one are all alike, and have 0."""
+    """The expert of a target with a layout. The experts of a plain target are alike: all have 0."""
     holders: Numbers | None = None
-    """Where in the form's ranks those stand that have the expert, unless all do."""
+    """The ranks that hold the expert, as positions in the form's `ranks`. None if all do."""
 
 
 def match(sources: Manifest, targets: Manifest, model: Model) -> Plan:
@@ -88,7 +88,7 @@ class _Matcher:
         self.model, self.cutter = sources.model, sources.cutter
         self.plan = Plan([], [])
         self.missing: list[str] = []
-        # Most tensors are like an earlier one. Its routes are kept, each with its part.
+        # Most tensors are like an earlier one, and reuse its pairs of a route and a fused part.
         self.known: dict[object, list[tuple[int, int]]] = {}
 
     def run(self) -> Plan:
@@ -135,7 +135,7 @@ class _Matcher:
         self.add(number, place, -1, parts, found, rules)
 
     def rule_of(self, name: str) -> int:
-        """Scales are cut as their weight is."""
+        """The rule for a name. The scales of a quantised weight are cut as that weight is."""
         rule = self.cutter.rule_of(name)
         weight = self.cutter.weight_of(rule, name) if "scale" in name else None
         if weight is None or (found := self.sources.find(weight)) is None:
@@ -146,7 +146,7 @@ class _Matcher:
         return self.cutter.with_weight(rule, weight_rule, self.sources.shape_of(found))
 
     def fill_experts(self, number: int, name: str, experts: tuple[str, str, str]) -> bool:
-        """One by one, if the sources have any."""
+        """Fills a stacked target one expert at a time. False if the sources have no such experts."""
         each = []
         for expert in itertools.count():
             parts, found = self.find(apart_name(experts, expert))
@@ -173,7 +173,7 @@ class _Matcher:
     def places_of_experts(
         self, name: str, form_number: int, rule: int, count: int
     ) -> list[tuple[_Place, int]]:
-        """Each with its entry in the arrays of a plain target."""
+        """For each expert, its place, and its position in a plain target's array or else -1."""
         form = self.targets.forms[form_number]
         lengths = [shape[0] if shape else 0 for shape in form.pieces or [form.shape]]
         shares = [count] * len(lengths)
@@ -272,7 +272,7 @@ class _Matcher:
         sources: list[Spread],
         rules: list[int],
     ) -> list[tuple[int, Route]]:
-        """The whole target is its parts, end to end."""
+        """The routes into a target with a layout, which is its fused parts, end to end."""
         target = spread_of(form) if place.entry is None else spread_of(form).entry(place.entry)
         shapes = [source.shape for source in sources]
         if shapes == [target.shape]:
@@ -307,7 +307,7 @@ class _Matcher:
         sources: list[Spread],
         rules: list[int],
     ) -> list[tuple[int, Route]]:
-        """Each rank's array is its pieces of the parts, end to end."""
+        """The routes into a plain target: each rank's pieces of the fused parts, end to end."""
         positions = place.holders or range(len(form.ranks))
         ranks = tuple(form.ranks[at] for at in positions)
         held = [form.pieces[at] if place.entry is None else form.pieces[at][1:] for at in positions]
@@ -320,7 +320,7 @@ class _Matcher:
         ]
         if lead and len(cuts) > 1 and cuts[0].has_segments:
             raise ValueError(
-                f"the target {name!r} holds {parts}, and no rule cuts these; expected one for each"
+                f"the target {name!r} holds {parts}, and no rule cuts these; expected a rule for each"
             )
         if len(cuts) == 1 and self.cutter.pads(rules[0]):
             cuts = [self.padded(name, rules[0], lead + sources[0].shape, ranks, held)]
@@ -360,14 +360,14 @@ def _fused_axis(
     ranks: Numbers,
     first: int,
 ) -> int:
-    """Along which the wanted shapes of every rank join to the one that it holds."""
+    """The axis along which each rank's `wanted` pieces join to the shape that it holds."""
     axis = None
     for rank, shapes, shape in zip(ranks, wanted, held, strict=True):
         own = first if shapes == [shape] else joining_axis(shapes, shape, axis or first)
         if own is None or axis not in (None, own):
             raise ValueError(
                 f"the target {name!r} has the shape {list(shape)} on rank {rank}; expected "
-                + _expected(parts, shapes, "the rules' piece of")
+                + _expected(parts, shapes, "which the rules give this rank of")
             )
         axis = own
     return axis or 0

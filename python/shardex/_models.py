@@ -71,7 +71,7 @@ def _checked_rename(rename: Rename) -> Rename:
 
 
 class Model:
-    """Everything here is local."""
+    """The arguments of a sync that describe the model, checked. Everything here is local."""
 
     def __init__(
         self, rules: Rules, config: Config, fuse: Fuse, rename: Rename, replicas: int
@@ -94,7 +94,7 @@ class Model:
 
     @contextlib.contextmanager
     def cutter(self) -> Any:
-        """The library reads settings from a file, whose name its errors then must not show."""
+        """The library's reader of rules. It needs the config as a file, which errors must not name."""
         with tempfile.NamedTemporaryFile(prefix="shardex-config-", suffix=".json") as file:
             file.write(self._config)
             file.flush()
@@ -137,6 +137,6 @@ class Model:
 
 
 def _any_of(names: Mapping[str, object]) -> re.Pattern[str]:
-    """Finds one of these between the dots of a name."""
+    """A pattern that finds any of `names` as whole words of a dotted name."""
     choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?<![^.])(?:{choices})(?![^.])")

@@ -40,7 +40,7 @@ def _numpy_array(value: Any, dtype: Any = None) -> NDArray[Any]:
 
 
 def _is_ours(value: Any) -> bool:
-    """Whether the library reads a value, rather than NumPy."""
+    """Whether a value goes to the library as it is, without a conversion by NumPy."""
     if isinstance(value, np.ndarray | np.generic):
         return False
     return isinstance(value, _PYTHON_NUMBERS) or hasattr(value, "__dlpack__")
@@ -78,7 +78,7 @@ def as_operand(value: Any, world: World | None, dtype: Any = None) -> Any:
 
 
 def as_watched(source: Any, world: World) -> Any:
-    """An operand that later runs read again, and so must not be a copy of `source`."""
+    """An operand for a plan or a Transfer. Each run reads it again, so it must not be a copy."""
     operand = as_operand(source, world)
     watched = isinstance(source, np.ndarray) and source.size > 0
     if watched and not np.may_share_memory(source, operand.numpy()):
@@ -87,10 +87,10 @@ def as_watched(source: Any, world: World) -> Any:
 
 
 def assigned(value: Any, index: Any, dtype: np.dtype[Any], ndim: int | None = None) -> Any:
-    """`value`, after NumPy's rules for a basic index. Those for shapes need the target's `ndim`.
+    """`value`, checked as NumPy checks it in `x[index] = value` for a basic index.
 
-    One of NumPy's scalars must fit, one element takes no sequence, and a list must not be nested
-    deeper than the selection has axes.
+    A NumPy scalar must fit the dtype. With the target's `ndim`, two more rules apply: `x[0, 1]` of
+    a matrix takes no sequence, and `x[0]` takes no list of lists.
     """
     if _is_ours(value) or not is_basic(index):
         return value
@@ -126,7 +126,7 @@ def _ignores_numbers(item: object) -> bool:
 
 
 def comparable(symbol: str, value: Any) -> Any:
-    """As in NumPy, what is no number equals no element, like NaN, and has no order with any."""
+    """The other side of a comparison. As in NumPy, `x == 'a'` is all false and `x < 'a'` raises."""
     if _is_ours(value):
         return value
     array = _numpy_array(unmasked(value))
@@ -141,11 +141,11 @@ def comparable(symbol: str, value: Any) -> Any:
 
 
 def as_comparand(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
-    """An operand beside elements of `dtype`. Integers compare exactly, however large."""
+    """An operand to compare with elements of `dtype`. Integers compare exactly, however large."""
     if isinstance(value, int) and dtype.kind in "iu" and not -(2**63) <= value < 2**64:
         return math.inf if value > 0 else -math.inf
     if _is_ours(value):
-        return as_bits(value, world, dtype)
+        return as_other_operand(value, world, dtype)
     array = _numpy_array(value)
     nearest = _nearest(array)
     # What would have to be rounded is refused for its dtype.
@@ -153,8 +153,8 @@ def as_comparand(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
     return as_operand(nearest if is_exact else array, world)
 
 
-def as_bits(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
-    """An operand beside elements of `dtype`. Beside bools, a Python integer must fit an int64."""
+def as_other_operand(value: Any, world: World, dtype: np.dtype[Any]) -> Any:
+    """The other operand of `+`, `&` and the like. Beside bools, an integer must fit an int64."""
     end = 2**63 if dtype.kind == "b" else 2**64
     if isinstance(value, int) and dtype.kind in "biu" and not -(2**63) <= value < end:
         raise OverflowError(f"an integer of {value.bit_length()} bits is out of range for {dtype}")
@@ -238,5 +238,5 @@ def raise_index_error_first(index: Any, shape: tuple[int, ...]) -> None:
     if any(isinstance(item, _core.Tensor) for item in (*items, *bounds)):
         return  # Reading one is collective, and the other ranks may not have failed.
     stand_in = np.lib.stride_tricks.as_strided(np.empty(1, np.int8), shape, [0] * len(shape))
-    with contextlib.suppress(TypeError):  # That of the value, so nothing is ever written.
+    with contextlib.suppress(TypeError):  # The value always fails, so nothing is written.
         stand_in[index] = object()  # type: ignore[call-overload]

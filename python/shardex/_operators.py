@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardex import _core
 from shardex._failures import Arguments
-from shardex._operands import as_bits, as_comparand, comparable
+from shardex._operands import as_comparand, as_other_operand, comparable
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor
@@ -61,7 +61,7 @@ class Operators(_core.Tensor):
 
     def _apply(self, symbol: str, other: Any, reflected: bool = False) -> Tensor:
         with Arguments(symbol, self._world()) as world:
-            other = as_bits(other, world, self.dtype)
+            other = as_other_operand(other, world, self.dtype)
         return _core.apply(symbol, other, self) if reflected else _core.apply(symbol, self, other)
 
     def _update(self, symbol: str, other: Any) -> Any:
@@ -69,7 +69,7 @@ class Operators(_core.Tensor):
             result = self._apply(symbol, other)
             return result if result.ndim else result[()]
         with Arguments(f"{symbol}=", self._world()) as world:
-            other = as_bits(other, world, self.dtype)
+            other = as_other_operand(other, world, self.dtype)
         _core.update(symbol, self, other)
         return self
 

@@ -9,7 +9,7 @@ from shardex._routes import Cut
 
 _VOCABULARY = re.compile(r"(.*\.)?(embed_tokens|wte|lm_head)\.(weight|bias)")
 _LARGEST_MULTIPLE = 256
-"""That trainers and engines round a piece up to."""
+"""Trainers and engines round a piece up to a multiple of at most this many rows."""
 
 
 def check_words(name: str, length: int, words: object) -> None:
@@ -36,7 +36,7 @@ def stages_of(targets: Manifest, ranks: Numbers) -> int:
 
 
 def pad(name: str, cut: Cut, held: list[Numbers], multiple: int) -> None:
-    """Gives `cut` the lengths that are held. `multiple` is the rule's own pad."""
+    """Pads `cut` to the lengths that the targets hold. `multiple` is the rule's `pad`."""
     assert cut.axis is not None
     if any(len(shape) != len(cut.shape) for shape in held):
         return
@@ -47,9 +47,13 @@ def pad(name: str, cut: Cut, held: list[Numbers], multiple: int) -> None:
             f"up to {length}, or equal ones that add up to more"
         )
     first, share = lengths[0], cut.piece(0)[cut.axis]
-    is_the_rules = first == share + -share % multiple
+    is_as_the_rule_pads = first == share + -share % multiple
     is_last_padding = lengths[-1] > 0 and sum(lengths[:-1]) >= length
-    if is_last_padding and not is_the_rules and (first == length or first > _LARGEST_MULTIPLE):
+    if (
+        is_last_padding
+        and not is_as_the_rule_pads
+        and (first == length or first > _LARGEST_MULTIPLE)
+    ):
         raise ValueError(
             f"the target {name!r} has {len(lengths)} pieces of the length {first}, for a source of "
             f"{length}, so the last would hold only padding; expected pieces of {share} or a "

@@ -43,7 +43,7 @@ class Peer:
         self.address = f"{address.rpartition(':')[0]}:{port}"
 
     def meet(self, own: object) -> tuple[bool, Any]:
-        """`swap`, with a new job if there is none or the last has said goodbye, and whether so."""
+        """Like `swap`, but first waits for a job if none is connected. Also says if it is new."""
         is_new, is_sent = False, False
 
         def poll() -> bytes | None:
@@ -67,7 +67,7 @@ class Peer:
         return bool(reply[0]), self._decoded(reply[1:])
 
     def swap(self, own: object) -> Any:
-        """What the other job gives for what rank 0 gives, both as JSON."""
+        """Sends rank 0's `own` to the other job as JSON, and returns what that has sent."""
         unsent = [own]
 
         def poll() -> bytes | None:
@@ -115,7 +115,10 @@ class Peer:
                 return news[1:]
 
     def _news(self, poll: Callable[[], bytes | None], waited: float) -> bytes:
-        """Nothing, or the number of an error and its text, or another byte and the result."""
+        """What rank 0 tells the others. It is empty while there is nothing to tell.
+
+        Otherwise it is `+` and the result, or a position in `_ERRORS` and the message.
+        """
         try:
             if (result := poll()) is not None:
                 return b"+" + result

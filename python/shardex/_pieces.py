@@ -24,7 +24,7 @@ from shardex._world import World
 
 
 def _gather_distinct(world: World, own: object) -> list[tuple[list[int], Any]]:
-    """Each different value of the ranks, after those that have it. Equal ones travel once."""
+    """Gathers `own` as pairs of ranks and the value that they share. Equal values travel once."""
     data = encoded(own)
     holders = defaultdict(list)
     for rank, digest in enumerate(_core.gather_bytes(world, digest_of(data).encode())):
@@ -84,7 +84,7 @@ class Pieces:
         return int((x._local_tensor if isinstance(x, self._dtensor) else x).data_ptr())
 
     def check_memory(self) -> None:
-        """PyTorch can give a tensor other memory, and can free that which an array refers to."""
+        """Raises if PyTorch has freed or replaced a tensor's memory since it was read here."""
         for name, x, address in self._addresses:
             if self._address_of(x) != address:
                 raise ValueError(
@@ -104,7 +104,7 @@ class Pieces:
         return array, Form(array._dtype(), tuple(array._shape()), (), (), "")
 
     def _read_dtensor(self, x: Any) -> tuple[Array, Form] | None:
-        """Nothing on a rank that is not in its mesh."""
+        """None on a rank outside the DTensor's mesh."""
         from shardex.torch._weights import place_and_piece  # PyTorch is optional.
 
         if x.device_mesh.get_coordinate() is None:
@@ -125,7 +125,7 @@ class Pieces:
         return array, self._forms[key]
 
     def _array(self, x: Any) -> Array:
-        """Never a copy, which a later run would read or write in vain."""
+        """The memory of `x` itself. With a copy, later runs would miss the user's tensor."""
         if isinstance(x, self._torch):
             if x.numel() > 0 and not x.is_sparse and _has_no_memory(x):
                 raise ValueError("it has no memory; expected one that is neither meta nor freed")
@@ -149,7 +149,7 @@ class Pieces:
             sharers.note_write()
 
     def gather(self, operation: str) -> Manifest:
-        """Collective."""
+        """The manifest of all ranks' arrays. Collective."""
         world = self._world
         listings = _gather_distinct(world, (list(self.arrays), self.form_numbers))
         tables: list[Any] = [None] * world.size
@@ -169,15 +169,15 @@ class Pieces:
         ties = sorted(
             (b, a) for b, a in found if manifest.form_numbers[a] == manifest.form_numbers[b]
         )
-        # A rank that has no element of them cannot tell.
+        # A tie holds only if it does on every rank. A rank with empty pieces has no say.
         apart = [(b, a) for b, a in set(ties) - set(own) if (x := arrays[b]) and 0 not in x.shape]
         denied = {(b, a) for _, pairs in _gather_distinct(self._world, apart) for b, a in pairs}
         return [tie for tie in ties if tie not in denied]
 
     def in_order(self, manifest: Manifest) -> list[Array | None]:
-        """By the numbers of the manifest. Tied targets are written once."""
+        """The arrays in the manifest's order. None for those that this rank lacks or must skip."""
         arrays = [self.arrays.get(name) for name in manifest.names]
-        for later, _ in manifest.ties if self._is_written else ():
+        for later, _ in manifest.ties if self._is_written else ():  # Tied targets are written once.
             arrays[later] = None
         return arrays
 
@@ -189,7 +189,7 @@ def torch_ranks_of(world: World) -> list[int]:
 
 
 def check_apart(names: list[str], sources: list[Array | None], targets: list[Array | None]) -> None:
-    """`names` are those of the sources, and then of the targets."""
+    """Raises if a target overlaps another array. `names` has the sources, then the targets."""
     if (pair := _core.find_overwritten(sources, targets)) is not None:
         kind = "source" if pair[0] < len(sources) else "target"
         raise ValueError(

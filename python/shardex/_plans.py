@@ -32,17 +32,19 @@ def _watched(item: Any, world: World) -> Any:
 
 
 class IndexPlan:
-    """`index` for all tensors with the shape and layout of `x`, of any dtype. `x` is not kept.
+    """An index that is worked out once, and then used on many tensors.
+
+    It serves every tensor with the shape and layout of `x`, of any dtype. `x` is not kept.
 
     The plan has its own copy of the index, and its runs send no positions and no counts. A run that
     is like an earlier one takes no new memory but for its result, and a CUDA graph can capture it.
     Write slices with `np.s_`: `IndexPlan(x, np.s_[:, ids])`.
 
     Args:
-        capacity: With it, each run reads the arrays of positions again, and on a GPU routes them
-            without a wait. It is the most positions of one rank that may name the piece of one
-            rank. If there are more, or one is out of range, no rank writes, and the run raises, or
-            on a GPU the next wait does.
+        capacity: For positions that change between runs. Each run then reads the index's arrays
+            again, and on a GPU does not wait for them. With 64, each rank may ask for up to 64
+            positions from each rank. If it asks for more, or one is out of range, no rank writes.
+            The run then raises, or on a GPU the next wait does.
     """
 
     __slots__ = ("_basic", "_ndim", "_plan", "_world")
@@ -59,12 +61,12 @@ class IndexPlan:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of what `get` gives."""
+        """The shape of `get`'s result."""
         return tuple(self._plan.shape())
 
     @property
     def layout(self) -> str:
-        """That of what `get` gives. A value that is placed so moves only to its target."""
+        """The layout of `get`'s result. A value to write moves least if it has this layout."""
         return str(self._plan.placements())
 
     def get(self, x: Tensor, *, out: Tensor | None = None) -> Tensor:

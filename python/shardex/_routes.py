@@ -46,7 +46,7 @@ class Spread(NamedTuple):
         return self.window(_with(zeros, axis, start), _with(self.shape, axis, length))
 
     def entry(self, number: int) -> Spread:
-        """Of the first axis, which is dropped."""
+        """`x[number]`, as for one expert of a stack."""
         boxes = self.stretch(0, number, 1).boxes
         return Spread(self.shape[1:], [(at[1:], e._replace(shape=e.shape[1:])) for at, e in boxes])
 
@@ -67,7 +67,7 @@ def _common(a: Numbers, a_shape: Numbers, b: Numbers, b_shape: Numbers) -> list[
 
 
 def _narrowed(end: End, at: Numbers, origin: Numbers, shape: Numbers) -> End:
-    """A box of an end whose own origin is `at`."""
+    """The part of `end` at `origin`. Both that and `at`, its start, count in the tensor."""
     shift = (0,) * (len(end.offset) - len(shape)) + _minus(at, origin)
     return end._replace(offset=_minus(end.offset, shift), shape=shape)
 
@@ -86,13 +86,13 @@ def zeros_past(target: Spread, axis: int, length: int) -> list[Route]:
 
 
 def spread_of(form: Form) -> Spread:
-    """Of a tensor with a layout."""
+    """A tensor with a layout, as one box."""
     zeros = (0,) * len(form.shape)
     return Spread(form.shape, [(zeros, End(*form[:5], 0, (), zeros, form.shape))])
 
 
 def joining_axis(shapes: Sequence[Numbers], whole: Numbers, first: int = 0) -> int | None:
-    """Along which these shapes join to `whole`. The axis `first` is tried before the others."""
+    """The axis along which these shapes join to `whole`, or None. `first` is tried first."""
     if any(len(shape) != len(whole) for shape in shapes):
         return None
     for axis in (first, *range(len(whole))) if whole else ():
@@ -134,13 +134,14 @@ class Cut:
         return _with(self.shape, self.axis, length)
 
     def spread(self, dtype: str, ranks: Numbers, axis: int = 0, starts: Numbers = ()) -> Spread:
-        """Each piece begins at its entry of `starts` along that `axis` of its array, if given."""
+        """Where the pieces lie. In a fused array, rank i's begins at `starts[i]` along `axis`."""
         replicas, zeros = len(ranks) // self._pieces, (0,) * len(self.shape)
         if self.has_segments:
             assert self.axis is not None
             if starts and axis != self.axis:
                 raise ValueError(
-                    f"it has segments along axis {self.axis}, and is fused along {axis}"
+                    f"got a part with segments along axis {self.axis} that is fused along axis "
+                    f"{axis}; expected the same axis"
                 )
             axis, starts = self.axis, starts or (0,) * len(ranks)
         boxes, origin = [], zeros

@@ -16,7 +16,7 @@ _VIEWS, _OURS = (np.ndarray, memoryview), (_core.Tensor, _core.Array)
 
 
 class Sharers:
-    """The tensors of PyTorch that share some memory, as far as their version counters go."""
+    """PyTorch's tensors that share one block of memory. A write raises their version counters."""
 
     __slots__ = ("__weakref__", "_storages", "_tensors")
 
@@ -25,13 +25,13 @@ class Sharers:
         self._storages: dict[int, weakref.ref[Any]] = {}
 
     def add(self, tensor: Any) -> None:
-        """A tensor that gave its memory to Shardex."""
+        """Adds a tensor that gave its memory to Shardex."""
         self._tensors[id(tensor)] = tensor
 
     def add_taker(self, stand_in: Any, storage: Any) -> None:
-        """The same for one that took ours, for as long as PyTorch keeps that `storage`.
+        """Adds a tensor that took our memory, for as long as PyTorch keeps that `storage`.
 
-        `stand_in` has its version counter but not its memory, which it would keep for ever.
+        `stand_in` has its version counter and no memory. The tensor itself would never be freed.
         """
         self.add(stand_in)
         forget = functools.partial(_forget, weakref.ref(self), id(stand_in))
@@ -48,7 +48,7 @@ def _forget(sharers: weakref.ref[Sharers], key: int, storage: object) -> None:
 
 
 def sharers_of(source: Any) -> Sharers:
-    """For a Tensor, or for an array of any library that Shardex is to write into."""
+    """Who must learn of a write to `source`, which is a Tensor or an array of any library."""
     while isinstance(source, _VIEWS):
         source = source.base if isinstance(source, np.ndarray) else source.obj
     if isinstance(source, _OURS):

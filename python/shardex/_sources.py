@@ -29,16 +29,16 @@ def apart_name(stacked: tuple[str, str, str], expert: int) -> str:
 
 
 class Found(NamedTuple):
-    """A source, or some of it. All but the number is the same for sources that are alike."""
+    """A source, or one expert or fused part of it. Sources that are alike differ only in number."""
 
     number: int
     form: int
     rule: int
-    """That which has cut a plain source, or -1."""
+    """The rule that a plain source was cut by, or -1."""
     expert: int | None = None
     part: int = 0
     parts: int = 1
-    """Of an expert's fused projections, which are equally long."""
+    """How many equal parts a fused source has: 2 for an expert's gate_up_proj."""
 
 
 class Sources:
@@ -70,7 +70,7 @@ class Sources:
         self.joins_any = False
         """Whether a plain source was read as the pieces of a larger tensor."""
         self.unclear: list[str] = []
-        """Plain sources that the other reading would make other values of."""
+        """Plain sources whose values depend on which reading is right."""
         self._wholes: dict[tuple[int, int], Spread] = {}
         self._shapes: dict[object, Numbers] = {}
         self._used: set[int] = set()
@@ -86,7 +86,7 @@ class Sources:
             self._same[head.number] = self._same[tables[0].number] = self._first(tables[0].number)
 
     def _first(self, number: int) -> int:
-        """The one number of tied sources."""
+        """The number that stands for all sources that are tied to this one."""
         return self._same.get(number, number)
 
     def one_of(self, tied: list[str]) -> str:
@@ -171,7 +171,7 @@ class Sources:
         return self._wholes[key]
 
     def _join(self, found: Found) -> Spread:
-        """Of plain arrays."""
+        """The tensor that the ranks' plain arrays make."""
         form, name = self.manifest.forms[found.form], self.manifest.names[found.number]
         shape, count = list(form.pieces[0]), len(form.ranks)
         axis = self.cutter.axis(found.rule)

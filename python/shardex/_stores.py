@@ -56,7 +56,7 @@ class Member(NamedTuple):
     rank: int
     size: int
     store: Store | None
-    """A rank that is alone needs none."""
+    """None for a rank that is alone."""
 
 
 def member_of_group(group: Any) -> Member:
@@ -106,7 +106,7 @@ def member_of_torchrun(timeout: float | None) -> Member:
 
 
 def seconds_to_wait(timeout: float | None) -> float:
-    """The library reports one that is not valid, on all ranks."""
+    """The time-out in force. One that is not valid counts as 600: the library will refuse it."""
     with contextlib.suppress(ValueError):
         seconds = float(os.environ.get("SHARDEX_TIMEOUT", "") if timeout is None else timeout)
         if seconds > 0:
@@ -115,7 +115,7 @@ def seconds_to_wait(timeout: float | None) -> float:
 
 
 def _on_loopback(host: str, port: int) -> int | None:
-    """A listening socket, where PyTorch would listen on every interface, needed or not."""
+    """A socket on loopback alone for a loopback host. PyTorch's would be on every interface."""
     if not re.fullmatch(r"localhost|127(\.[0-9]+){3}", host):
         return None
     try:

@@ -27,5 +27,5 @@ def current_streams(gpu: int) -> list[int]:
 
 
 def is_followed(array: object) -> bool:
-    """Whether it belongs to one of those libraries, so that calls order its use as theirs would."""
+    """Whether it is PyTorch's or CuPy's. Calls follow their streams, so it needs no other wait."""
     return isinstance(array, (loaded_class("torch", "Tensor"), loaded_class("cupy", "ndarray")))

@@ -27,7 +27,8 @@ class Sync:
 
     Args:
         sources: Tensors, DTensors or plain arrays, by name. A rank may leave out those that it has
-            no part of. Plain arrays are whole tensors, or else all are pieces under `rules`.
+            no part of. Plain arrays are all whole tensors, or all pieces under `rules`. If both
+            would fit, pass Tensors.
         targets: The same. A plain array is this rank's piece under `rules`, over the ranks that
             give that name. Where a rule pads, the arrays' lengths say by how much.
         rules: Those of `split_checkpoint`, such as `"llama"`. Without any, nothing is cut.

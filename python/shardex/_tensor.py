@@ -79,7 +79,7 @@ class Tensor(Operators):
 
     @property
     def world(self) -> World:
-        """The one that it was made in, whose ranks make every collective call on it."""
+        """The World that it was made in, whose ranks make every collective call on it."""
         return self._world()
 
     @property
@@ -109,7 +109,7 @@ class Tensor(Operators):
 
     @property
     def device(self) -> str:
-        """That of its World."""
+        """The device of its World."""
         return self._world().device
 
     @property
@@ -202,7 +202,7 @@ class Tensor(Operators):
 
     def reshard(self, layout: LayoutLike, *, mesh: MeshLike | None = None) -> Tensor:
         """The same value in new, contiguous memory, with this layout, on this or another mesh."""
-        # This is often the only step of a call in Python, so it pays for the guard only to fail.
+        # `Arguments` would take much of a small call's time, so it is entered only on failure.
         try:
             target, placements = None if mesh is None else as_mesh(mesh), as_placements(layout)
         except Exception:

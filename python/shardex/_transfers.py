@@ -70,8 +70,8 @@ class Transfer:
 
     `Transfer((source, target), ...)` stands for `target[...] = source` for each pair, of one shape
     and dtype, in one exchange. Either may be a view. Sources are read as they are before a run.
-    It keeps all that memory alive. What indexing has copied, as `x[mask]`, `x[positions]` and
-    `x[i, j]` do, is refused: runs would neither write nor read `x`. So are targets that overlap.
+    It keeps all that memory alive. `x[mask]`, `x[positions]` and `x[i, j]` are refused: they are
+    copies, so runs would neither read nor write `x`. Targets that overlap are refused too.
     """
 
     __slots__ = ("_is_box", "_prepared", "_world", "_written")
@@ -96,7 +96,7 @@ class Transfer:
 
     @classmethod
     def box(cls, x: Tensor, box: Any, to: Any, edges: Edges = None) -> Transfer:
-        """`read_box` into `to`, which is this rank's own array of the box's shape."""
+        """A Transfer that does `read_box` into `to`, this rank's own array of the box's shape."""
         with Arguments("box", require_tensor("box", x).world) as world:
             arguments = *_box(box, x.shape), _destination(to, world), _edges(edges)
         return cls._of(world, _core.prepare_box(x, *arguments), to)

@@ -53,7 +53,7 @@ def _read_device(device: object, gpu: int | None) -> tuple[bool, int | None]:
 
 
 def _member_of(comm: Any, rank: int | None, size: int | None, store: Any) -> Member | None:
-    """The place that the arguments give this process, unless it is for a launcher or MPI to say."""
+    """The rank, size and store that the arguments give. None if a launcher or MPI decides."""
     if rank is not None or size is not None or store is not None:
         if comm is not None or rank is None or size is None or store is None:
             raise TypeError("expected rank, size and store together, and then no group")
@@ -208,7 +208,7 @@ class World(_core.World):
 
 
 class _Defaults:
-    """Those of the process, or of one simulated rank."""
+    """The default World of the process, or of one simulated rank."""
 
     def __init__(self) -> None:
         self.world: World | None = None

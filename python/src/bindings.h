@@ -21,8 +21,8 @@ namespace shardex::python {
 
 namespace nb = nanobind;
 
-/// At its end, which needs the GIL, the warnings of a call that has succeeded become Python's. That
-/// throws where a filter makes them errors.
+/// Holds the library's warnings during a call. If that succeeds, the destructor, which needs the
+/// GIL, raises them as Python's. It throws if a filter turns them into errors.
 class PythonWarnings {
  public:
   ~PythonWarnings() noexcept(false);
@@ -94,7 +94,7 @@ struct ParameterCaster {
   std::optional<T> value;
 };
 
-/// A name.
+/// The name of a dtype.
 [[nodiscard]] std::optional<DType> read_dtype(nb::handle object);
 /// A number, an Array, a Tensor or a Spec.
 [[nodiscard]] std::optional<Operand> read_operand(nb::handle object);
@@ -103,7 +103,7 @@ struct ParameterCaster {
 /// Takes the memory of an unused DLPack capsule. See `import_dlpack`.
 [[nodiscard]] Array from_capsule(nb::handle capsule, const World* world, bool writable,
                                  bool in_order);
-/// Of an operand that is a number.
+/// The value of an operand that is a number.
 [[nodiscard]] Scalar number_of(const Operand& operand);
 
 /// Runs `write` as `working` does, and tells whatever shares the memory of `target`.

@@ -6,7 +6,7 @@
 namespace shardex::python {
 namespace {
 
-/// The Python function that knows them.
+/// `current_streams` of _streams.py.
 nb::handle find_current_streams;
 
 std::vector<void*> current_streams(int gpu) {
@@ -55,7 +55,7 @@ void raise_error(const Error& error) {
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 
-// A length where that says all, and otherwise its text.
+// Each segment as its length, or as text if it has more to it, such as "4096x8".
 nb::list segment_fields(const std::vector<Segment>& segments) {
   constexpr std::int64_t most_listed = 64;
   nb::list fields;

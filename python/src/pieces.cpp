@@ -63,8 +63,8 @@ std::int64_t lacking(const Layout& from, const Layout& to) {
   return count;
 }
 
-/// The shape of `x[index]`, with -1 for the count of a mask, and its layout. Where the data decide
-/// that, it has the default splits, and no length in place of the count.
+/// The shape of `x[index]`, with -1 for the count of a mask, and its layout. If the layout depends
+/// on the data, this gives one with the default splits, and with 0 for the count.
 nb::tuple infer_read(const Layout& x, const Index& index) {
   const Inference result = infer(Spec(DType::float32, x), index);
   Shape shape;

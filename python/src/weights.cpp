@@ -80,7 +80,7 @@ SyncArrays sync_arrays_of(const nb::list& given) {
   return arrays;
 }
 
-/// Each array that is an earlier one again, and that one.
+/// Pairs of tied arrays: a later one, and the first that has the same elements.
 std::vector<std::pair<int, int>> find_ties(const nb::list& given) {
   const SyncArrays arrays = sync_arrays_of(given);
   std::unordered_map<const void*, int> by_address;
@@ -106,7 +106,7 @@ nb::tuple traffic_fields(const SyncPlan& plan, const SyncPlan::Traffic& traffic)
   return nb::make_tuple(traffic.of_routes, batches);
 }
 
-/// What one rank does to plan, less the agreements, for a job that does not exist.
+/// For benchmarks: one rank's planning of a job that does not exist, without any communication.
 nb::tuple rehearse_sync(const SyncInput& input, int rank, const std::vector<int>& nodes,
                         std::int64_t room, const nb::list& sources, const nb::list& targets) {
   const auto plan =

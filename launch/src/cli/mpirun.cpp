@@ -14,7 +14,8 @@
 namespace shardex::detail {
 namespace {
 
-// Where Open MPI's settings, its MCA parameters, are kept. From Open MPI 5 on, mpirun is PRRTE, which has its own.
+// Where Open MPI's settings, its MCA parameters, are kept. From Open MPI 5 on, mpirun is PRRTE,
+// which has its own.
 struct Parameters {
   const char* prefix;
   const char* name;  // In the names of its files.

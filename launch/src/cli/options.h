@@ -87,7 +87,7 @@ struct Options {
   bool keep_going = false;
 };
 
-/// The exit status instead, after help or a mistake, which are printed if this process `speaks`.
+/// The options, or after --help or a mistake, the exit status. It prints only if `speaks`.
 [[nodiscard]] std::variant<Options, int> parse_options(int argc, const char* const* argv,
                                                        bool speaks);
 

@@ -26,7 +26,7 @@ namespace shardex::detail {
 namespace {
 
 constexpr const char* status_variable = "SHARDEX_STATUS_FILE";
-// That file starts with the status. With each further byte, we ask a server to stop.
+// The first byte of that file is the exit status. Each byte that we add asks a server to stop.
 constexpr off_t status_bytes = 1;
 
 enum class Job { plain, reads_input, server, server_with_state };
@@ -84,10 +84,13 @@ class StatusFile {
 }
 
 // Passes on the signals that ask us to stop, and returns the exit status as a shell would.
-// mpirun would give a server only a second, so that is first asked through `file`. One with a state
-// is only ever asked, and its mpirun is deaf to a supervisor that signals every process.
+//
+// After a signal, mpirun gives its ranks only a second. So a server is first asked to stop through
+// `file`. A server with a state is never signalled, and its mpirun has these signals blocked, since
+// a supervisor such as systemd sends them to every process.
+//
 // On a second signal, mpirun kills the ranks before they can remove their temporary files. So it
-// is kept out of our process group, unless it reads the terminal, and gets time for the first.
+// runs in a process group of its own, unless it reads the terminal, and we wait between signals.
 int run_launcher(const std::function<void()>& launch, Job job, StatusFile& file) {
   constexpr std::chrono::seconds time_to_stop{3};
   const bool is_apart = job != Job::reads_input || ::isatty(STDIN_FILENO) == 0;

@@ -14,7 +14,7 @@
 namespace shardex::detail {
 namespace {
 
-// What rank 0 hands out is empty at the end, and otherwise a request after this mark.
+// Rank 0 sends the others this mark and then a request. An empty text means the end.
 constexpr char request_mark = '>';
 
 // Rank 0 may wait for its next line for any time, so the others have no time-out.

@@ -17,13 +17,13 @@ namespace shardex::detail {
 /// Runs requests on the tensors that it keeps. Every way into the program ends here.
 class Executor {
  public:
-  /// What a request came to, and the tensor that it is about.
+  /// The reply to a request, and the tensor that it is about.
   struct Outcome {
     std::string name;
     Workspace::Entry entry;
     Workspace::FileTensor stored = {};  ///< That a load read, or a save wrote.
     v1::Reply reply = {};
-    Readers readers = {};  ///< Of the files that a load read, or of the inputs.
+    Readers readers = {};  ///< Who may read the files or inputs that went into it.
   };
 
   explicit Executor(World world) : world_(std::move(world)) {}
@@ -33,8 +33,8 @@ class Executor {
   [[nodiscard]] v1::Reply run(const v1::Request& request);
   /// The same, but it throws every Error.
   [[nodiscard]] v1::Reply attempt(const v1::Request& request);
-  /// `attempt` for a request about one tensor, short of giving or dropping a name. `inputs` are the
-  /// readers of values that were lent to the workspace for it.
+  /// `attempt` for a request about one tensor, except that no name is given or dropped. `inputs`
+  /// says who may read the values that a client sent with it.
   [[nodiscard]] Outcome carry_out(const v1::Request& request, const Readers& inputs = {});
   /// Gives the outcome of a load or a get its name.
   void keep(v1::Request request, const Outcome& outcome);

@@ -17,18 +17,18 @@ class Origins {
     /// Of the last load under this name, if there was one.
     std::string path = {};
     std::string tensor = {};
-    /// Of all files that have gone into the value.
+    /// Who may read all the files that have gone into the value.
     Readers readers = {};
   };
 
-  /// After `request`, about `name`, has succeeded. `loaded` are the readers of what it loaded.
+  /// After `request`, about `name`, has succeeded. `loaded`: who may read what it loaded.
   void note(const v1::Request& request, const std::string& name, const Readers& loaded);
 
   /// SaveOptions::tensor for a request to save `name`.
   [[nodiscard]] std::string tensor_name(const v1::Request::Save& save,
                                         const std::string& name) const;
   [[nodiscard]] Origin of(const std::string& name) const;
-  /// Of all the names that `request` uses.
+  /// Who may read all the values that `request` uses.
   [[nodiscard]] Readers readers_of_operands(const v1::Request& request) const;
   /// For a value that no request made.
   void assign(const std::string& name, Origin origin) { origins_[name] = std::move(origin); }

@@ -47,7 +47,7 @@ class Workspace final : public TensorScope {
     explicit Entry(const Operand& x) : value(x), base(std::make_shared<Spec>(x.spec())) {}
 
     Operand value;
-    /// What its memory was made for. Entries that share memory share this pointer.
+    /// The tensor that its memory was allocated for. After `y = x[1:]`, both have this pointer.
     std::shared_ptr<const Spec> base;
     /// Which part of the base it is, or its `source` is, unless that is all.
     std::optional<BasicView> view;

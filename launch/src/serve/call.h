@@ -4,7 +4,7 @@
 #include "launch/src/serve/incoming.h"
 #include "launch/src/serve/store.h"
 
-/// What the methods of a Front are made of.
+/// The helpers of Front's methods: one call of a client, and one upload or download.
 namespace shardex::detail {
 
 /// One call, from its arrival to its line in the log.
@@ -138,7 +138,7 @@ class Front::Transfer {
     }
   }
 
-  /// In a turn. Returns whether the step succeeded.
+  /// Has all ranks do a step, and returns whether it succeeded. Only for work in the queue.
   bool lead(Step step, const std::string& message = {}, std::string* data = nullptr) {
     result = front_.store_.lead(step, number_, message, data);
     is_open_ = front_.store_.is_open(number_);

@@ -7,8 +7,8 @@
 
 namespace shardex::detail {
 
-/// Lets the ranks on the node of rank 0 sleep until it has an order, as fabrics only poll. For a
-/// rank that shares no memory with rank 0 it does nothing.
+/// Lets the ranks on the node of rank 0 sleep until it has an order for them. In MPI or UCX they
+/// would poll. For a rank that shares no memory with rank 0 it does nothing.
 class Doorbell {
  public:
   /// Collective.

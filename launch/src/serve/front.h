@@ -84,18 +84,18 @@ class Front {
   class Transfer;
 
   void handle(Caller& caller, std::string kind, const std::function<void(Call&)>& body);
-  /// `open` leads the step that takes the memory, and `last` the one that follows the last chunk,
-  /// in the same turn.
+  /// `open` runs the step that allocates the arrays. `last` runs the step after the last chunk,
+  /// with no other call in between.
   static void receive_arrays(Call& call, Transfer& transfer, Incoming incoming,
                              const std::function<bool()>& open, const std::function<void()>& last);
-  /// From the chunk that the step which opened the download has read.
+  /// Sends a download. `ready` is its first chunk, which was read when it was opened.
   static void send_chunks(Call& call, Transfer& transfer, Chunk ready);
 
   const ServerSettings& settings_;
   Queue& queue_;
   Store& store_;
   Journal journal_;
-  std::atomic<int> stops_under_way_ = 0;  // They may yet fail.
+  std::atomic<int> stops_under_way_ = 0;  // They may still fail, if the state cannot be saved.
   std::atomic<bool> has_stopped_ = false;
   v1::StopResponse stop_response_;
   std::function<void()> on_stopped_;

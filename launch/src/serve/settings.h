@@ -7,7 +7,7 @@
 
 #include "launch/src/cli/options.h"
 
-/// What the options of the server and of its clients come to.
+/// The checked settings of the server and of its clients, from the command line.
 namespace shardex::detail {
 
 inline constexpr std::int64_t chunk_bytes = 1 << 20;
@@ -19,9 +19,9 @@ inline constexpr std::size_t max_text_bytes = 64 << 10;
 struct Address {
   /// HOST:PORT, [IPV6]:PORT, or a port on 127.0.0.1. Throws for anything else.
   [[nodiscard]] static Address parse(std::string_view option, std::string_view text);
-  /// By its spelling alone: no name but localhost is trusted to be.
+  /// Judged by the text alone: of host names, only localhost counts.
   [[nodiscard]] bool is_loopback() const;
-  /// With 127.0.0.1 for localhost, and one spelling for ::1, so that no resolver has a say.
+  /// With 127.0.0.1 for localhost, and one spelling for ::1, so that no name is looked up.
   [[nodiscard]] Address in_numbers() const;
   [[nodiscard]] std::string text() const;
 

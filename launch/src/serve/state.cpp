@@ -50,7 +50,7 @@ std::optional<v1::State> state_in(const std::string& folder) {
   return state;
 }
 
-// A copy or a chmod may have opened them, and a save keeps the permissions of what it replaces.
+// A cp or a chmod may have let others read the state, and a save would keep those permissions.
 void close_to_others(const std::string& folder) {
   namespace fs = std::filesystem;
   const auto withhold = [](const std::string& path) {
@@ -144,8 +144,8 @@ void add_base(const World& world, const Sharers& group, v1::State::Base& base, T
   }
 }
 
-// On other ranks than it was saved from, a tensor keeps the axes along which it is sharded if
-// `mesh` has as many dimensions as its own had, and otherwise the first of them.
+// The layout of a saved tensor on a server with other ranks. S0,S1 on 2x2 stays S0,S1 on 2x3. On a
+// mesh with another number of dimensions it becomes S0 over all ranks.
 Layout placed_anew(const World& world, const std::optional<Mesh>& mesh, const Shape& shape,
                    Placements placements) {
   for (Placement& placement : placements) {
@@ -264,7 +264,7 @@ void State::save(const Workspace& workspace, const Origins& origins,
       add_base(world_, group, base, set);
       for (v1::State::Name& name : *base.mutable_names()) add_origin(name, origins.of(name.name()));
     }
-    // Ranks that loaded a file each may differ in its barriers, and rank 0 is as strict as any.
+    // With a file for each rank, permissions may differ. Rank 0 is as strict as any.
     set.metadata[state_key] = Runtime::of(world_).broadcast(to_json(state));
     // Some of the tensors may have come from files that other users cannot read.
     mode_t mask = ::umask(S_IRWXG | S_IRWXO);

@@ -25,12 +25,12 @@ class State {
   /// The ranks of the server that saved the state of `options`, if one has.
   [[nodiscard]] static std::optional<int> ranks_of(const Options& options);
 
-  /// Absolute. It lies inside the folder that the user gave, which so may hold other things too.
+  /// Absolute. It lies inside the folder that the user gave, so that may hold other things too.
   [[nodiscard]] const std::string& folder() const { return folder_; }
   [[nodiscard]] bool is_writable() const { return is_writable_; }
 
-  /// Gives names that shared memory shared memory again. `mesh` is the server's own, and if there
-  /// is none, becomes the one that was saved. Part of a collective call.
+  /// Names that were views of one tensor become views again. `mesh` is the server's own, and if
+  /// there is none, becomes the one that was saved. Part of a collective call.
   void load(Workspace& workspace, Origins& origins, std::optional<Mesh>& mesh) const;
   /// If it is writable. Once that has succeeded, the next server may start. Collective.
   void save(const Workspace& workspace, const Origins& origins, const std::optional<Mesh>& mesh);

@@ -55,7 +55,7 @@ v1::Request request_to_get(const v1::Request::Get& get) {
   return request;
 }
 
-// At a closing agreement, every rank would wait on rank 0 to unpack.
+// Like World::together, but without the last agreement, where all would wait for rank 0 to unpack.
 void fetch_together(const World& world, const std::function<void()>& work) {
   Call::run(
       Runtime::of(world).calls(), "fetch", "", [&] { Meter::count_heap_of(work); },

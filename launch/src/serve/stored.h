@@ -5,8 +5,8 @@
 
 #include "shardex/tensor.h"
 
-/// Any value of a server as a tensor of a checkpoint, which has no local arrays, no complex128 and
-/// no tensor called __metadata__. Each function is part of a collective call.
+/// Turns a server's values into tensors that a checkpoint can hold, and back. A checkpoint has no
+/// local arrays, no complex128 and no tensor called __metadata__. All is part of a collective call.
 namespace shardex::detail {
 
 [[nodiscard]] std::string stored_name(const std::string& name);

@@ -23,7 +23,7 @@ Part = tuple[_core.Layout, tuple[Any, ...]]
 def _candidates(
     like: Place, first: _core.Layout, shape: Sequence[int], spread: bool
 ) -> Iterator[Sequence[Any]]:
-    """The nearest come first, and win a tie. Nothing replicated or pending becomes otherwise."""
+    """Placements to try. The nearest come first, and win a tie. Replicate and Partial stay."""
     near = nearest(first, like.grid, like.order)
     yield near
     kinds = dict(zip(like.order, placement_objects(first.placements()), strict=True))
@@ -42,10 +42,11 @@ def _candidates(
 
 
 def _suits_pytorch(like: Place, placements: Sequence[Any], shape: Sequence[int]) -> bool:
-    """PyTorch's operators take strided shards to be even, so that a mean of others is wrong.
+    """Whether PyTorch computes rightly with the strided shards among these placements.
 
-    An uneven one stays only on an axis that is kept whole. One that spells no order must be even,
-    and stays only where there was one.
+    Its operators take their pieces to be equal, so the mean of uneven ones is wrong. One that only
+    gives the order of mesh dimensions may be uneven if the operand's axis had the same length. One
+    that stands for segments must be even, and the operand must have had segments.
     """
     spells = chosen(placements, like.grid)[1][0]
     kept = {like.shape[p.dim] for p in like.placements if type(p) is StridedShard}
@@ -67,8 +68,9 @@ def _suits_pytorch(like: Place, placements: Sequence[Any], shape: Sequence[int])
 def cheapest(
     like: Place, shape: Sequence[int], parts: Sequence[Part], spread: bool = True
 ) -> Place:
-    """For a result of these parts, of which the first lies on the mesh of `like`.
+    """The place that a result of these parts reaches with the least traffic.
 
+    The first part lies on the mesh of `like`.
     Unless `spread`, what one coordinate holds alone is replicated.
     """
     best, least = None, math.inf

@@ -141,7 +141,7 @@ def tag_cached_graphs(uses_shardex: bool) -> None:
 
 
 def as_torch(array: Any) -> torch.Tensor:
-    """An array of an index."""
+    """An array of an index, as a tensor of PyTorch."""
     if isinstance(array, torch.Tensor):
         return array
     values = np.asarray(array)

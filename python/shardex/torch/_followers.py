@@ -1,8 +1,8 @@
 """Operators that commonly follow an index, for the calls in which DTensor would fail or be wrong.
 
-PyTorch's own `x[1:]` is replicated. Ours is sharded, with uneven or empty pieces, and a program
-that went on from the one must go on from the other. These kernels see every call of their
-operators, so they leave the rest to PyTorch by the placements alone, without a World.
+PyTorch's own `x[1:]` is replicated, so `x[1:].max()` works. Ours is sharded, with uneven or empty
+pieces, and that must still work. These kernels see every call of their operators. So they decide
+from the placements alone, without a World, which calls to leave to PyTorch.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ _KNOWN = {dt.Shard, dt.Replicate, dt.Partial, _private.StridedShard}
 
 
 def _is_open(shape: Any) -> bool:
-    """Whether it has the count of a mask, which a graph does not know."""
+    """Whether a length is the count of a mask, which a compiled graph does not know."""
     return torch.SymInt in map(type, shape) and has_free_unbacked_symbols(tuple(shape))
 
 
@@ -105,7 +105,7 @@ def _has_empty_piece(length: int, sizes: list[int]) -> bool:
 
 
 def _extremum(operator: Any, x: Any, dim: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """An empty piece has none, so its rank would raise, and leave the others waiting."""
+    """A max or a min. A rank with an empty piece would raise, and leave the others waiting."""
     cuts, dims = _cuts(x), [dim] if isinstance(dim, int) else dim
     if not cuts or 0 in x.shape:
         return NotImplemented

@@ -19,14 +19,16 @@ Plans: TypeAlias = list[tuple[_core.Layout, sx.IndexPlan]]
 
 
 class Context(NamedTuple):
+    """What one run of a map needs beside its operands."""
+
     world: sx.World
-    #: With its arrays, if the map's template has any.
+    #: The index: the map's template, with the arrays filled in.
     items: tuple[Any, ...]
     #: None if no gradient will follow.
     plans: Plans | None
 
     def plan(self, layout: _core.Layout, x: sx.Tensor | None = None) -> sx.IndexPlan:
-        """That of the forward call. Another is made only for a gradient that lies elsewhere."""
+        """The plan of the forward call. Another is made only for a gradient of another layout."""
         for known, plan in self.plans or ():
             if known.equals(layout):
                 return plan

@@ -94,8 +94,11 @@ def _view(x: DTensor, place: Place, axis: int, item: Any) -> Any:
 
 
 def needs_true_view() -> bool:
-    """For a write to a local view, autograd takes the view again, of a gradient that is its own and
-    may be sharded otherwise. It writes to that unseen."""
+    """Whether autograd is in the backward pass of a write to a view.
+
+    There it takes the same view of the gradient and writes to it, where no kernel of ours sees the
+    write. So a copy would not do.
+    """
     return _private.autograd_node() == "torch::autograd::CopySlices"
 
 
@@ -195,7 +198,7 @@ def _index_select(operator: Any, x: DTensor, place: Place, axis: int, index: Any
 
 
 def _range(place: Place, axis: int, length: int, device: Any) -> torch.Tensor:
-    """The positions of an axis, to broadcast. If they are cut as it is, none is sent anywhere."""
+    """0, 1, 2 and so on along an axis. They are sharded as that is, so none has to be sent."""
     shape = [length if at == axis else 1 for at in range(len(place.shape))]
     box = place.layout.stored_box(place.grid.rank)
     if (
@@ -354,7 +357,7 @@ def _rotations(shift: int, length: int) -> list[tuple[Any, Any]]:
 
 
 def _flat_rotations(shift: int, shape: Sequence[int]) -> Any:
-    """The same for all axes as one. What wraps around carries 1 to the axis before."""
+    """`_rotations` for a roll of the flattened tensor. What wraps around moves on by one row."""
     if not shape:
         return [()]
     outer, inner = divmod(shift, shape[-1])

@@ -56,7 +56,11 @@ def _factor(placement: Any) -> int:
 
 
 def _spelled_order(cuts: dict[int, tuple[int, int]]) -> list[int] | None:
-    """The nesting of mesh dimensions, each with its factor and size, if the factors spell one."""
+    """The mesh dimensions that cut an axis, outermost first, if the split factors mean an order.
+
+    `cuts` has each one's factor and size. FSDP2 over 4-way tensor parallelism gives dimension 0 the
+    factor 4, which means that dimension 1 cuts first. This is what "to spell an order" stands for.
+    """
     order: list[int] = []
     for dim in reversed(cuts):
         spans = [math.prod(cuts[outer][1] for outer in order[:at]) for at in range(len(order) + 1)]
@@ -142,7 +146,7 @@ class Place:
             cuts = {dim: (_factor(self.placements[dim]), self.grid.shape[dim]) for dim in dims}
             order = named.get(axis, dims)
             if any(factor > 1 for factor, _ in cuts.values()):
-                # Its two readings differ only where the pieces are uneven.
+                # A factor means an order or segments. The two differ only for uneven pieces.
                 is_even = shape[axis] % math.prod(size for _, size in cuts.values()) == 0
                 order = (_spelled_order(cuts) if is_even or self.nesting[0] else None) or []
             if not order:
@@ -155,12 +159,12 @@ class Place:
     def like(
         self, placements: Sequence[Any], shape: Sequence[Any], nesting: Nesting = IN_ORDER
     ) -> Place:
-        """Another on the same DeviceMesh."""
+        """Another place on the same DeviceMesh."""
         return place_at(self.grid, tuple(placements), shape, nesting)
 
     @functools.cached_property
     def settled(self) -> Place:
-        """That of the gradient. Each term of a pending reduction has the whole of it."""
+        """The same with Replicate for Partial, which is the place of the gradient."""
         if not self.is_pending:
             return self
         whole = [dt.Replicate() if p.is_partial() else p for p in self.placements]
@@ -175,7 +179,7 @@ class Place:
         return _resized(self, tuple(shape))
 
     def of_axes(self, axes: dict[int, int], shape: Sequence[Any]) -> Place:
-        """That of another tensor, in which these axes have new numbers and are cut alike."""
+        """The place of another tensor, whose axis `axes[a]` is cut as axis `a` is here."""
         placements = []
         for given in self.placements:
             if (axis := axes.get(getattr(given, "dim", -1))) is None:
@@ -188,13 +192,13 @@ class Place:
         return self.like(placements, shape, _private.renumbered(self.nesting, axes, is_strided))
 
     def broadcast_from(self, shape: Sequence[Any]) -> Place:
-        """That of an operand which broadcasts to this tensor without moving."""
+        """The place of an operand which broadcasts to this tensor without moving."""
         added = len(self.shape) - len(shape)
         axes = {at + added: at for at, n in enumerate(shape) if n == self.shape[at + added]}
         return self.of_axes(axes, shape)
 
     def whole(self, shape: Sequence[Any]) -> Place:
-        """That of a plain tensor, which every rank has."""
+        """The place of a plain tensor, which every rank has."""
         place = self.like([dt.Replicate()] * len(self.placements), shape).bare
         place.piece_shape = shape
         return place
@@ -303,7 +307,7 @@ def nearest(layout: _core.Layout, grid: Grid, order: Sequence[int]) -> list[Any]
 
 
 def _equal_segments(shard: Any, length: int, span: int) -> int:
-    """How many a Shard has, if they all divide evenly, and otherwise 1."""
+    """The number of a Shard's segments, if they are equal and divide evenly, and otherwise 1."""
     repeats = [re.fullmatch(r"(?:(\d+)x)?(\d+)", str(segment)) for segment in shard.segments]
     lengths = {int(repeat[2]) if repeat else 0 for repeat in repeats}
     each = lengths.pop() if len(lengths) == 1 else 0

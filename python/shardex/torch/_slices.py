@@ -50,7 +50,7 @@ class _Link:
             return _private.writes_to(source), version_of(source), version_of(storage_of(source))
 
     def is_stale(self) -> bool:
-        """One rank alone may have written to its piece, so ranks may differ in this."""
+        """Whether the source has changed. Ranks may differ, since one alone can write its piece."""
         return None in self.versions or self.versions != self.current_versions()
 
     def read(self, shape: Sequence[int]) -> DTensor:
@@ -157,9 +157,9 @@ class SlicePiece(torch.Tensor):
 
 def _lost() -> RuntimeError:
     return RuntimeError(
-        "[set] this write cannot reach the DTensor that was sliced, since a slice of a sharded "
-        "axis is a copy, whose link ends at to_local(), at a view that gathers and at the border "
-        "of a compiled function; expected x[index] = value, or a clone() to write to"
+        "[set] this write cannot reach the DTensor that was sliced. A slice of a sharded axis is "
+        "a copy, and its writes are not passed on after to_local(), after a view that gathers, or "
+        "into or out of a compiled function; expected x[index] = value, or a clone() to write to"
     )
 
 
@@ -194,7 +194,7 @@ def is_written_already(x: DTensor, template: Template, value: Any) -> bool:
 
 
 def _touch(x: Any) -> None:
-    """Whoever has been handed its memory may write to that unseen."""
+    """Notes that other code has had the slice's memory, and may have written to it."""
     own = vars(x)
     if link := own.get("_link") or getattr(own.get("_slice"), "_link", None):
         link.is_passed_on = False
@@ -308,7 +308,7 @@ def refresh(*values: Any) -> None:
 
 
 def _read_again(x: Any, recorded: bool) -> None:
-    """Its history starts anew too, as that of a view does."""
+    """Refills a slice from its source. Its history in autograd starts anew, as a view's does."""
     link: _Link = x._link
     recorded = recorded and not x.is_inference() and not (x.requires_grad and x.is_leaf)
     with torch.inference_mode(x.is_inference()), torch.set_grad_enabled(recorded):

@@ -11,7 +11,7 @@ from shardex.torch._slices import Slice
 
 
 def place_and_piece(x: DTensor) -> tuple[Place, torch.Tensor]:
-    """It needs no World, and no other rank unless those of the DeviceMesh do not ascend."""
+    """Where `x` lies, and this rank's piece. Local if the ranks of its DeviceMesh ascend."""
     if isinstance(x, Slice):
         raise ValueError(
             "it is a slice of a sharded axis, and so a copy; expected from_dtensor(x)[index]"

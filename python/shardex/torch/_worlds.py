@@ -26,7 +26,7 @@ class Team(NamedTuple):
 
 
 def ranks_of(device_mesh: Any) -> Any:
-    """As nested lists."""
+    """The ranks of a DeviceMesh, as nested lists."""
     with _private.outside_tracing():
         return device_mesh.mesh.tolist()
 
