@@ -135,8 +135,7 @@ class RemoteTensor:
     """A name or an expression on a server. Indexing it returns a NumPy array of its own memory.
 
     Comparisons, `~`, `&`, `|` and `^` give further handles, so the mask of `x[x > 0]` is made on
-    the server and stays there. A handle remembers nothing: each use of `shape`, `dtype`, `layout` or
-    `len` asks the server.
+    the server and stays there. Each use of `shape`, `dtype`, `layout` or `len` asks the server.
     """
 
     __array_ufunc__ = None  # So that `array < handle` is left to the handle.

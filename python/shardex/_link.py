@@ -254,7 +254,7 @@ class Link:
         self._together(run)
 
     def _together(self, work: Callable[[], None]) -> None:
-        """Runs `work`, which uses the World of both jobs, and fails on all ranks of this job or none.
+        """Runs `work` in the World of both jobs, and fails on all ranks of this job or on none.
 
         In that World, ranks learn at different times that another has died, or never.
         """

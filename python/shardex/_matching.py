@@ -146,7 +146,7 @@ class _Matcher:
         return self.cutter.with_weight(rule, weight_rule, self.sources.shape_of(found))
 
     def fill_experts(self, number: int, name: str, experts: tuple[str, str, str]) -> bool:
-        """Fills a stacked target one expert at a time. False if the sources have no such experts."""
+        """Fills a stacked target one expert at a time. False if the sources have none of them."""
         each = []
         for expert in itertools.count():
             parts, found = self.find(apart_name(experts, expert))

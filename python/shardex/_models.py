@@ -94,7 +94,7 @@ class Model:
 
     @contextlib.contextmanager
     def cutter(self) -> Any:
-        """The library's reader of rules. It needs the config as a file, which errors must not name."""
+        """The library's `Cutter`. It needs the config as a file, which errors must not name."""
         with tempfile.NamedTemporaryFile(prefix="shardex-config-", suffix=".json") as file:
             file.write(self._config)
             file.flush()

@@ -1,4 +1,4 @@
-"""PyTorch, CuPy and mpi4py are optional, so they are looked at only if the user has imported them."""
+"""PyTorch, CuPy and mpi4py are optional, so they are used only if they are loaded already."""
 
 from __future__ import annotations
 

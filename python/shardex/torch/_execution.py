@@ -11,7 +11,7 @@ import shardex as sx
 from shardex import _core
 from shardex._arrays import as_array
 from shardex._failures import Arguments
-from shardex.torch._maps import Context, Map, Plans, Put
+from shardex.torch._maps import Map, Plans, Put, Run
 from shardex.torch._private import import_piece
 from shardex.torch._templates import ARRAY, NATURALS, Template, joined
 
@@ -62,9 +62,7 @@ def execute(
     except Exception:
         with Arguments("set" if type(map_) is Put else "get", world):
             raise
-    return (map_.transpose if transposed else map_.apply)(
-        Context(world, index, plans), values, layouts
-    )
+    return (map_.transpose if transposed else map_.apply)(Run(world, index, plans), values, layouts)
 
 
 def exported(x: sx.Tensor, layout: _core.Layout | None = None) -> torch.Tensor:

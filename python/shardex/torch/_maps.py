@@ -18,7 +18,7 @@ from shardex.torch._templates import ARRAY, NATURALS, Template, basic
 Plans: TypeAlias = list[tuple[_core.Layout, sx.IndexPlan]]
 
 
-class Context(NamedTuple):
+class Run(NamedTuple):
     """What one run of a map needs beside its operands."""
 
     world: sx.World
@@ -52,20 +52,18 @@ class Copy(NamedTuple):
     takes_all: bool
     template: Template = ()
 
-    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         if len(self.parts) == 1 and isinstance(values[0], sx.Tensor):
             return [_core.reshard_to(_part(values[0], self.parts[0][1]), layouts[0])]
         dtype = next(value for value in values if value is not None)._dtype()
-        result = _core.empty(context.world, layouts[0], dtype)
+        result = _core.empty(run.world, layouts[0], dtype)
         for at, source, target in self.parts:
             result._set(basic(target), 0 if values[at] is None else _part(values[at], source))
         return [result]
 
-    def transpose(
-        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
-    ) -> list[Any]:
+    def transpose(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         grad, make = values[0], _core.empty if self.takes_all else _core.zeros
-        results = [layout and make(context.world, layout, grad._dtype()) for layout in layouts]
+        results = [layout and make(run.world, layout, grad._dtype()) for layout in layouts]
         for at, source, target in self.parts:
             if results[at] is not None:
                 results[at]._set(basic(source), _part(grad, target))
@@ -77,13 +75,11 @@ class Reshape(NamedTuple):
 
     template: Template = ()
 
-    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         return [_core.reshard_to(values[0].reshape(layouts[0].shape()), layouts[0])]
 
-    def transpose(
-        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
-    ) -> list[Any]:
-        return self.apply(context, values, layouts)
+    def transpose(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+        return self.apply(run, values, layouts)
 
 
 class Take(NamedTuple):
@@ -91,18 +87,12 @@ class Take(NamedTuple):
 
     template: Template
 
-    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         x = values[0]
-        return [
-            x[context.items]
-            if context.plans is None
-            else context.plan(_core.layout_of(x), x).get(x)
-        ]
+        return [x[run.items] if run.plans is None else run.plan(_core.layout_of(x), x).get(x)]
 
-    def transpose(
-        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
-    ) -> list[Any]:
-        return [context.plan(layouts[0]).get_grad(values[0])]
+    def transpose(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+        return [run.plan(layouts[0]).get_grad(values[0])]
 
 
 class Put(NamedTuple):
@@ -114,32 +104,30 @@ class Put(NamedTuple):
     def _has_routes(self) -> bool:
         return ARRAY in self.template or NATURALS in self.template
 
-    def apply(self, context: Context, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
+    def apply(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         x, value = values[0], 0 if values[1] is None else values[1]
         if x is None:
-            x = _core.zeros(context.world, layouts[0], values[1]._dtype())
+            x = _core.zeros(run.world, layouts[0], values[1]._dtype())
         elif layouts[0] is not None:
             x = _core.reshard_to(x, layouts[0])
-        if context.plans is not None and self._has_routes():
-            plan = context.plan(_core.layout_of(x), x)
+        if run.plans is not None and self._has_routes():
+            plan = run.plan(_core.layout_of(x), x)
             (plan.accumulate if self.adds else plan.set)(x, value)
         else:
-            (x.accumulate if self.adds else x.__setitem__)(context.items, value)
+            (x.accumulate if self.adds else x.__setitem__)(run.items, value)
         return [None if layouts[0] is None else x]
 
-    def transpose(
-        self, context: Context, values: Sequence[Any], layouts: Sequence[Any]
-    ) -> list[Any]:
+    def transpose(self, run: Run, values: Sequence[Any], layouts: Sequence[Any]) -> list[Any]:
         grad, (of_x, of_value) = values[0], layouts
         if of_value is None and self.adds:
             return [_core.reshard_to(grad, of_x), None]
         if of_value is None:
-            return [*self.apply(context, [grad, 0], layouts), None]
+            return [*self.apply(run, [grad, 0], layouts), None]
         dtype = grad._dtype()
         if self._has_routes():
-            plan = context.plan(of_x)
+            plan = run.plan(of_x)
             gradient = plan.accumulate_grad if self.adds else plan.set_grad
-            return list(gradient(_core.empty(context.world, of_value, dtype), grad))
+            return list(gradient(_core.empty(run.world, of_value, dtype), grad))
         x, value = _core.Spec(dtype, of_x), _core.Spec(dtype, of_value)
         return _core.write_grad(x, basic(self.template), value, grad, self.adds, False)
 
