@@ -320,7 +320,7 @@ class _Matcher:
         ]
         if lead and len(cuts) > 1 and cuts[0].has_segments:
             raise ValueError(
-                f"the target {name!r} holds {parts}, and no rule cuts these; expected a rule for each"
+                f"the target {name!r} holds {parts}, which no rule cuts; expected a rule for each"
             )
         if len(cuts) == 1 and self.cutter.pads(rules[0]):
             cuts = [self.padded(name, rules[0], lead + sources[0].shape, ranks, held)]
