@@ -69,6 +69,8 @@ def _info(fields: tuple[Any, ...]) -> CheckpointInfo:
 
 
 def _texts(what: str, pairs: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(pairs, Mapping | None):
+        raise TypeError(f"got {type(pairs).__name__} for {what}; expected strings by name")
     return {as_text(what, key): as_text(what, value) for key, value in (pairs or {}).items()}
 
 

@@ -32,10 +32,8 @@ def _for_json(value: Any) -> Any:
 
 def _config_text(config: Config) -> bytes:
     if isinstance(config, str | bytes | os.PathLike):
-        path = as_path(config)
-        with open(
-            os.path.join(path, b"config.json") if os.path.isdir(path) else path, "rb"
-        ) as file:
+        path = os.fsdecode(as_path(config))
+        with open(os.path.join(path, "config.json") if os.path.isdir(path) else path, "rb") as file:
             return file.read(100_000_001)  # The library refuses what is longer.
     config = config.to_dict() if hasattr(config, "to_dict") else config  # type: ignore[union-attr]
     if config is not None and not isinstance(config, Mapping):

@@ -34,7 +34,9 @@ class BytesSent(NamedTuple):
 
 def _choice(name: str, value: str, choices: tuple[str, ...]) -> int:
     if value not in choices:
-        raise ValueError(f"got the {name} {value!r}; expected {' or '.join(choices)}")
+        raise ValueError(
+            f"got the {name} {value!r}; expected {', '.join(choices[:-1])} or {choices[-1]}"
+        )
     return choices.index(value)
 
 

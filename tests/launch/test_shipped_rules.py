@@ -155,4 +155,4 @@ def test_own_rules_replicate_the_rest_and_say_so() -> None:
 def test_without_a_name_the_model_types_are_listed() -> None:
     names = output_of("checkpoint rules").splitlines()
     assert {"gpt2", "llama"} <= set(names)
-    assert json.loads(output_of(f"checkpoint rules {names[-1]}"))
+    assert "match" in output_of(f"checkpoint rules {names[-1]}")

@@ -117,7 +117,7 @@ def test_another_thread_is_refused_where_mpi_does_not_allow_it(tmp_path: Path) -
         "from mpi4py import MPI\n"
         "x = sx.arange(3, 2, 'S0')\n"
         "error = ThreadPoolExecutor().submit(x.numpy).exception()\n"
-        "assert '[collect] got a call from a thread that did not start MPI' in str(error), error\n"
+        "assert '[numpy] got a call from a thread that did not start MPI' in str(error), error\n"
         "assert x.numpy().tolist() == [0, 1, 2]",
         tmp_path,
     )

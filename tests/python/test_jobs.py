@@ -36,7 +36,7 @@ def test_importing_starts_nothing() -> None:
     )
     assert done.stdout == "False set()\nTrue\n[1 2]\n"
     assert done.returncode == 1
-    assert "RuntimeError: [collect] MPI has been finalized" in done.stderr
+    assert "RuntimeError: [numpy] MPI has been finalized" in done.stderr
 
 
 @pytest.mark.parametrize("first", [True, False], ids=["protoc first", "shardex first"])

@@ -119,7 +119,7 @@ Path(str(rank)).touch()
     assert first[0].startswith("IndexError: [set] index 601")
     assert "rank 0 is in set" in first[1]
     assert "rank 2 is in set" in first[1]
-    assert first[2].startswith("TimeoutError: [collect] waited 2 s for rank 1;")
+    assert first[2].startswith("TimeoutError: [numpy] waited 2 s for rank 1;")
 
 
 @pytest.mark.parametrize("nodes", [None, 1], ids=["shared buffers", "messages"])

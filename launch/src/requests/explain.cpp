@@ -70,7 +70,7 @@ v1::Reply reply_for(const Explanation& explanation) {
   }
   reply.set_bytes_moved(explanation.bytes_moved.number().value_or(0));
   reply.set_control_bytes(explanation.control_bytes.number().value_or(0));
-  for (const Fact& fact : explanation.facts.list()) message.add_spec(to_string(fact));
+  for (const Fact& fact : explanation.facts.list()) message.add_facts(to_string(fact));
   message.set_is_view(explanation.is_view);
   message.set_written(explanation.written);
   fill(*message.mutable_bytes_moved(), explanation.bytes_moved);
