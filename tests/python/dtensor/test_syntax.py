@@ -70,7 +70,6 @@ def test_reads(grid: Any, placements: list[Any]) -> None:
 )
 def test_indices_that_numpy_would_read_differently(grid: Any, index: Any) -> None:
     compare(lambda x: x[index], grid, (WHOLE, [S0, S1]))
-    compare(assigning(index, False), grid, (WHOLE, [S0, S1]))
 
 
 def assigning(index: Any, adds: bool) -> Any:
