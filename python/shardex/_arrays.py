@@ -1,4 +1,4 @@
-"""The border with other array libraries."""
+"""Arrays of other libraries as an Array, and an Array for other libraries."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shardex import _core
+from shardex._optional import loaded_class
 from shardex._sharing import Sharers, watch_torch_imports
 from shardex._streams import is_followed
 from shardex._world import World
 
 _HOST, _CUDA, _PINNED, _MANAGED = 1, 2, 3, 13  # DLPack's device types.
 _LEGACY_STREAM = 1  # What DLPack calls CUDA's stream 0.
-_NO_STREAM = -1  # The consumer sees to the order.
+_NO_STREAM = -1  # The consumer orders its own work, so the producer need not wait.
 _VERSION = (1, 0)
 
 _NAMES = {np.dtype(code): np.dtype(code).name for code in "?bhilBHILefdFD"}
@@ -44,8 +45,7 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
 
 def dtype_name(dtype: DTypeLike) -> str:
     """The library's name for a dtype of NumPy or PyTorch."""
-    torch = sys.modules.get("torch")
-    if torch is not None and isinstance(dtype, torch.dtype):
+    if isinstance(dtype, loaded_class("torch", "dtype")):
         dtype = str(dtype).removeprefix("torch.")
     known = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
     if name := _name_of(known):
@@ -141,7 +141,7 @@ class Array(_core.Array):
         return f"<shardex.Array: {self._dtype()}{self._shape()} on {self.device}>"
 
 
-def natural(array: Array) -> Any:
+def for_user(array: Array) -> Any:
     """What users get of local memory: a NumPy array on the host, and the Array on a GPU."""
     return array.numpy() if array._device() == "cpu" else array
 
@@ -166,7 +166,7 @@ def _from_numpy(array: NDArray[Any], shared: bool) -> Array:
 
 def _settled(tensor: Any, shared: bool) -> Any:
     """A PyTorch tensor whose memory holds its value, which its `__dlpack__` does not ensure."""
-    dtensor = getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ())
+    dtensor = loaded_class("torch.distributed.tensor", "DTensor")
     if isinstance(tensor, dtensor):
         raise TypeError("got a DTensor; expected shardex.torch.from_dtensor of it, or a piece")
     if hasattr(tensor, "wait"):  # The result of a collective that is under way.
@@ -178,10 +178,9 @@ def _settled(tensor: Any, shared: bool) -> Any:
 
 def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
     scope: contextlib.AbstractContextManager[Any] = contextlib.nullcontext()
-    torch: Any = sys.modules.get("torch")
-    if isinstance(source, getattr(torch, "Tensor", ())):
+    if isinstance(source, loaded_class("torch", "Tensor")):
         source = _settled(source, shared)
-        scope = torch.cuda.device_of(source)  # PyTorch exports only from its current GPU.
+        scope = sys.modules["torch"].cuda.device_of(source)  # It exports only from its current GPU.
     options, in_order = {}, is_followed(source)
     if world is not None and source.__dlpack_device__()[0] in (_CUDA, _MANAGED):
         options["stream"] = _NO_STREAM if in_order else world.stream or _LEGACY_STREAM
@@ -198,8 +197,8 @@ def _from_dlpack(source: Any, world: World | None, shared: bool) -> Array:
 def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: Any = None) -> Array:
     """`source` as an Array, without a copy unless its memory is of a kind that needs one.
 
-    With `shared`, later writes must reach it, so such memory is refused. `dtype` is for what has
-    no usable one of its own, such as a list.
+    With `shared`, later writes must reach `source`, so memory that needs a copy is refused.
+    `dtype` is for a source without a supported dtype of its own, such as a list.
     """
     if (plain := _core.plain_array(source, world, shared)) is not None:
         return plain
@@ -213,8 +212,8 @@ def as_array(source: Any, world: World | None, *, shared: bool = False, dtype: A
 
 
 def unmasked(source: Any) -> Any:
-    """`source`, for a call whose result would have to keep the mask of a masked array."""
-    # NumPy imports np.ma on its first use, which plain arrays are spared.
+    """Gives `source` back, but refuses a masked array, whose mask the result would lose."""
+    # NumPy imports np.ma on its first use, so plain arrays are ruled out before that.
     if (
         isinstance(source, np.ndarray)
         and type(source) is not np.ndarray
@@ -225,7 +224,7 @@ def unmasked(source: Any) -> Any:
 
 
 def as_piece(source: Any, world: World) -> Array:
-    """What `from_local` takes: `source` itself, or a copy if it is read-only or broadcast."""
+    """A result of `local_map` as a piece: its own memory, or a copy if read-only or broadcast."""
     if isinstance(source, np.ndarray) and not source.flags.writeable:
         source = source.copy()
     array = as_array(unmasked(source), world, shared=True)

@@ -36,7 +36,7 @@ _ERRORS_BY_KIND: dict[str, type[Exception]] = {
 def _is_loopback(address: str) -> bool:
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdecimal():
-        raise ValueError(f"[connect] got {address!r}; expected HOST:PORT, such as 127.0.0.1:7450")
+        raise ValueError(f"got {address!r}; expected HOST:PORT, such as 127.0.0.1:7450")
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -44,14 +44,14 @@ def _is_loopback(address: str) -> bool:
 
 
 def _in_numbers(address: str) -> str:
-    """A loopback address in the one spelling that a server uses, so that no resolver has a say."""
+    """A loopback address as the server spells it: localhost:7450 is 127.0.0.1:7450."""
     host, _, port = address.rpartition(":")
     host = "127.0.0.1" if host == "localhost" else "[::1]" if ":" in host else host
     return f"{host}:{int(port)}"
 
 
 def _token_path(address: str) -> Path:
-    """Where a server on this loopback address leaves a token of its own making."""
+    """Where a server on this loopback address writes the token that it makes."""
     state = os.environ.get("XDG_STATE_HOME", "")
     folder = state if state.startswith("/") else os.path.expanduser("~/.local/state")
     return Path(
@@ -59,17 +59,17 @@ def _token_path(address: str) -> Path:
     ).absolute()
 
 
-def _plain(value: Any) -> Any:
+def _as_dict(value: Any) -> Any:
     """A message as a dict. Unlike in protobuf's JSON, numbers are numbers and zeros are there."""
     if hasattr(value, "DESCRIPTOR"):
         return {
-            field.name: _plain(getattr(value, field.name))
+            field.name: _as_dict(getattr(value, field.name))
             for field in value.DESCRIPTOR.fields
             if not field.has_presence or value.HasField(field.name)
         }
     if isinstance(value, Mapping):
-        return {key: _plain(entry) for key, entry in value.items()}
-    return value if isinstance(value, str | bytes | int | float) else list(map(_plain, value))
+        return {key: _as_dict(entry) for key, entry in value.items()}
+    return value if isinstance(value, str | bytes | int | float) else list(map(_as_dict, value))
 
 
 class Channel:
@@ -116,7 +116,7 @@ class Channel:
     def call(self, method: str, request: Mapping[str, Any]) -> dict[str, Any]:
         stub, message = self._methods[method]
         with self._translating():
-            reply = dict(_plain(stub(message(**request), **self._call_options)))
+            reply = dict(_as_dict(stub(message(**request), **self._call_options)))
         warn(reply.get("warnings", ()))
         return reply
 
@@ -157,7 +157,7 @@ class Channel:
         return {"metadata": metadata, "timeout": self._timeout}
 
     def _learn(self, reflection: Any) -> dict[str, tuple[Any, Any]]:
-        """For each method, what calls it and the class of its requests."""
+        """Asks the server for its schema. Gives each method's stub and its class of requests."""
         from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
         from grpc_reflection.v1alpha.reflection_pb2 import ServerReflectionRequest
 
@@ -165,7 +165,7 @@ class Channel:
         (answer,) = reflection.ServerReflectionInfo(iter([question]), **self._call_options)
         files = answer.file_descriptor_response.file_descriptor_proto
         if not files:
-            raise ConnectionError(f"[connect] the server at {self.address} is not Shardex")
+            raise ConnectionError(f"the server at {self.address} is not Shardex")
         pool = descriptor_pool.DescriptorPool()
         classes = message_factory.GetMessages(
             [descriptor_pb2.FileDescriptorProto.FromString(file) for file in files], pool

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from shardex import _core
-from shardex._files import Path, as_path, as_text
+from shardex._errors import message_of
+from shardex._failures import Arguments, refuse_without_world
+from shardex._files import Path, as_path, as_rules, as_text
 from shardex._functions import as_tensor
 from shardex._globs import first_matches
 from shardex._layouts import LayoutLike, MeshLike, Replicate, as_integer, as_mesh, as_placements
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 Kind: TypeAlias = Literal["npy", "safetensors", "indexed", "split", "npz", "torch", "dcp"]
 Format: TypeAlias = Literal["safetensors", "dcp"]
@@ -68,6 +69,8 @@ def _info(fields: tuple[Any, ...]) -> CheckpointInfo:
 
 
 def _texts(what: str, pairs: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(pairs, Mapping | None):
+        raise TypeError(f"got {type(pairs).__name__} for {what}; expected strings by name")
     return {as_text(what, key): as_text(what, value) for key, value in (pairs or {}).items()}
 
 
@@ -150,7 +153,7 @@ def load_checkpoint(
             try:
                 chosen[info.name] = _core.Layout(grid, info.shape, as_placements(layout))
             except ValueError as error:
-                raise ValueError(f"for the tensor {info.name!r}: {error}") from None
+                raise ValueError(f"for the tensor {info.name!r}: {message_of(error)}") from None
     return _core.load_checkpoint(world, name, chosen, _options(verify=verify))
 
 
@@ -207,12 +210,11 @@ def split_checkpoint(
         dry_run: Only return what would be written.
     """
     with Arguments("split_checkpoint", world) as world:
-        text = rules if isinstance(rules, str | bytes | os.PathLike) else json.dumps(list(rules))
         arguments = (
             as_path(source),
             as_path(path),
             as_integer(ranks, bits=32),
-            as_path(text),
+            as_rules(rules),
             as_path(config),
             _options(memory, prefix, verify=verify, sync=sync, dry_run=dry_run),
         )

@@ -19,6 +19,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shardex._arrays import dtype_name, numpy_dtype, unmasked
 from shardex._channel import Channel
+from shardex._errors import names_errors
 from shardex._fetched import Fetched
 from shardex._operands import assigned, comparable
 from shardex._warnings import warn
@@ -115,7 +116,7 @@ class Client:
             memory[filled : filled + data.size] = data
             filled += data.size
         if filled != result.nbytes:
-            raise ConnectionError(f"[fetch] got {filled} bytes; expected {result.nbytes}")
+            raise ConnectionError(f"got {filled} bytes; expected {result.nbytes}")
         warn(first.header.warnings)
         return result
 
@@ -134,8 +135,7 @@ class RemoteTensor:
     """A name or an expression on a server. Indexing it returns a NumPy array of its own memory.
 
     Comparisons, `~`, `&`, `|` and `^` give further handles, so the mask of `x[x > 0]` is made on
-    the server and stays there. A handle keeps no facts: each use of `shape`, `dtype`, `layout` or
-    `len` asks the server.
+    the server and stays there. Each use of `shape`, `dtype`, `layout` or `len` asks the server.
     """
 
     __array_ufunc__ = None  # So that `array < handle` is left to the handle.
@@ -146,17 +146,17 @@ class RemoteTensor:
     @property
     def shape(self) -> tuple[int, ...]:
         """The global shape, as the server has it now."""
-        return tuple(self._facts().shape)
+        return tuple(self._header().shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """NumPy's dtype, as the server has it now."""
-        return numpy_dtype(self._facts().dtype)
+        return numpy_dtype(self._header().dtype)
 
     @property
     def layout(self) -> str:
         """Such as `"S0,S1"`; empty for an array that every rank holds."""
-        return str(self._facts().layout)
+        return str(self._header().layout)
 
     def numpy(self) -> NDArray[Any]:
         """A copy of the whole value, which `np.asarray` gives too."""
@@ -164,14 +164,18 @@ class RemoteTensor:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise ValueError("a tensor on a server cannot be had without a copy")
+            raise ValueError(
+                "got copy=False; expected None or True, since the tensor is on a server"
+            )
         return np.asarray(self.numpy(), dtype)
 
+    @names_errors("get")
     def __getitem__(self, index: Any) -> NDArray[Any]:
         """A copy of what NumPy's index selects. Only those elements leave the server."""
         arrays = dict(self._arrays)
         return self._client._fetch(self._indexed(index, arrays), arrays, Fetched)
 
+    @names_errors("set")
     def __setitem__(self, index: Any, value: Any) -> None:
         """NumPy's write, on the server. `value` may be a handle on the same server."""
         self._write(index, value, accumulate=False)
@@ -223,7 +227,7 @@ class RemoteTensor:
     def __invert__(self) -> RemoteTensor:
         return RemoteTensor(self._client, f"(~{self._expression})", self._arrays)
 
-    def _facts(self) -> Any:
+    def _header(self) -> Any:
         return self._client._describe(self._expression, self._arrays)
 
     def _combined(self, sign: str, other: Any) -> RemoteTensor:
@@ -234,7 +238,7 @@ class RemoteTensor:
         return RemoteTensor(self._client, text, arrays)
 
     def _operand(self, value: Any, arrays: _Arrays) -> str:
-        """The text for a value. What text cannot say is added to `arrays`."""
+        """The text for a value. An array is added to `arrays`, and the text is its new name."""
         if isinstance(value, RemoteTensor):
             if value._client._channel.address != self._client._channel.address:
                 raise ValueError(f"got {value!r}; expected a tensor of the server of {self!r}")
@@ -269,7 +273,7 @@ class RemoteTensor:
     def _write(self, index: Any, value: Any, accumulate: bool) -> None:
         arrays = dict(self._arrays)
         target = self._indexed(index, arrays)
-        # Whether these fit is a matter of the target's dtype, which takes a call to learn.
+        # A list or a NumPy scalar is cast to the target's dtype, which costs a call to learn.
         if not accumulate and isinstance(value, list | tuple | range):
             value = np.asarray(value, self.dtype)
         elif not accumulate and isinstance(value, np.number):

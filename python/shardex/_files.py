@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import json
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from numpy.typing import DTypeLike
 
 from shardex import _core
 from shardex._arrays import dtype_name
+from shardex._failures import Arguments
 from shardex._functions import require_tensor
 from shardex._layouts import LayoutLike, MeshLike, as_mesh, as_placements
 from shardex._operands import as_index
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World
+from shardex._world import World
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+_READ_ONLY_SUFFIXES = (".npz", ".pt", ".pth")
 
 
 def as_path(path: Path) -> bytes:
@@ -23,6 +28,15 @@ def as_path(path: Path) -> bytes:
     if b"\0" in encoded:
         raise ValueError(f"got the path {path!r}; expected one without a null character")
     return encoded
+
+
+def as_rules(rules: Path | Sequence[Mapping[str, Any]]) -> bytes:
+    """What the library takes for the rules of a split: a name, a path, or the JSON of a list."""
+    if isinstance(rules, str | bytes | os.PathLike):
+        return as_path(rules)
+    if isinstance(rules, Mapping) or not isinstance(rules, Iterable):
+        raise TypeError(f"got {rules!r:.80} for the rules; expected a list, a name or a path")
+    return json.dumps(list(rules)).encode()
 
 
 def as_text(what: str, text: str) -> str:
@@ -64,6 +78,7 @@ def load(
 def save(path: Path, x: Tensor, *, tensor: str | None = None) -> None:
     """Write `x` without gathering it: as safetensors if `path` ends so, and else as .npy.
 
+    A name that ends in .npz, .pt or .pth is refused, since it promises another format.
     With `{rank}` in the path, each rank writes its piece as it is. Files appear once complete.
 
     Args:
@@ -71,5 +86,10 @@ def save(path: Path, x: Tensor, *, tensor: str | None = None) -> None:
             default that of the one tensor which the file holds, and in a new file "tensor".
     """
     with Arguments("save", require_tensor("save", x).world):
+        if (suffix := os.path.splitext(os.fsdecode(path))[1].lower()) in _READ_ONLY_SUFFIXES:
+            raise ValueError(
+                f"got {os.fsdecode(path)!r}, but Shardex only reads {suffix} files; expected a "
+                ".npy or .safetensors file"
+            )
         arguments = as_path(path), "" if tensor is None else as_text("the tensor's name", tensor)
     _core.save(x, *arguments)

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from shardex import _core
-from shardex._arrays import as_array, as_piece, dtype_name, natural, numpy_dtype, unmasked
+from shardex._arrays import as_array, as_piece, dtype_name, for_user, numpy_dtype, unmasked
+from shardex._failures import Arguments, refuse_without_world
 from shardex._layouts import (
     LayoutLike,
     Mesh,
@@ -25,11 +26,11 @@ from shardex._layouts import (
 from shardex._operands import as_operand
 from shardex._sharing import sharers_of
 from shardex._tensor import Tensor
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 
 def require_tensor(operation: str, *operands: Any) -> Tensor:
-    """The first of the operands that is a Tensor."""
+    """The first of the operands that is a Tensor. Raises if there is none."""
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     if not tensors:
         kinds = " and ".join(type(operand).__name__ for operand in operands)
@@ -38,7 +39,7 @@ def require_tensor(operation: str, *operands: Any) -> Tensor:
 
 
 def as_tensor(x: Any) -> Tensor:
-    """The same for use inside `Arguments`."""
+    """Checks that `x` is a Tensor. For use inside `Arguments`, which tells the other ranks."""
     if not isinstance(x, Tensor):
         raise TypeError(f"got {type(x).__name__}; expected a shardex.Tensor")
     return x
@@ -155,7 +156,7 @@ def arange(
 
 def collect(x: Tensor) -> Any:
     """The whole value on every rank: a NumPy array on the CPU, and an `Array` on a GPU."""
-    return natural(_core.collect(require_tensor("collect", x)))
+    return for_user(_core.collect(require_tensor("collect", x)))
 
 
 def local_map(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ParamSpec
@@ -13,15 +12,15 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 import numpy as np
 
 from shardex import _core
+from shardex._failures import Arguments, refuse_without_world
 from shardex._layouts import ShapeLike, as_shape
 from shardex._operands import as_operand
-from shardex._world import Arguments, World, refuse_without_world
+from shardex._world import World
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor
 
 _Parameters = ParamSpec("_Parameters")
-_BAD_AXIS = re.compile(r"\] axis -?\d+ is out of range")
 
 
 @dataclass(slots=True)
@@ -31,9 +30,19 @@ class Call:
     name: str
     operands: list[Any]
     constants: list[Any] = field(default_factory=list)
-    #: Gives the call's first operand another form, and its result the way back.
+    #: Applied to the first operand, and to the result: the order "F" transposes both.
     before: Callable[[Any], Any] | None = None
     after: Callable[[Any], Any] | None = None
+    #: In a call that takes positions or a condition, the number of the operand that they index.
+    indexed: int | None = None
+
+    def has_bad_axis(self) -> bool:
+        """After an IndexError: whether an axis was out of range, and not a position."""
+        if self.indexed is None:
+            return True
+        operand = self.operands[self.indexed]
+        ndim = len(operand._shape()) if isinstance(operand, _core.Tensor | _core.Array) else 0
+        return any(not -ndim <= axis < ndim for axis in self.constants[0] or ())
 
 
 def as_axes(axes: ShapeLike | None) -> tuple[int, ...] | None:
@@ -58,7 +67,7 @@ def _run(function: Callable[..., Any], call: Call, *arguments: Any) -> Any:
     try:
         return function(call.name, call.operands, call.constants, *arguments)
     except IndexError as error:
-        if _BAD_AXIS.search(str(error)):
+        if call.has_bad_axis():
             raise np.exceptions.AxisError(str(error)) from None
         raise
 
@@ -76,7 +85,7 @@ def _prepared(
 
 
 def operation(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Tensor]:
-    """Makes a collective function of one that describes the call."""
+    """Turns a function that returns a `Call` into the collective function that runs it."""
 
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
@@ -89,7 +98,7 @@ def operation(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Te
 
 
 def view(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Tensor]:
-    """The same for a view, which the other ranks may not be making."""
+    """Like `operation` for a view. That is local, so its errors are not sent to other ranks."""
 
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> Tensor:
@@ -100,6 +109,8 @@ def view(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, Tensor]
 
 
 def views(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, list[Tensor]]:
+    """Like `view`, for several results."""
+
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> list[Tensor]:
         return list(_run(_core.invoke, _prepared(describe, args, kwargs, local=True)))
@@ -108,7 +119,7 @@ def views(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, list[T
 
 
 def write(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, None]:
-    """The same for a write to the first operand."""
+    """Like `operation`, for a write to the first operand."""
 
     @functools.wraps(describe)
     def function(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> None:
@@ -118,7 +129,10 @@ def write(describe: Callable[_Parameters, Call]) -> Callable[_Parameters, None]:
 
 
 def gradient_of(function: Any, *, several: bool = False) -> Callable[..., Any]:
-    """A function of the same arguments and then `grad`. With `several` it gives a tuple."""
+    """Makes `sum_grad` of `sum`: it takes the same arguments, and then `grad`.
+
+    With `several` it gives a tuple, with the gradient of each operand.
+    """
     describe = getattr(function, "__wrapped__", function)
     name = f"{describe.__name__}_grad"
 
@@ -129,7 +143,7 @@ def gradient_of(function: Any, *, several: bool = False) -> Callable[..., Any]:
             grad = kwargs.pop("grad")
             call = describe(*args, **kwargs)
             if call.before is not None:
-                raise ValueError("got an order; expected the call without it")
+                raise ValueError("got order='F'; expected 'C', the only order that has a gradient")
             call.operands = _read(call, world)
             grads = [as_operand(g, world) for g in (grad if call.name == "split" else [grad])]
         results = _run(_core.invoke_grad, call, grads, bool(allow_partial))

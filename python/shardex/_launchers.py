@@ -10,19 +10,15 @@ from typing import Any
 
 from shardex import _core, _stores
 from shardex._exits import end_job_on_failing_exit
+from shardex._optional import default_torch_group
 
 _inherited_group: Any = None
-
-
-def _default_group() -> Any:
-    dist = sys.modules.get("torch.distributed")
-    return dist.group.WORLD if dist and dist.is_available() and dist.is_initialized() else None
 
 
 def _note_inherited_group() -> None:
     global _inherited_group
     with contextlib.suppress(AttributeError):  # PyTorch is still being imported.
-        _inherited_group = _default_group()
+        _inherited_group = default_torch_group()
 
 
 os.register_at_fork(after_in_child=_note_inherited_group)
@@ -38,7 +34,7 @@ def _is_worker() -> bool:
 
 
 def _began_as_one_of_several() -> bool:
-    """Going by the variables that it was started with, and not those that it has set since."""
+    """Whether RANK and WORLD_SIZE were inherited. A worker that has set them itself is a rank."""
     with contextlib.suppress(OSError):
         entries = Path("/proc/self/environ").read_bytes().split(b"\0")
         variables = dict(entry.partition(b"=")[::2] for entry in entries)
@@ -49,7 +45,7 @@ def _began_as_one_of_several() -> bool:
 
 def _refuse_child() -> None:
     raise RuntimeError(
-        "[world] got a collective call in a spawned or forked child, such as a DataLoader "
+        "got a collective call in a spawned or forked child, such as a DataLoader "
         "worker, which is no rank; expected it in the rank itself. A spawned child imports "
         'the script again, so keep such calls under `if __name__ == "__main__":`'
     )
@@ -62,16 +58,16 @@ def refuse_worker_of_mpi_rank() -> None:
 
 
 def member_of_group(group: Any) -> _stores.Member:
-    if _inherited_group is not None and _inherited_group is _default_group():
+    if _inherited_group is not None and _inherited_group is default_torch_group():
         _refuse_child()
     return _stores.member_of_group(group)
 
 
 def member_of_torch_job(timeout: float | None) -> _stores.Member | None:
-    """This process's place in the job, unless that is for the library to find."""
+    """This process's rank and store in a PyTorch job. None in any other kind of job."""
     if _core.is_simulated_rank():
         return None
-    group = _default_group()
+    group = default_torch_group()
     # torch.multiprocessing.spawn sets no variable, so those that are there are its parent's.
     if group is not None and _is_worker():
         return member_of_group(group)
@@ -91,12 +87,12 @@ def member_of_torch_job(timeout: float | None) -> _stores.Member | None:
 
 
 def note_torch_world() -> None:
-    """Tells the programs that this process starts that they are not it."""
+    """Marks the environment, so that programs which this rank starts do not take its rank."""
     os.environ.update(_core.claims_of_worker())
 
 
 def note_mpi_world(meant_alone: bool) -> None:
-    """The library's `claim_rank`, for programs that are started with a copy of `os.environ`."""
+    """The same under MPI. The library sets the variable too, but `os.environ` does not see that."""
     if job := os.environ.get("PMIX_NAMESPACE"):
         os.environ["SHARDEX_JOINED_JOB"] = job
     if not meant_alone and not _core.has_peers():
@@ -105,10 +101,10 @@ def note_mpi_world(meant_alone: bool) -> None:
 
 
 def _refuse_lone_member_of_torch_group() -> None:
-    group = _default_group()
+    group = default_torch_group()
     if group is not None and group.size() > 1:
         raise ValueError(
-            f"[world] this is rank {group.rank()} of {group.size()} in torch.distributed, but "
+            f"this is rank {group.rank()} of {group.size()} in torch.distributed, but "
             "alone in MPI, where each process would overwrite the others' files; expected "
             "World(torch.distributed.group.WORLD). For one alone, use World(MPI.COMM_SELF)"
         )

@@ -29,10 +29,14 @@ def _length(item: SupportsIndex, bits: int) -> int:
     return as_integer(item, bits)
 
 
+def is_several(lengths: object) -> bool:
+    """Whether it is a sequence of integers, and not one. A 0-D array is one."""
+    return isinstance(lengths, Iterable) and getattr(lengths, "ndim", 1) > 0
+
+
 def as_shape(lengths: ShapeLike, bits: int = 64) -> list[int]:
     """One integer or several, as NumPy takes a shape."""
-    several = isinstance(lengths, Iterable) and getattr(lengths, "ndim", 1) > 0
-    items: Any = lengths if several else [lengths]
+    items: Any = lengths if is_several(lengths) else [lengths]
     return [_length(item, bits) for item in items]
 
 
@@ -57,7 +61,7 @@ class Mesh(_core.Mesh):
             text = dims
         elif isinstance(dims, Mapping):
             if not all(isinstance(name, str) and name.isidentifier() for name in dims):
-                raise ValueError(f"[mesh] got the names {list(dims)}; expected identifiers")
+                raise ValueError(f"got the names {list(dims)}; expected identifiers")
             text = ",".join(f"{name}={operator.index(size)}" for name, size in dims.items())
         else:
             text = _joined(dims, "x")
@@ -137,7 +141,7 @@ class Shard:
     def __post_init__(self) -> None:
         object.__setattr__(self, "sizes", tuple(as_shape(self.sizes)))
         if isinstance(self.segments, str) or not isinstance(self.segments, Iterable):
-            raise TypeError(f"[layout] got the segments {self.segments!r}; expected a list")
+            raise TypeError(f"got the segments {self.segments!r}; expected a list")
         segments = [s if isinstance(s, str) else _length(s, 64) for s in self.segments]
         object.__setattr__(self, "segments", tuple(segments))
 

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from shardex._errors import message_of
 from shardex._manifests import Form, Manifest, Numbers
 from shardex._models import Model
 from shardex._padding import check_words, pad, stages_of
@@ -19,7 +20,7 @@ _INEXACT = ("float", "bfloat", "complex")
 class Plan(NamedTuple):
     routes: list[Route]
     copies: list[int]
-    """Four numbers for each: its route, its source, its target, and the target's entry or -1."""
+    """Four numbers for each copy: its route, source and target, and the target's expert or -1."""
 
 
 class _Place(NamedTuple):
@@ -27,50 +28,53 @@ class _Place(NamedTuple):
 
     form: int
     entry: int | None = None
-    """Of a target with a layout. Those of a plain one are all alike, and have 0."""
+    """The expert of a target with a layout. The experts of a plain target are alike: all have 0."""
     holders: Numbers | None = None
-    """Where in the form's ranks those stand that have the expert, unless all do."""
+    """The ranks that hold the expert, as positions in the form's `ranks`. None if all do."""
 
 
 def match(sources: Manifest, targets: Manifest, model: Model) -> Plan:
-    """Raises an error that names a tensor which is missing, extra or of the wrong shape."""
+    """The copies that fill the targets. Its errors name the tensor that does not fit.
 
-    def attempt(cut: bool) -> tuple[Plan, Sources]:
+    Plain sources on several ranks may be whole tensors, or pieces under the rules. Both readings
+    are tried, and one is taken only if the other does not fit or means the same.
+    """
+
+    def attempt(as_pieces: bool) -> tuple[Plan, Sources]:
         with model.cutter() as cutter:
-            found = Sources(sources, model, cutter, cut)
+            found = Sources(sources, model, cutter, as_pieces)
             return _Matcher(found, targets).run(), found
 
-    may_be_cut = model.has_rules and any(len(form.pieces) > 1 for form in sources.forms)
+    if not model.has_rules or all(len(form.pieces) <= 1 for form in sources.forms):
+        return attempt(as_pieces=False)[0]
     try:
-        plan, _ = attempt(cut=False)
+        of_wholes, wholes = attempt(as_pieces=False)
     except ValueError as as_whole:
-        if not may_be_cut:
-            raise
         try:
-            return attempt(cut=True)[0]
+            return attempt(as_pieces=True)[0]
         except ValueError as as_pieces:
             if str(as_pieces) == str(as_whole):
                 raise as_whole from None
             raise ValueError(
-                f"{as_whole}. Nor are the plain sources pieces under the rules: {as_pieces}"
+                f"{as_whole}. Nor are the plain sources pieces under the rules: "
+                f"{message_of(as_pieces)}"
             ) from None
-    # One piece of a vocabulary also fits as the whole of it, with padding for the rest.
-    if not may_be_cut or all(start is not None for start, _ in plan.routes):
-        return plan
     try:
-        other, found = attempt(cut=True)
+        of_pieces, pieces = attempt(as_pieces=True)
     except ValueError:
-        return plan
-    words = model.setting("vocab_size")
-    for name, length in found.padded.items():
-        if words is None:
-            raise ValueError(
-                f"the plain source {name!r} fits both as a whole tensor and as pieces; expected "
-                "vocab_size in the config, to tell which"
-            )
-        if length != words:
-            return other
-    return plan
+        _refuse_unclear(wholes.unclear)
+        return of_wholes
+    _refuse_unclear(pieces.unclear)
+    return of_pieces if pieces.joins_any else of_wholes
+
+
+def _refuse_unclear(names: Sequence[str]) -> None:
+    if names:
+        raise ValueError(
+            f"the plain source {names[0]!r} fits both as a whole tensor and as pieces; expected a "
+            "Tensor from from_local, whose layout says which, or for a vocabulary, vocab_size in "
+            "the config"
+        )
 
 
 def _some(names: Sequence[str]) -> str:
@@ -84,7 +88,7 @@ class _Matcher:
         self.model, self.cutter = sources.model, sources.cutter
         self.plan = Plan([], [])
         self.missing: list[str] = []
-        # Most tensors are like an earlier one. Its routes are kept, each with its part.
+        # Most tensors are like an earlier one, and reuse its pairs of a route and a fused part.
         self.known: dict[object, list[tuple[int, int]]] = {}
 
     def run(self) -> Plan:
@@ -131,7 +135,7 @@ class _Matcher:
         self.add(number, place, -1, parts, found, rules)
 
     def rule_of(self, name: str) -> int:
-        """Scales are cut as their weight is."""
+        """The rule for a name. The scales of a quantised weight are cut as that weight is."""
         rule = self.cutter.rule_of(name)
         weight = self.cutter.weight_of(rule, name) if "scale" in name else None
         if weight is None or (found := self.sources.find(weight)) is None:
@@ -142,7 +146,7 @@ class _Matcher:
         return self.cutter.with_weight(rule, weight_rule, self.sources.shape_of(found))
 
     def fill_experts(self, number: int, name: str, experts: tuple[str, str, str]) -> bool:
-        """One by one, if the sources have any."""
+        """Fills a stacked target one expert at a time. False if the sources have none of them."""
         each = []
         for expert in itertools.count():
             parts, found = self.find(apart_name(experts, expert))
@@ -169,7 +173,7 @@ class _Matcher:
     def places_of_experts(
         self, name: str, form_number: int, rule: int, count: int
     ) -> list[tuple[_Place, int]]:
-        """Each with its entry in the arrays of a plain target."""
+        """For each expert, its place, and its position in a plain target's array or else -1."""
         form = self.targets.forms[form_number]
         lengths = [shape[0] if shape else 0 for shape in form.pieces or [form.shape]]
         shares = [count] * len(lengths)
@@ -228,6 +232,9 @@ class _Matcher:
             for part_number, route in fit(name, form, place, parts, spreads, rules):
                 routes.append((len(self.plan.routes), part_number))
                 self.plan.routes.append(route)
+            zeros = [end.shape for start, end in self.last(len(routes)) if start is None]
+            if zeros and len(found) == 1:
+                self.sources.note_padding(found[0], self.cutter.rule_of(parts[0]), zeros)
             # Whether a target with a layout may be padded depends on its name.
             if form.pieces or all(start is not None for start, _ in self.last(len(routes))):
                 self.known[key] = routes
@@ -265,7 +272,7 @@ class _Matcher:
         sources: list[Spread],
         rules: list[int],
     ) -> list[tuple[int, Route]]:
-        """The whole target is its parts, end to end."""
+        """The routes into a target with a layout, which is its fused parts, end to end."""
         target = spread_of(form) if place.entry is None else spread_of(form).entry(place.entry)
         shapes = [source.shape for source in sources]
         if shapes == [target.shape]:
@@ -300,7 +307,7 @@ class _Matcher:
         sources: list[Spread],
         rules: list[int],
     ) -> list[tuple[int, Route]]:
-        """Each rank's array is its pieces of the parts, end to end."""
+        """The routes into a plain target: each rank's pieces of the fused parts, end to end."""
         positions = place.holders or range(len(form.ranks))
         ranks = tuple(form.ranks[at] for at in positions)
         held = [form.pieces[at] if place.entry is None else form.pieces[at][1:] for at in positions]
@@ -313,7 +320,7 @@ class _Matcher:
         ]
         if lead and len(cuts) > 1 and cuts[0].has_segments:
             raise ValueError(
-                f"the target {name!r} holds {parts}, and no rule cuts these; expected one for each"
+                f"the target {name!r} holds {parts}, which no rule cuts; expected a rule for each"
             )
         if len(cuts) == 1 and self.cutter.pads(rules[0]):
             cuts = [self.padded(name, rules[0], lead + sources[0].shape, ranks, held)]
@@ -353,14 +360,14 @@ def _fused_axis(
     ranks: Numbers,
     first: int,
 ) -> int:
-    """Along which the wanted shapes of every rank join to the one that it holds."""
+    """The axis along which each rank's `wanted` pieces join to the shape that it holds."""
     axis = None
     for rank, shapes, shape in zip(ranks, wanted, held, strict=True):
         own = first if shapes == [shape] else joining_axis(shapes, shape, axis or first)
         if own is None or axis not in (None, own):
             raise ValueError(
                 f"the target {name!r} has the shape {list(shape)} on rank {rank}; expected "
-                + _expected(parts, shapes, "the rules' piece of")
+                + _expected(parts, shapes, "which the rules give this rank of")
             )
         axis = own
     return axis or 0

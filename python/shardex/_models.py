@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from shardex import _core
-from shardex._files import Path, as_path, as_text
+from shardex._files import Path, as_path, as_rules, as_text
 from shardex._layouts import as_integer
 
 Rules: TypeAlias = Path | Sequence[Mapping[str, Any]] | None
@@ -23,7 +23,7 @@ Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None] | Non
 _TIED_BY_DEFAULT = ("gpt2", "gemma")
 
 
-def _plain(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """For JSON: a number of NumPy, a mapping of any kind, or else text, as for a torch.dtype."""
     if isinstance(value, Mapping):
         return dict(value)
@@ -32,15 +32,13 @@ def _plain(value: Any) -> Any:
 
 def _config_text(config: Config) -> bytes:
     if isinstance(config, str | bytes | os.PathLike):
-        path = as_path(config)
-        with open(
-            os.path.join(path, b"config.json") if os.path.isdir(path) else path, "rb"
-        ) as file:
+        path = os.fsdecode(as_path(config))
+        with open(os.path.join(path, "config.json") if os.path.isdir(path) else path, "rb") as file:
             return file.read(100_000_001)  # The library refuses what is longer.
     config = config.to_dict() if hasattr(config, "to_dict") else config  # type: ignore[union-attr]
     if config is not None and not isinstance(config, Mapping):
         raise TypeError(f"got {type(config).__name__} for the config; expected a mapping or a path")
-    return json.dumps(dict(config or {}), default=_plain).encode()
+    return json.dumps(dict(config or {}), default=_for_json).encode()
 
 
 def _checked_fuse(fuse: Fuse) -> dict[str, list[str]]:
@@ -71,19 +69,16 @@ def _checked_rename(rename: Rename) -> Rename:
 
 
 class Model:
-    """Everything here is local."""
+    """The arguments of a sync that describe the model, checked. Everything here is local."""
 
     def __init__(
         self, rules: Rules, config: Config, fuse: Fuse, rename: Rename, replicas: int
     ) -> None:
         self.has_rules = rules is not None
-        if isinstance(rules, Mapping):
-            raise TypeError(f"got {rules!r:.80} for the rules; expected a list, a name or a path")
-        is_text = isinstance(rules, str | bytes | os.PathLike)
-        self._rules = as_path(rules if is_text else json.dumps(list(rules or ())))  # type: ignore[arg-type]
+        self._rules = as_rules([] if rules is None else rules)
         self._config = _config_text(config)
         is_path = isinstance(config, str | bytes | os.PathLike)
-        self._config_name = os.fsdecode(config) if is_path else "config"  # type: ignore[arg-type]
+        self._config_name = f"'{os.fsdecode(config)}'" if is_path else "the config"  # type: ignore[arg-type]
         self.fuse = _checked_fuse(fuse)
         self._rename = _checked_rename(rename)
         self.replicas = as_integer(replicas, bits=32)
@@ -97,7 +92,7 @@ class Model:
 
     @contextlib.contextmanager
     def cutter(self) -> Any:
-        """The library reads settings from a file, whose name its errors then must not show."""
+        """The library's `Cutter`. It needs the config as a file, which errors must not name."""
         with tempfile.NamedTemporaryFile(prefix="shardex-config-", suffix=".json") as file:
             file.write(self._config)
             file.flush()
@@ -106,7 +101,8 @@ class Model:
             except (ValueError, OSError) as error:
                 if file.name not in str(error):
                     raise
-                raise ValueError(str(error).replace(file.name, self._config_name)) from None
+                text = str(error).replace(f"'{file.name}'", self._config_name)
+                raise ValueError(text.replace(file.name, self._config_name)) from None
 
     def setting(self, name: str) -> Any:
         with contextlib.suppress(ValueError, AttributeError, RecursionError):
@@ -139,6 +135,6 @@ class Model:
 
 
 def _any_of(names: Mapping[str, object]) -> re.Pattern[str]:
-    """Finds one of these between the dots of a name."""
+    """A pattern that finds any of `names` as whole words of a dotted name."""
     choices = "|".join(map(re.escape, sorted(names, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?<![^.])(?:{choices})(?![^.])")

@@ -11,7 +11,7 @@ Those that are methods of NumPy's arrays are methods of a Tensor too.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from shardex import _core
 from shardex._arrays import dtype_name
 from shardex._invocation import Call, as_axes, operation, view, views, write
-from shardex._layouts import ShapeLike, as_integer, as_shape
+from shardex._layouts import ShapeLike, as_integer, as_shape, is_several
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor
@@ -81,8 +81,8 @@ def broadcast_to(array: Tensor, shape: ShapeLike) -> Call:
 def split(ary: Tensor, indices_or_sections: ShapeLike, axis: SupportsIndex = 0) -> Call:
     """Views of so many equal sections, or of those between these positions."""
     edges: Any = indices_or_sections
-    several = isinstance(edges, Iterable) and getattr(edges, "ndim", 1) > 0
-    return Call("split", [ary], [as_shape(edges) if several else as_integer(edges), as_axes(axis)])
+    sections = as_shape(edges) if is_several(edges) else as_integer(edges)
+    return Call("split", [ary], [sections, as_axes(axis)])
 
 
 @operation
@@ -201,13 +201,13 @@ def take(
     _refuse_out(out)
     if mode != "raise":
         raise ValueError(f"got the mode {mode!r}; expected 'raise', so wrap or clip the positions")
-    return Call("take", [a, indices], [as_axes(axis)])
+    return Call("take", [a, indices], [as_axes(axis)], indexed=0)
 
 
 @operation
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Call:
     """For each place on the other axes, the entries at its own positions of `axis`."""
-    return Call("take_along_axis", [arr, indices], [as_axes(axis)])
+    return Call("take_along_axis", [arr, indices], [as_axes(axis)], indexed=0)
 
 
 @write
@@ -217,7 +217,7 @@ def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None) -> 
         raise TypeError(f"got {type(arr).__name__} to write to; expected a shardex.Tensor")
     if isinstance(values, list | tuple):
         values = np.asarray(values, arr.dtype)
-    return Call("put_along_axis", [arr, indices, values], [as_axes(axis)])
+    return Call("put_along_axis", [arr, indices, values], [as_axes(axis)], indexed=0)
 
 
 @operation
@@ -226,7 +226,7 @@ def compress(
 ) -> Call:
     """The entries of an axis where `condition` is true."""
     _refuse_out(out)
-    return Call("compress", [condition, a], [as_axes(axis)])
+    return Call("compress", [condition, a], [as_axes(axis)], indexed=1)
 
 
 def _reduced(name: str, a: Tensor, axis: Any, out: None, keepdims: Any, dtype: Any = None) -> Call:

@@ -6,27 +6,27 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from shardex import _core
-from shardex._operands import as_bits, as_comparand, comparable
-from shardex._world import Arguments
+from shardex._failures import Arguments
+from shardex._operands import as_comparand, as_other_operand, comparable
 
 if TYPE_CHECKING:
     from shardex._tensor import Tensor
 
 
-def refuse_function(what: str, instead: str = "") -> NoReturn:
-    advice = (
-        f"use {instead}, since local_map sees each piece alone"
-        if instead
-        else "if it works on each piece alone, apply it with local_map"
-    )
+ON_PIECES = "if it works on each piece alone, apply it with local_map"
+FOR_PRODUCTS = "multiply the pieces (x.local), and give the result its layout with from_local"
+
+
+def refuse_function(name: str, advice: str, form: str = "this") -> NoReturn:
+    """For an operator or a function of NumPy that Shardex lacks, or lacks in that `form`."""
     raise TypeError(
-        f"{what} is not offered on a distributed tensor, which is never gathered implicitly; "
-        f"{advice}, or call numpy() on every rank for the whole value"
+        f"[{name}] {form} is not offered on a distributed tensor, which is never gathered "
+        f"implicitly; {advice}, or call numpy() on every rank for the whole value"
     )
 
 
-def _refused(symbol: str) -> Callable[..., NoReturn]:
-    return lambda *_: refuse_function(f"the operator {symbol}")
+def _refused(symbol: str, advice: str = ON_PIECES) -> Callable[..., NoReturn]:
+    return lambda *_: refuse_function(symbol, advice)
 
 
 class Operators(_core.Tensor):
@@ -36,7 +36,8 @@ class Operators(_core.Tensor):
     dtype: Any
 
     def _compare(self, symbol: str, other: Any, reflected: bool = False) -> Tensor:
-        with Arguments("compare", self._world()) as world:
+        written = symbol.replace("<", ">") if reflected else symbol
+        with Arguments(written, self._world()) as world:
             other = as_comparand(comparable(symbol, other), world, self.dtype)
         return _core.apply(symbol, other, self) if reflected else _core.apply(symbol, self, other)
 
@@ -60,7 +61,7 @@ class Operators(_core.Tensor):
 
     def _apply(self, symbol: str, other: Any, reflected: bool = False) -> Tensor:
         with Arguments(symbol, self._world()) as world:
-            other = as_bits(other, world, self.dtype)
+            other = as_other_operand(other, world, self.dtype)
         return _core.apply(symbol, other, self) if reflected else _core.apply(symbol, self, other)
 
     def _update(self, symbol: str, other: Any) -> Any:
@@ -68,7 +69,7 @@ class Operators(_core.Tensor):
             result = self._apply(symbol, other)
             return result if result.ndim else result[()]
         with Arguments(f"{symbol}=", self._world()) as world:
-            other = as_bits(other, world, self.dtype)
+            other = as_other_operand(other, world, self.dtype)
         _core.update(symbol, self, other)
         return self
 
@@ -147,7 +148,7 @@ class Operators(_core.Tensor):
 
     __abs__ = _refused("abs")
     __pow__ = __rpow__ = _refused("**")
-    __matmul__ = __rmatmul__ = _refused("@")
+    __matmul__ = __rmatmul__ = _refused("@", FOR_PRODUCTS)
     __floordiv__ = __rfloordiv__ = _refused("//")
     __mod__ = __rmod__ = _refused("%")
     __lshift__ = __rlshift__ = _refused("<<")

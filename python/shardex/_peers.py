@@ -14,8 +14,9 @@ from typing import Any
 
 from shardex import _core
 from shardex._connection import Connection, Dialer, Listener, parse_address
+from shardex._failures import Arguments
 from shardex._manifests import encoded
-from shardex._world import Arguments, World
+from shardex._world import World
 
 _ERRORS = (TimeoutError, PermissionError, ConnectionError)
 _LONGEST_PAUSE = 0.02
@@ -29,7 +30,7 @@ class Peer:
         self._name = "engine" if listens else "trainer"
         self._door: Listener | Dialer | None = None
         self._connection: Connection | None = None
-        with Arguments("link", world):
+        with Arguments("Link", world):
             host, port = parse_address(address)
             if port == 0 and not listens:
                 raise ValueError("got the port 0; expected that of the trainer's link.address")
@@ -42,7 +43,7 @@ class Peer:
         self.address = f"{address.rpartition(':')[0]}:{port}"
 
     def meet(self, own: object) -> tuple[bool, Any]:
-        """`swap`, with a new job if there is none or the last has said goodbye, and whether so."""
+        """Like `swap`, but first waits for a job if none is connected. Also says if it is new."""
         is_new, is_sent = False, False
 
         def poll() -> bytes | None:
@@ -66,7 +67,7 @@ class Peer:
         return bool(reply[0]), self._decoded(reply[1:])
 
     def swap(self, own: object) -> Any:
-        """What the other job gives for what rank 0 gives, both as JSON."""
+        """Sends rank 0's `own` to the other job as JSON, and returns what that has sent."""
         unsent = [own]
 
         def poll() -> bytes | None:
@@ -114,7 +115,10 @@ class Peer:
                 return news[1:]
 
     def _news(self, poll: Callable[[], bytes | None], waited: float) -> bytes:
-        """Nothing, or the number of an error and its text, or another byte and the result."""
+        """What rank 0 tells the others. It is empty while there is nothing to tell.
+
+        Otherwise it is `+` and the result, or a position in `_ERRORS` and the message.
+        """
         try:
             if (result := poll()) is not None:
                 return b"+" + result

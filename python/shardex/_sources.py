@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -28,21 +29,25 @@ def apart_name(stacked: tuple[str, str, str], expert: int) -> str:
 
 
 class Found(NamedTuple):
-    """A source, or some of it. All but the number is the same for sources that are alike."""
+    """A source, or one expert or fused part of it. Sources that are alike differ only in number."""
 
     number: int
     form: int
     rule: int
-    """That which has cut a plain source, or -1."""
+    """The rule that a plain source was cut by, or -1."""
     expert: int | None = None
     part: int = 0
     parts: int = 1
-    """Of an expert's fused projections, which are equally long."""
+    """How many equal parts a fused source has: 2 for an expert's gate_up_proj."""
 
 
 class Sources:
-    def __init__(self, manifest: Manifest, model: Model, cutter: _core.Cutter, cut: bool) -> None:
-        """With `cut`, plain arrays are pieces under the rules, and otherwise whole."""
+    """The sources under their new names, and which of them have been used."""
+
+    def __init__(
+        self, manifest: Manifest, model: Model, cutter: _core.Cutter, as_pieces: bool
+    ) -> None:
+        """Plain arrays are read `as_pieces` under the rules, or else as whole tensors."""
         self.manifest, self.model, self.cutter = manifest, model, cutter
         self._by_name: dict[str, Found] = {}
         self._stacked: dict[tuple[str, str, str], Found] = {}
@@ -55,15 +60,17 @@ class Sources:
                     f"both renamed to {name!r}; expected a name for each"
                 )
             form = manifest.form_numbers[number]
-            rule = cutter.rule_of(name) if cut and manifest.forms[form].pieces else -1
+            rule = cutter.rule_of(name) if as_pieces and manifest.forms[form].pieces else -1
             self._by_name[name] = found = Found(number, form, rule)
             if stacked := stacked_name(name):
                 self._stacked[stacked] = found
         self._numbers = [found.number for found in self._by_name.values()]
         self._same = dict(manifest.ties)
         self._tie_embeddings()
-        self.padded: dict[str, int] = {}
-        """The length of the first piece of plain sources whose rule pads."""
+        self.joins_any = False
+        """Whether a plain source was read as the pieces of a larger tensor."""
+        self.unclear: list[str] = []
+        """Plain sources whose values depend on which reading is right."""
         self._wholes: dict[tuple[int, int], Spread] = {}
         self._shapes: dict[object, Numbers] = {}
         self._used: set[int] = set()
@@ -79,7 +86,7 @@ class Sources:
             self._same[head.number] = self._same[tables[0].number] = self._first(tables[0].number)
 
     def _first(self, number: int) -> int:
-        """The one number of tied sources."""
+        """The number that stands for all sources that are tied to this one."""
         return self._same.get(number, number)
 
     def one_of(self, tied: list[str]) -> str:
@@ -116,6 +123,16 @@ class Sources:
             self._used.add(self._first(found.number))
         else:
             self._used_in_part[found.number].add(found)
+
+    def note_padding(self, found: Found, rule: int, zeros: list[Numbers]) -> None:
+        """Padding with room for the arrays of all other ranks suggests that those are pieces."""
+        arrays = self.manifest.forms[found.form].pieces
+        if found.rule >= 0 or len(arrays) <= 1 or found.expert is not None:
+            return
+        words = self.model.setting("vocab_size")
+        has_all_words = isinstance(words, int) and arrays[0][self.cutter.axis(rule) or 0] >= words
+        if not has_all_words and sum(map(math.prod, zeros)) >= sum(map(math.prod, arrays[1:])):
+            self.unclear.append(self.manifest.names[found.number])
 
     def unused(self) -> list[str]:
         for number, uses in self._used_in_part.items():
@@ -154,7 +171,7 @@ class Sources:
         return self._wholes[key]
 
     def _join(self, found: Found) -> Spread:
-        """Of plain arrays."""
+        """The tensor that the ranks' plain arrays make."""
         form, name = self.manifest.forms[found.form], self.manifest.names[found.number]
         shape, count = list(form.pieces[0]), len(form.ranks)
         axis = self.cutter.axis(found.rule)
@@ -171,10 +188,13 @@ class Sources:
                     f"the source {name!r} has the shape {list(piece)} on rank "
                     f"{form.ranks[position]}; expected {list(cut.piece(position))}"
                 )
-        if is_padded:
-            self.padded[name] = form.pieces[0][cut.axis or 0]
         spread = cut.spread(form.dtype, form.ranks)
         words = self.model.setting("vocab_size") if is_padded else None
+        if spread.shape != form.pieces[0]:
+            self.joins_any = True
+            # Only `words` rows are taken. If each rank has exactly those, they are rank 0's copy.
+            if not isinstance(words, int) or form.pieces[0][cut.axis or 0] > words:
+                self.unclear.append(name)
         if isinstance(words, int) and 0 < words < spread.shape[cut.axis or 0]:
             return spread.stretch(cut.axis or 0, 0, words)
         return spread

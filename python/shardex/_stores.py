@@ -12,6 +12,7 @@ import sys
 from typing import Any, NamedTuple
 
 from shardex import _core
+from shardex._optional import loaded_class
 
 
 class Store:
@@ -21,17 +22,16 @@ class Store:
         if isinstance(store, str | os.PathLike):
             if "://" in (folder := os.fsdecode(store)):
                 raise ValueError(
-                    f"[world] got the store {folder!r}; expected a folder, or an object such as "
+                    f"got the store {folder!r}; expected a folder, or an object such as "
                     "torch.distributed.TCPStore"
                 )
             store = _core.FolderStore(os.fsencode(folder))
         elif not all(callable(getattr(store, name, None)) for name in ("set", "get")):
             raise TypeError(
-                f"[world] got {type(store).__name__} for the store; expected a folder, or an "
+                f"got {type(store).__name__} for the store; expected a folder, or an "
                 "object with set(key, value) and get(key)"
             )
-        dist = sys.modules.get("torch.distributed")
-        self._waits = isinstance(store, getattr(dist, "Store", ()))
+        self._waits = isinstance(store, loaded_class("torch.distributed", "Store"))
         self._store, self._prefix = store, prefix
 
     def set(self, key: str, value: bytes) -> None:
@@ -47,7 +47,7 @@ class Store:
             return None
         if value is not None and not isinstance(value, bytes | bytearray | memoryview):
             raise TypeError(
-                f"[world] the store gave {type(value).__name__}; expected the bytes that were set"
+                f"the store gave {type(value).__name__}; expected the bytes that were set"
             )
         return None if value is None else bytes(value)
 
@@ -56,7 +56,7 @@ class Member(NamedTuple):
     rank: int
     size: int
     store: Store | None
-    """A rank that is alone needs none."""
+    """None for a rank that is alone."""
 
 
 def member_of_group(group: Any) -> Member:
@@ -64,7 +64,7 @@ def member_of_group(group: Any) -> Member:
     ranks = sys.modules["torch.distributed"].get_process_group_ranks(group)
     store = group.get_group_store()
     if store is None:
-        raise ValueError("[world] got a process group without a store; expected one with a store")
+        raise ValueError("got a process group without a store; expected one with a store")
     # Groups that were split from one another may have one name, and so one store.
     prefix = hashlib.sha256(repr(ranks).encode()).hexdigest()[:16] + "."
     return Member(group.rank(), group.size(), Store(store, prefix))
@@ -77,7 +77,7 @@ def member_of_torchrun(timeout: float | None) -> Member:
         return Member(rank, size, None)
     if folder := os.environ.get("SHARDEX_STORE"):
         return Member(rank, size, Store(folder))
-    who = f"[world] this is worker {rank} of {size} under torchrun or a launcher like it, but"
+    who = f"this is worker {rank} of {size} under torchrun or a launcher like it, but"
     host, port = os.environ.get("MASTER_ADDR", ""), os.environ.get("MASTER_PORT", "")
     if not host or not re.fullmatch("[1-9][0-9]{0,4}", port) or int(port) > 65535:
         raise ValueError(
@@ -106,7 +106,7 @@ def member_of_torchrun(timeout: float | None) -> Member:
 
 
 def seconds_to_wait(timeout: float | None) -> float:
-    """The library reports one that is not valid, on all ranks."""
+    """The time-out in force. One that is not valid counts as 600: the library will refuse it."""
     with contextlib.suppress(ValueError):
         seconds = float(os.environ.get("SHARDEX_TIMEOUT", "") if timeout is None else timeout)
         if seconds > 0:
@@ -115,7 +115,7 @@ def seconds_to_wait(timeout: float | None) -> float:
 
 
 def _on_loopback(host: str, port: int) -> int | None:
-    """A listening socket, where PyTorch would listen on every interface, needed or not."""
+    """A socket on loopback alone for a loopback host. PyTorch's would be on every interface."""
     if not re.fullmatch(r"localhost|127(\.[0-9]+){3}", host):
         return None
     try:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from shardex._optional import loaded_class
+
 _DEFAULT_STREAM = 0
 
 
@@ -25,6 +27,5 @@ def current_streams(gpu: int) -> list[int]:
 
 
 def is_followed(array: object) -> bool:
-    """Whether it belongs to one of those libraries, so that calls order its use as theirs would."""
-    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
-    return isinstance(array, (tensor, getattr(sys.modules.get("cupy"), "ndarray", ())))
+    """Whether it is PyTorch's or CuPy's. Calls follow their streams, so it needs no other wait."""
+    return isinstance(array, (loaded_class("torch", "Tensor"), loaded_class("cupy", "ndarray")))

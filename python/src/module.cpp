@@ -6,7 +6,7 @@
 namespace shardex::python {
 namespace {
 
-/// The Python function that knows them.
+/// `current_streams` of _streams.py.
 nb::handle find_current_streams;
 
 std::vector<void*> current_streams(int gpu) {
@@ -42,6 +42,11 @@ void raise_error(const Error& error) {
     if (entry.kind == error.kind()) type = *entry.type;
   }
   const nb::object message = nb::steal(PyUnicode_FromFormat("%s", error.what()));  // Any bytes.
+  if (error.kind() == ErrorKind::mismatch) {
+    const nb::object exception = nb::handle(type)(message);
+    exception.attr("_ranks_differ") = true;  // See `rename_error` in _errors.py.
+    return PyErr_SetObject(type, exception.ptr());
+  }
   const int code = error.code().value();
   if (type != PyExc_OSError || code == 0) return PyErr_SetObject(type, message.ptr());
   // Python chooses the class from a code, such as FileNotFoundError, but would also print it.
@@ -50,7 +55,7 @@ void raise_error(const Error& error) {
   PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 
-// A length where that says all, and otherwise its text.
+// Each segment as its length, or as text if it has more to it, such as "4096x8".
 nb::list segment_fields(const std::vector<Segment>& segments) {
   constexpr std::int64_t most_listed = 64;
   nb::list fields;

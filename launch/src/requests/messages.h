@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cctype>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,6 +24,16 @@ inline const std::string& required(std::string_view verb, std::string_view field
   return text;
 }
 
+/// Throws for the name of a format that Shardex reads but does not write.
+inline void check_save_path(const std::string& path) {
+  std::string suffix = std::filesystem::path(path).extension();
+  for (char& c : suffix) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (suffix != ".npz" && suffix != ".pt" && suffix != ".pth") return;
+  fail(ErrorKind::value, "save",
+       "got '{}', but Shardex only reads {} files; expected a .npy or .safetensors file", path,
+       suffix);
+}
+
 /// Nothing for a field that is blank.
 template <class Parse>
 [[nodiscard]] auto parse_if_given(const std::string& text, Parse parse) {
@@ -36,6 +48,21 @@ template <class Message>
 template <class Message>
 [[nodiscard]] Spec spec_in(const Message& message) {
   return {parse_dtype(message.dtype()), shape_in(message)};
+}
+
+/// Sets the shape, dtype, layout and mesh of a Reply or a message like it.
+template <class Message>
+void add_spec(Message& message, const Spec& spec) {
+  message.mutable_shape()->Add(spec.shape().begin(), spec.shape().end());
+  message.set_dtype(to_string(spec.dtype()));
+  if (!spec.layout()) return;
+  message.set_layout(to_string(spec.layout()->placements()));
+  message.set_mesh(to_string(spec.layout()->mesh()));
+}
+
+/// The text of the mesh that a load or a get names. Empty for other requests.
+[[nodiscard]] inline const std::string& mesh_in(const v1::Request& request) {
+  return request.has_load() ? request.load().mesh() : request.get().mesh();
 }
 
 /// Whether a load asks for a tensor by its own name, as wte.weight=model.safetensors does.

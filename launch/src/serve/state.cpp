@@ -50,7 +50,7 @@ std::optional<v1::State> state_in(const std::string& folder) {
   return state;
 }
 
-// A copy or a chmod may have opened them, and a save keeps the permissions of what it replaces.
+// A cp or a chmod may have let others read the state, and a save would keep those permissions.
 void close_to_others(const std::string& folder) {
   namespace fs = std::filesystem;
   const auto withhold = [](const std::string& path) {
@@ -126,7 +126,7 @@ void add_base(const World& world, const Sharers& group, v1::State::Base& base, T
   const Workspace::Entry& first = group[0]->second;
   const bool is_alone = group.size() == 1;
   const bool is_whole = is_alone || !first.view;
-  add_facts(base, is_whole ? stored_value(first).spec() : *first.base);
+  add_spec(base, is_whole ? stored_value(first).spec() : *first.base);
   base.set_read_only(is_read_only(*OperandAccess::array(stored_value(first))));
   for (const auto* named : group) {
     const auto& [name, entry] = *named;
@@ -144,8 +144,8 @@ void add_base(const World& world, const Sharers& group, v1::State::Base& base, T
   }
 }
 
-// On other ranks than it was saved from, a tensor keeps the axes along which it is sharded if
-// `mesh` has as many dimensions as its own had, and otherwise the first of them.
+// The layout of a saved tensor on a server with other ranks. S0,S1 on 2x2 stays S0,S1 on 2x3. On a
+// mesh with another number of dimensions it becomes S0 over all ranks.
 Layout placed_anew(const World& world, const std::optional<Mesh>& mesh, const Shape& shape,
                    Placements placements) {
   for (Placement& placement : placements) {
@@ -264,7 +264,7 @@ void State::save(const Workspace& workspace, const Origins& origins,
       add_base(world_, group, base, set);
       for (v1::State::Name& name : *base.mutable_names()) add_origin(name, origins.of(name.name()));
     }
-    // Ranks that loaded a file each may differ in its barriers, and rank 0 is as strict as any.
+    // With a file for each rank, permissions may differ. Rank 0 is as strict as any.
     set.metadata[state_key] = Runtime::of(world_).broadcast(to_json(state));
     // Some of the tensors may have come from files that other users cannot read.
     mode_t mask = ::umask(S_IRWXG | S_IRWXO);
@@ -277,14 +277,16 @@ void State::save(const Workspace& workspace, const Origins& origins,
   lock_.reset();
 }
 
-std::string to_words(const v1::StopResponse& farewell) {
-  if (!farewell.state().empty()) {
-    return fmt::format("saved {} in '{}'", counted(farewell.saved(), "tensor"), farewell.state());
+std::string to_words(const v1::StopResponse& stop_response) {
+  if (!stop_response.state().empty()) {
+    return fmt::format("saved {} in '{}'", counted(stop_response.saved(), "tensor"),
+                       stop_response.state());
   }
-  if (farewell.dropped().empty()) return {};
+  if (stop_response.dropped().empty()) return {};
   return fmt::format(
       "dropped {} with changes that no file has: {}; serve --state FOLDER keeps them",
-      counted(farewell.dropped_size(), "tensor"), join(farewell.dropped(), ", ", std::identity()));
+      counted(stop_response.dropped_size(), "tensor"),
+      join(stop_response.dropped(), ", ", std::identity()));
 }
 
 }  // namespace shardex::detail

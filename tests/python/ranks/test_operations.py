@@ -305,7 +305,7 @@ def test_other_functions_of_numpy_name_local_map():
     assert_same(np.less(5, x) & ~np.isnan(x / 2), numbers(4, 3) > 5)
     assert_same(numbers(3) * x, numbers(3) * numbers(4, 3))
     assert_same(np.nonzero(x > 10)[1], np.array([1, 2]))
-    for call in [np.sort, np.exp, np.cumsum, np.add.reduce, abs, lambda x: x @ x, lambda x: x**2]:
+    for call in [np.sort, np.exp, np.cumsum, np.add.reduce, abs, lambda x: x**2]:
         with moves(0), pytest.raises(TypeError, match="local_map"):
             call(x)
 
@@ -323,7 +323,9 @@ def test_other_functions_of_numpy_name_local_map():
         ("pad(x, (1, 2, 3))", ValueError, "a pair for each axis"),
         ("pad(x, 1, constant_values=nan)", ValueError, "that int32 holds"),
         ("stack([x / 2, x], dtype=int8)", TypeError, "float64 for the dtype int8"),
-        ("hstack([x, x])", TypeError, "use numpy.concatenate, since local_map"),
+        ("hstack([x, x])", TypeError, "use numpy.concatenate, or"),
+        ("x @ x.T", TypeError, r"^\[@\] .*; multiply the pieces"),
+        ("matmul(x, x.T)", TypeError, r"^\[numpy.matmul\] .*; multiply the pieces"),
         ("pad(x, -1)", ValueError, r"\[pad\]"),
         ("repeat(x, [1, 2], 0)", ValueError, "one for each entry"),
         ("take(x, [12])", IndexError, r"\[take\].*12"),
@@ -338,3 +340,19 @@ def test_refusals(text, kind, message):
     with pytest.raises(kind, match=message):
         run(text, {"x": x})
     assert_same(x, numbers(4, 3))
+
+
+@pytest.mark.parametrize("axis", [-3, -2, 1, 2])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, axis: np.take(x, [9], axis),
+        lambda x, axis: np.take_along_axis(x, np.full((1, 1), 9), axis),
+        lambda x, axis: np.put_along_axis(x, np.full((1, 1), 9), 0, axis),
+        lambda x, axis: np.compress([True] * 9, x, axis),
+    ],
+)
+def test_a_bad_axis_is_an_axis_error_and_a_bad_position_is_not(call, axis):
+    with pytest.raises(IndexError) as caught:
+        call(sx.distribute(numbers(4, 3), LINE, "S0"), axis)
+    assert isinstance(caught.value, np.exceptions.AxisError) == (axis in (-3, 2))
