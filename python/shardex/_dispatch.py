@@ -12,11 +12,11 @@ from shardex import _core, _operations
 from shardex._errors import names_errors
 from shardex._operators import FOR_PRODUCTS, ON_PIECES, Operators, refuse_function
 
-_NAMES = (
-    "all any broadcast_to compress concatenate count_nonzero expand_dims flip max mean min "
-    "moveaxis pad put_along_axis ravel repeat reshape roll split squeeze stack sum swapaxes take "
-    "take_along_axis tile"
-)
+_OPERATIONS = {
+    name: function
+    for name, function in vars(_operations).items()
+    if name in np.__all__ and getattr(function, "__module__", None) == _operations.__name__
+}
 
 # For functions that would be wrong on each piece alone, so that local_map is no help.
 _ADVICE = {
@@ -47,9 +47,7 @@ def _size(a: Any, axis: Any = None) -> int:
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{
-        getattr(np, name): names_errors(name)(getattr(_operations, name)) for name in _NAMES.split()
-    },
+    **{getattr(np, name): names_errors(name)(f) for name, f in _OPERATIONS.items()},
     np.amax: _operations.max,
     np.amin: _operations.min,
     np.ndim: lambda a: a.ndim,

@@ -20,8 +20,6 @@ from shardex._world import World
 
 Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 
-_READ_ONLY_SUFFIXES = (".npz", ".pt", ".pth")
-
 
 def as_path(path: Path) -> bytes:
     encoded = os.fsencode(path)
@@ -86,10 +84,5 @@ def save(path: Path, x: Tensor, *, tensor: str | None = None) -> None:
             default that of the one tensor which the file holds, and in a new file "tensor".
     """
     with Arguments("save", require_tensor("save", x).world):
-        if (suffix := os.path.splitext(os.fsdecode(path))[1].lower()) in _READ_ONLY_SUFFIXES:
-            raise ValueError(
-                f"got {os.fsdecode(path)!r}, but Shardex only reads {suffix} files; expected a "
-                ".npy or .safetensors file"
-            )
         arguments = as_path(path), "" if tensor is None else as_text("the tensor's name", tensor)
     _core.save(x, *arguments)

@@ -36,7 +36,8 @@ struct SaveOptions {
                          const LoadOptions& options = {});
 
 /// Writes the whole value, pending reductions applied; with `{rank}`, each piece as it is.
-/// The format is safetensors if the path ends in `.safetensors`, and otherwise .npy.
+/// The format is safetensors if the path ends in `.safetensors`, and otherwise .npy. A path that
+/// ends in `.npz`, `.pt` or `.pth` is refused, since it promises another format.
 /// A safetensors file keeps its metadata and its other tensors.
 /// Files appear by rename, once every rank has written its part.
 void save(const Tensor& x, const std::string& path, const SaveOptions& options = {});

@@ -1,5 +1,7 @@
 #include "dist/src/io/local_files.h"
 
+#include <strings.h>
+
 #include <filesystem>
 
 #include "dist/src/io/checkpoint/catalog.h"
@@ -19,6 +21,16 @@ bool overwrites(const std::string& output, const std::string& source) {
   return output == source || std::filesystem::equivalent(output, source, missing) ||
          (is_model_name(name_of(output)) &&
           std::filesystem::equivalent(folder_of(output), source, missing));
+}
+
+void check_save_path(const std::string& path) {
+  const std::string suffix = std::filesystem::path(path).extension();
+  for (const char* read_only : {".npz", ".pt", ".pth"}) {
+    if (::strcasecmp(suffix.c_str(), read_only) != 0) continue;
+    fail(ErrorKind::value, "save",
+         "got '{}', but Shardex only reads {} files; expected a .npy or .safetensors file", path,
+         read_only);
+  }
 }
 
 void write_text(const std::string& path, const std::string& text) {

@@ -10,6 +10,7 @@
 #include "dist/src/io/files/formats.h"
 #include "dist/src/io/files/npy.h"
 #include "dist/src/io/files/piece_record.h"
+#include "dist/src/io/local_files.h"
 #include "mesh/src/text.h"
 
 namespace shardex::detail {
@@ -17,6 +18,7 @@ namespace shardex::detail {
 TensorOutput::TensorOutput(const std::string& path, const std::string& name, const Spec& spec,
                            std::int64_t token, const Readers& readers, const std::string& record)
     : output_(path, token, Role::owner, readers), stored_{0, spec.dtype(), spec.shape()} {
+  check_save_path(path);
   if (output_.replaces() && path.ends_with(".json")) {
     cannot(Access::write, path,
            "it is an index, a manifest or a config, which would be lost; expected a .npy or "

@@ -246,7 +246,6 @@ Executor::Outcome Executor::save(const v1::Request::Save& request) const {
   Outcome subject = existing("save", request.name());
   const Operand& value = subject.entry.value;
   const std::string& path = required("save", "path", request.path());
-  check_save_path(path);
   const SaveOptions options{origins_.tensor_name(request, subject.name)};
   const Readers readers = origins_.of(subject.name).readers;
   if (is_tensor(value)) {

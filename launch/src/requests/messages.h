@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cctype>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -22,16 +20,6 @@ inline const std::string& required(std::string_view verb, std::string_view field
                                    const std::string& text) {
   if (trimmed(text).empty()) fail(ErrorKind::value, verb, "\"{}\" is missing or empty", field);
   return text;
-}
-
-/// Throws for the name of a format that Shardex reads but does not write.
-inline void check_save_path(const std::string& path) {
-  std::string suffix = std::filesystem::path(path).extension();
-  for (char& c : suffix) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  if (suffix != ".npz" && suffix != ".pt" && suffix != ".pth") return;
-  fail(ErrorKind::value, "save",
-       "got '{}', but Shardex only reads {} files; expected a .npy or .safetensors file", path,
-       suffix);
 }
 
 /// Nothing for a field that is blank.

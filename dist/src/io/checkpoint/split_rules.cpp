@@ -258,7 +258,7 @@ bool SplitRule::matches(const std::string& name) const {
 
 std::vector<SplitRule> read_rules(const std::string& source, Budget& budget) {
   const bool is_text = stripped(source).starts_with('[') || source.find('\n') != std::string::npos;
-  const std::string name = is_text ? "the rules" : source;
+  const std::string name = is_text ? "<rules>" : source;
   const JsonDocument list = json_of(source, name, is_text, budget);
   if (!list.IsArray()) {
     cannot(
