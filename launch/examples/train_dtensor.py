@@ -170,7 +170,7 @@ def main() -> None:
                 f"{gathered_bytes(logits, tokens, real):,}",
                 flush=True,
             )
-    dist.barrier()  # A rank aborts if it exits while a thread of gloo still holds a tensor.
+    dist.barrier()
     dist.destroy_process_group()
     if not matches:
         sys.exit("a loss or a gradient differs from that of one process")

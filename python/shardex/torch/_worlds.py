@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import hashlib
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -71,6 +73,10 @@ class Job:
 
 
 _job = Job()
+
+# The threads of gloo outlive their process group, and need the GIL to drop the tensors of its last
+# collective. If Python has begun to shut down by then, PyTorch aborts the process.
+atexit.register(time.sleep, 0.1)
 
 
 def current_job() -> Job:
