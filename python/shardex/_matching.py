@@ -62,19 +62,22 @@ def match(sources: Manifest, targets: Manifest, model: Model) -> Plan:
     try:
         of_pieces, pieces = attempt(as_pieces=True)
     except ValueError:
-        _refuse_unclear(wholes.unclear)
+        _refuse_unclear(wholes.unclear, model)
         return of_wholes
-    _refuse_unclear(pieces.unclear)
+    _refuse_unclear(pieces.unclear, model)
     return of_pieces if pieces.joins_any else of_wholes
 
 
-def _refuse_unclear(names: Sequence[str]) -> None:
-    if names:
-        raise ValueError(
-            f"the plain source {names[0]!r} fits both as a whole tensor and as pieces; expected a "
-            "Tensor from from_local, whose layout says which, or for a vocabulary, vocab_size in "
-            "the config"
-        )
+def _refuse_unclear(names: Sequence[str], model: Model) -> None:
+    if not names:
+        return
+    problem = (
+        f"the plain source {names[0]!r} fits both as a whole tensor and as pieces; expected a "
+        "Tensor from from_local, whose layout says which"
+    )
+    if model.setting("vocab_size") is None:
+        problem += ". If it is a vocabulary, vocab_size in the config may settle it too"
+    raise ValueError(problem)
 
 
 def _some(names: Sequence[str]) -> str:

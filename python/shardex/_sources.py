@@ -10,6 +10,7 @@ from typing import NamedTuple
 from shardex import _core
 from shardex._manifests import Manifest, Numbers
 from shardex._models import Model
+from shardex._padding import LARGEST_MULTIPLE
 from shardex._routes import Cut, Spread, spread_of
 
 _STACKED = re.compile(r"((?:.*\.)?experts)\.([^.]+?)(?:[._](weight|bias))?(_scale(?:_inv)?|)")
@@ -129,9 +130,13 @@ class Sources:
         arrays = self.manifest.forms[found.form].pieces
         if found.rule >= 0 or len(arrays) <= 1 or found.expert is not None:
             return
-        words = self.model.setting("vocab_size")
-        has_all_words = isinstance(words, int) and arrays[0][self.cutter.axis(rule) or 0] >= words
-        if not has_all_words and sum(map(math.prod, zeros)) >= sum(map(math.prod, arrays[1:])):
+        words, length = self.model.setting("vocab_size"), arrays[0][self.cutter.axis(rule) or 0]
+        if isinstance(words, int) and length >= words:
+            return
+        room, others = sum(map(math.prod, zeros)), sum(map(math.prod, arrays[1:]))
+        # Pieces may be padded too: 2 of 16,064 rows for 32,000 words leave room for only 15,936.
+        rounding = LARGEST_MULTIPLE * math.prod(arrays[0]) // max(length, 1)
+        if room >= others or (room > rounding and room >= others - rounding * len(arrays)):
             self.unclear.append(self.manifest.names[found.number])
 
     def unused(self) -> list[str]:
