@@ -235,11 +235,11 @@ class _Matcher:
             for part_number, route in fit(name, form, place, parts, spreads, rules):
                 routes.append((len(self.plan.routes), part_number))
                 self.plan.routes.append(route)
-            zeros = [end.shape for start, end in self.last(len(routes)) if start is None]
-            if zeros and len(found) == 1:
-                self.sources.note_padding(found[0], self.cutter.rule_of(parts[0]), zeros)
+            is_padded = any(start is None for start, _ in self.last(len(routes)))
+            if is_padded and len(found) == 1:
+                self.sources.note_padding(found[0], self.cutter.rule_of(parts[0]))
             # Whether a target with a layout may be padded depends on its name.
-            if form.pieces or all(start is not None for start, _ in self.last(len(routes))):
+            if form.pieces or not is_padded:
                 self.known[key] = routes
         for route_number, part_number in routes:
             self.plan.copies.extend((route_number, found[part_number].number, number, entry))

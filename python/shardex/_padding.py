@@ -8,7 +8,7 @@ from shardex._manifests import Manifest, Numbers
 from shardex._routes import Cut
 
 _VOCABULARY = re.compile(r"(.*\.)?(embed_tokens|wte|lm_head)\.(weight|bias)")
-LARGEST_MULTIPLE = 256
+_LARGEST_MULTIPLE = 256
 """Trainers and engines round a piece up to a multiple of at most this many rows."""
 
 
@@ -52,7 +52,7 @@ def pad(name: str, cut: Cut, held: list[Numbers], multiple: int) -> None:
     if (
         is_last_padding
         and not is_as_the_rule_pads
-        and (first == length or first > LARGEST_MULTIPLE)
+        and (first == length or first > _LARGEST_MULTIPLE)
     ):
         raise ValueError(
             f"the target {name!r} has {len(lengths)} pieces of the length {first}, for a source of "

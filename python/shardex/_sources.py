@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from typing import NamedTuple
 from shardex import _core
 from shardex._manifests import Manifest, Numbers
 from shardex._models import Model
-from shardex._padding import LARGEST_MULTIPLE
 from shardex._routes import Cut, Spread, spread_of
 
 _STACKED = re.compile(r"((?:.*\.)?experts)\.([^.]+?)(?:[._](weight|bias))?(_scale(?:_inv)?|)")
@@ -125,18 +123,13 @@ class Sources:
         else:
             self._used_in_part[found.number].add(found)
 
-    def note_padding(self, found: Found, rule: int, zeros: list[Numbers]) -> None:
-        """Padding with room for the arrays of all other ranks suggests that those are pieces."""
+    def note_padding(self, found: Found, rule: int) -> None:
+        """Plain arrays that need padding may be pieces, unless each has all of `vocab_size`."""
         arrays = self.manifest.forms[found.form].pieces
         if found.rule >= 0 or len(arrays) <= 1 or found.expert is not None:
             return
-        words, length = self.model.setting("vocab_size"), arrays[0][self.cutter.axis(rule) or 0]
-        if isinstance(words, int) and length >= words:
-            return
-        room, others = sum(map(math.prod, zeros)), sum(map(math.prod, arrays[1:]))
-        # Pieces may be padded too: 2 of 16,064 rows for 32,000 words leave room for only 15,936.
-        rounding = LARGEST_MULTIPLE * math.prod(arrays[0]) // max(length, 1)
-        if room >= others or (room > rounding and room >= others - rounding * len(arrays)):
+        words = self.model.setting("vocab_size")
+        if not isinstance(words, int) or arrays[0][self.cutter.axis(rule) or 0] < words:
             self.unclear.append(self.manifest.names[found.number])
 
     def unused(self) -> list[str]:

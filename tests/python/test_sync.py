@@ -171,6 +171,17 @@ def test_vocab_size_tells_pieces_of_a_vocabulary_from_the_whole():
         check(table, engine(table, rank, size, 80), rules="llama", config={"vocab_size": 128})
 
 
+@pytest.mark.parametrize(("words", "rows"), [(32000, 16064), (8, 5)])
+def test_padded_pieces_of_a_vocabulary_are_not_taken_for_the_whole(words, rows):
+    @on(2)
+    def _(rank, size):
+        table = {EMBEDDING: np.ones((words, 2))}
+        pieces, wanted = engine(table, rank, size, rows, np.float32), engine(table, rank, size)
+        with pytest.raises(ValueError, match=r"fits both.*vocab_size"):
+            sx.Sync(pieces, blank(wanted), "llama")
+        check(pieces, wanted, rules="llama", config={"vocab_size": words})
+
+
 def test_heads_that_fit_as_the_whole_and_as_pieces_are_refused():
     rules = [{"match": "k", "axis": 0, "head_size": 4, "repeat": True}]
 

@@ -16,7 +16,7 @@ class KeptPlan;
 struct IndexPlanOptions {
   /// Set it if the positions change between runs. Each run then reads them again, and routes them
   /// without the host. It is the most rows that one rank may ask of any one rank, itself included:
-  /// if each of 4 ranks has 1,000 positions, spread evenly, 300 may do. So many rows travel between
+  /// if each of 4 ranks has 1,000 positions, spread evenly, 300 may do. That many travel between
   /// each two ranks in every run, used or not.
   std::optional<std::int64_t> capacity = {};
 };
@@ -33,9 +33,9 @@ class IndexPlan {
   /// `x` gives the World, the shape and the layout. It is not kept.
   IndexPlan(const Tensor& x, const Index& index, const IndexPlanOptions& options = {});
 
-  /// That of the tensors which it indexes.
+  /// The layout of the tensors that it indexes.
   [[nodiscard]] const Layout& layout() const;
-  /// That of what `get` gives. A value that is placed so moves no further than to its target.
+  /// The layout of what `get` gives. A value in this layout is written without a reshard first.
   [[nodiscard]] const Layout& result_layout() const;
 
   /// `x[index]`, always in new memory, or else into `out`, which has the result's layout.
