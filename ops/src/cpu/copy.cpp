@@ -96,16 +96,9 @@ void copy_tiles(std::byte* from, std::byte* to, const Units& units, int partner,
   }
 }
 
-}  // namespace
-
-void CpuBackend::copy(const Array& from, const Array& to) {
-  if (to.size() > 0) copy_part(from, to, to.nbytes());
-}
-
-void CpuBackend::copy_part(const Array& from, const Array& to, std::int64_t output_bytes) {
-  const Units units(from, to, to.ndim());
-  std::byte* source = bytes_of(from) + units.origin[0];
-  std::byte* target = bytes_of(to) + units.origin[1];
+void copy_units(std::byte* from, std::byte* to, const Units& units, std::int64_t output_bytes) {
+  std::byte* source = from + units.origin[0];
+  std::byte* target = to + units.origin[1];
   const int partner = partner_axis(units);
   const std::int64_t bytes = units.walk.size * units.unit;
   const Stores stores = stores_for(output_bytes);
@@ -119,10 +112,25 @@ void CpuBackend::copy_part(const Array& from, const Array& to, std::int64_t outp
   });
 }
 
+}  // namespace
+
+void CpuBackend::copy(const Array& from, const Array& to) {
+  if (to.size() > 0) copy_part(from, to, to.nbytes());
+}
+
+void CpuBackend::copy_part(const Array& from, const Array& to, std::int64_t output_bytes) {
+  copy_units(bytes_of(from), bytes_of(to), Units(from, to, to.ndim()), output_bytes);
+}
+
+// An Array for the element would allocate, which a step of a schedule must not.
 void CpuBackend::fill(const void* element, const Array& to) {
+  if (to.size() == 0) return;
   alignas(16) std::byte value[16];
-  std::memcpy(value, element, item_size(to.dtype()));
-  copy(Array::wrap(value, to.shape(), to.dtype(), Shape(to.ndim(), 0)), to);
+  const int size = item_size(to.dtype());
+  std::memcpy(value, element, size);
+  static constexpr std::int64_t repeated[max_axes] = {};
+  const Walk<2> walk = make_walk<2>(to.shape().data(), to.ndim(), {repeated, strides_from(to, 0)});
+  copy_units(value, bytes_of(to), Units(walk, size), to.nbytes());
 }
 
 }  // namespace shardex::detail::cpu

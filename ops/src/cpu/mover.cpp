@@ -27,7 +27,9 @@ void prefetch(const std::byte* base, Range span) {
 }  // namespace
 
 Units::Units(const Array& from, const Array& to, int axes)
-    : walk(trailing_walk(axes, from, to)), unit(item_size(to.dtype())) {
+    : Units(trailing_walk(axes, from, to), item_size(to.dtype())) {}
+
+Units::Units(const Walk<2>& elements, std::int64_t size) : walk(elements), unit(size) {
   scale(walk, unit);
   for (int axis = 0; axis < walk.ndim; ++axis) {
     auto& [length, strides] = walk.axes[axis];

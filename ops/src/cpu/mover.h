@@ -12,6 +12,8 @@ namespace shardex::detail::cpu {
 /// becomes one unit, so most rows are a single unit.
 struct Units {
   Units(const Array& from, const Array& to, int axes);
+  /// From a walk over elements of `size` bytes.
+  Units(const Walk<2>& elements, std::int64_t size);
 
   Walk<2> walk;         ///< Over the units, in bytes.
   Offsets<2> origin{};  ///< The first unit, in bytes from the first element.

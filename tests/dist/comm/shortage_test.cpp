@@ -225,6 +225,12 @@ TEST_F(OutOfMemory, InPlans) {
   sweep("mask", [&] { result_ = IndexPlan(columns_, masked_).get(columns_); });
   sweep("capacity", [&] { IndexPlan(rows_, ids_, roomy).set(rows_, six_rows_); });
   sweep("a later run", [&] { result_ = kept.get(rows_); });
+  // A failure among recorded steps would leave the other ranks waiting, so each allocation is
+  // tried.
+  step_ = 1;
+  const IndexPlan changing(rows_, ids_, roomy);
+  sweep("a later write with a capacity", [&] { changing.set(rows_, six_rows_); });
+  sweep("a later read with a capacity", [&] { result_ = changing.get(rows_); });
 }
 
 TEST_F(OutOfMemory, InTransfers) {
