@@ -87,15 +87,15 @@ int run_program(int argc, char** argv) {
   leave_inherited_job();
   const bool speaks = launcher_rank().value_or(0) == 0;
   int status = 1;
+  const std::variant<Options, int> parsed = parse_options(argc, argv, speaks);
+  const auto* options = std::get_if<Options>(&parsed);
   try {
-    const std::variant<Options, int> parsed = parse_options(argc, argv, speaks);
-    const auto* options = std::get_if<Options>(&parsed);
     status =
         options != nullptr ? execute(*options, {argv + 1, argv + argc}) : std::get<int>(parsed);
   } catch (const Error& error) {
     // After a time-out, rank 0 may be the one that is missing.
     if (error.kind() == ErrorKind::timeout) throw;
-    if (speaks) fmt::print(stderr, "shardex: {}\n", error.what());
+    if (speaks) fmt::print(stderr, "shardex: {}\n", under_verb(error.what(), *options));
   }
   if (!speaks) return 0;
   return launcher_rank() ? hand_over_status(status) : status;

@@ -40,6 +40,11 @@ def as_shape(lengths: ShapeLike, bits: int = 64) -> list[int]:
     return [_length(item, bits) for item in items]
 
 
+def _require_integer(what: str, value: object) -> None:
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"got {what} {value!r}; expected an integer")
+
+
 def _joined(numbers: ShapeLike, separator: str = ",") -> str:
     return separator.join(map(str, as_shape(numbers)))
 
@@ -139,6 +144,7 @@ class Shard:
     zigzag: bool = False
 
     def __post_init__(self) -> None:
+        _require_integer("the axis", self.axis)
         object.__setattr__(self, "sizes", tuple(as_shape(self.sizes)))
         if isinstance(self.segments, str) or not isinstance(self.segments, Iterable):
             raise TypeError(f"got the segments {self.segments!r}; expected a list")
@@ -174,6 +180,9 @@ class Only:
     """One coordinate holds the data, and the others nothing. Text: `Only2`."""
 
     coordinate: int
+
+    def __post_init__(self) -> None:
+        _require_integer("the coordinate", self.coordinate)
 
     def __str__(self) -> str:
         return f"Only{operator.index(self.coordinate)}"

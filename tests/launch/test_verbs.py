@@ -103,7 +103,23 @@ def test_help_has_examples(verb: list[str]) -> None:
     ],
 )
 def test_a_mistake_gets_one_line(arguments: list[str], status: int, cause: str) -> None:
-    assert_one_message(shardex("get", *arguments, "-o", "out.npy"), status, cause)
+    done = shardex("get", *arguments, "-o", "out.npy")
+    assert_one_message(done, status, cause)
+    assert status == 2 or done.stderr.startswith("shardex: [get] ")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "says"),
+    [
+        ("gett x", 2, "got the verb 'gett'; expected one of get, set,"),
+        ("checkpoint split a out", 2, "see shardex checkpoint split --help"),
+        ("checkpoint split absent out --ranks 2 --rules auto", 1, "[split] "),
+        ("info absent.npy", 1, "[info] "),
+        ("explain y x=int8[2]", 1, "[explain] "),
+    ],
+)
+def test_a_mistake_names_the_verb(arguments: str, status: int, says: str) -> None:
+    assert_one_message(shardex(*arguments.split()), status, says)
 
 
 def test_no_gpu() -> None:

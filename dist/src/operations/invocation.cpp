@@ -23,16 +23,29 @@ World world_among(std::string_view operation, std::span<const Operand> some,
   return world_of(operation, {});
 }
 
-void describe_arguments(Description& description, std::span<const Operand> operands,
-                        std::span<const Constant> constants) {
+void describe_operands(Description& description, std::span<const Operand> operands) {
   for (const Operand& operand : operands)
     description.add(&operand == operands.data() ? "" : ", ", operand);
+}
+
+void describe_arguments(Description& description, const Operation& operation,
+                        std::span<const Operand> operands, std::span<const Constant> constants) {
+  using Kind = Parameter::Kind;
+  describe_operands(description, operands);
+  const std::span<const Parameter> signature = operation.signature();
+  auto parameter = signature.begin();
   for (const Constant& constant : constants) {
+    parameter = std::find_if(parameter, signature.end(), [](const Parameter& next) {
+      return next.kind != Kind::operand && next.kind != Kind::operands;
+    });
     description.add(", ");
+    if (parameter != signature.end()) description.add(parameter++->name, "=");
     std::visit(
         [&]<class T>(const T& value) {
           if constexpr (std::is_same_v<T, Axes>) {
             description.add(value.list ? "(" + join(*value.list, ", ") + ")" : "None");
+          } else if constexpr (std::is_same_v<T, bool>) {
+            description.add(value ? "True" : "False");
           } else {
             description.add(value);
           }
@@ -47,7 +60,7 @@ auto called(const World& world, const Operation& operation, std::span<const Oper
             std::span<const Constant> constants, Work work) {
   if (operation.is_local()) return work();
   const auto call = [&](Description& description) {
-    describe_arguments(description, operands, constants);
+    describe_arguments(description, operation, operands, constants);
   };
   return Runtime::of(world).collective(operation.name, call, work);
 }
@@ -99,9 +112,9 @@ std::vector<Tensor> invoke_grad(std::type_identity<Tensor> /*result*/, const Inv
   const std::string name = gradient_name(call.name);
   const World world = world_among(name, grads, call.operands);
   const auto arguments = [&](Description& description) {
-    describe_arguments(description, call.operands, call.constants);
+    describe_arguments(description, invoked(call.name), call.operands, call.constants);
     description.add(options.allow_partial ? ", partial allowed, for " : ", for ");
-    describe_arguments(description, grads, {});
+    describe_operands(description, grads);
   };
   const auto work = [&] {
     TensorEngine engine(world, options);

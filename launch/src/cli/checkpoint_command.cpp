@@ -141,7 +141,7 @@ void print_replicated(const v1::Request::Split& request, const Checkpoint& check
 bool print_reply(const v1::Request& request, const v1::Reply& reply, const Options& options) {
   const Options::Checkpoint& checkpoint = options.checkpoint;
   if (reply.has_error()) {
-    report(reply, options.json);
+    report(reply, options);
   } else if (options.json) {
     print_line(to_json(reply));
   } else if (request.has_info()) {

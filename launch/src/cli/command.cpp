@@ -75,8 +75,15 @@ Binding split_binding(const std::string& text, std::string_view form) {
   return {std::string(name), text.substr(sign + 1)};
 }
 
-void report(const v1::Reply& failure, bool json) {
-  if (json) {
+std::string under_verb(std::string_view text, const Options& options) {
+  const std::size_t end = text.find("] ");
+  if (!text.starts_with('[') || end == std::string_view::npos) return std::string(text);
+  return fmt::format("[{}{}", options.verb_name, text.substr(end));
+}
+
+void report(v1::Reply failure, const Options& options) {
+  failure.mutable_error()->set_message(under_verb(failure.error().message(), options));
+  if (options.json) {
     print_line(to_json(failure));
   } else {
     fmt::print(stderr, "shardex: {}\n", failure.error().message());
@@ -181,7 +188,7 @@ bool Command::run(const World& world) const {
   for (const v1::Request& request : requests_) {
     const v1::Reply reply = executor.run(request);
     if (reply.has_error()) {
-      if (world.rank() == 0) report(reply, options_.json);
+      if (world.rank() == 0) report(reply, options_);
       return false;
     }
     if (request.has_get() || request.has_set()) outcome = reply;

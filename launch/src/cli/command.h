@@ -15,8 +15,10 @@ struct Binding {
 
 /// Reads NAME=VALUE. `form` is what an error says was expected.
 [[nodiscard]] Binding split_binding(const std::string& text, std::string_view form);
-/// Prints the error of a reply: as JSON, or else to standard error.
-void report(const v1::Reply& failure, bool json);
+/// An error's text under the name of the verb, in place of the step that failed.
+[[nodiscard]] std::string under_verb(std::string_view text, const Options& options);
+/// Prints the error of a reply in that way: as JSON, or else to standard error.
+void report(v1::Reply failure, const Options& options);
 
 /// The loads that the inputs on the command line stand for.
 [[nodiscard]] std::vector<v1::Request> loads_of(const Options& options);

@@ -55,7 +55,7 @@ bool show_explanation(const Options& options, const Runner& server) {
     *request.mutable_explain() = request_for(options);
     reply = server ? server(request) : explain_request(request.explain(), {}, std::nullopt);
     if (reply.has_error()) {
-      report(reply, options.json);
+      report(reply, options);
       return false;
     }
     if (options.svg == "-") {
@@ -64,7 +64,7 @@ bool show_explanation(const Options& options, const Runner& server) {
     }
     if (!options.svg.empty()) write_text(options.svg, reply.explanation().svg());
   } catch (const Error& error) {
-    report(error_reply(error), options.json);
+    report(error_reply(error), options);
     return false;
   }
   reply.mutable_explanation()->clear_svg();

@@ -1,12 +1,16 @@
 #include "launch/src/cli/options.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <climits>
+#include <functional>
 #include <iostream>
+
+#include "mesh/src/text.h"
 
 namespace shardex::detail {
 namespace {
@@ -123,18 +127,33 @@ class CommandLine {
     } catch (const CLI::Success& request) {
       return speaks ? app_.exit(request) : 0;
     } catch (const CLI::ParseError& error) {
-      const std::vector<CLI::App*> verbs = app_.get_subcommands();
-      if (speaks) {
-        std::cerr << "shardex: " << error.what() << "; see shardex "
-                  << (verbs.empty() ? "" : verbs[0]->get_name() + " ") << "--help\n";
-      }
+      if (speaks) std::cerr << "shardex: " << mistake(error) << "\n";
     }
     return usage_status;
   }
 
  private:
+  [[nodiscard]] std::string mistake(const CLI::ParseError& error) const {
+    std::string command = "shardex";
+    const CLI::App* verb = &app_;
+    while (!verb->get_subcommands().empty()) {
+      verb = verb->get_subcommands()[0];
+      command += " " + verb->get_name();
+    }
+    const std::vector<const CLI::App*> choices = verb->get_subcommands({});
+    const std::vector<std::string> rest = verb->remaining();
+    if (choices.empty() || rest.empty() || rest[0].starts_with('-')) {
+      return fmt::format("{}; see {} --help", error.what(), command);
+    }
+    return fmt::format("got the verb {}; expected one of {}; see {} --help", shown(rest[0]),
+                       join(choices, ", ", std::mem_fn(&CLI::App::get_name)), command);
+  }
+
   CLI::App& add_verb(Options::Verb verb, const std::string& name, const std::string& purpose) {
-    return *app_.add_subcommand(name, purpose)->callback([this, verb] { options_.verb = verb; });
+    return *app_.add_subcommand(name, purpose)->callback([this, verb, name] {
+      options_.verb = verb;
+      options_.verb_name = name;
+    });
   }
 
   void add_processes_option(CLI::App& verb, const std::string& by_default) {

@@ -67,6 +67,7 @@ struct Options {
   };
 
   Verb verb = Verb::get;
+  std::string verb_name;  ///< As it was typed.
   std::string expression;
   std::vector<std::string> inputs;   ///< NAME=FILE[:LAYOUT], or the files of `info`.
   std::vector<std::string> dtypes;   ///< NAME=DTYPE, or the DTYPE of `info`.

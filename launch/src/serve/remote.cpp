@@ -218,7 +218,7 @@ bool run_remote(const Options& options) {
   try {
     return run_verb(Connection(ClientSettings(options)), options);
   } catch (const Failure& failure) {
-    report(reply_for(failure), options.json);
+    report(reply_for(failure), options);
     return false;
   }
 }

@@ -48,7 +48,7 @@ def test_unsafe_settings_are_refused() -> None:
     assert_fails(["serve", "--root", ".", "--token-file", "token"], "under --root")
     assert_fails(["serve", "--tls-cert", "cert.pem", "--tls-key", "token"], "PEM")
     assert_fails(["serve", "--tls-cert", "key.pem", "--tls-key", "key.pem"], "PEM")
-    assert_fails(["serve", "x=absent.npy"], "shardex: [load] cannot read 'absent.npy'")
+    assert_fails(["serve", "x=absent.npy"], "shardex: [serve] cannot read 'absent.npy'")
 
 
 def test_a_taken_port(server: Server) -> None:

@@ -23,6 +23,25 @@ def test_requests(tmp_path):
     assert parts == [(0, "0", "2"), (0, "4", "1"), (1, "2", "2"), (1, "5", "1")]
 
 
+def test_ranks_on_ucx_that_meet_in_a_folder(tmp_path):
+    np.save(tmp_path / "x.npy", np.arange(6))
+    get = [os.environ["SHARDEX_PROGRAM"], "get", "x[::-1]", "x=x.npy:S0", "--mesh", "2", "-o"]
+    subprocess.run(
+        [*get, "y.npy"],
+        cwd=tmp_path,
+        env=os.environ | {"SHARDEX_FABRIC": "ucx"},
+        check=True,
+        timeout=60,
+    )
+    job = os.environ | {"SHARDEX_STORE": str(tmp_path / "store"), "WORLD_SIZE": "2"}
+    workers = [
+        subprocess.Popen([*get, "z.npy"], cwd=tmp_path, env=job | {"RANK": rank}) for rank in "01"
+    ]
+    assert [worker.wait(60) for worker in workers] == [0, 0]
+    for name in ("y.npy", "z.npy"):
+        assert np.load(tmp_path / name).tolist() == [5, 4, 3, 2, 1, 0]
+
+
 def test_a_part_of_a_pytorch_file_as_dcp(tmp_path):
     command = [os.environ["SHARDEX_PROGRAM"], "checkpoint", "merge", HERE / "checkpoints/model.pt"]
     subprocess.run([*command, tmp_path, "--format", "dcp", "--prefix", "w_"], check=True)
