@@ -57,5 +57,9 @@ def pages(root: Path) -> dict[str, str]:
         parts += map(_entry, paths[name])
         # Signatures name these aliases, such as MeshLike.
         aliases = [a for a in module.members.values() if not a.is_alias and a.name.endswith("Like")]
+        if name == "_sync":
+            aliases += [
+                package["_models"][alias] for alias in ("Rules", "Config", "Fuse", "Rename")
+            ]
         texts[FOLDER + page] = "\n\n".join(parts + [_entry(alias.path) for alias in aliases])
     return {f"{FOLDER}index.md": index} | texts

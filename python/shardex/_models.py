@@ -15,9 +15,13 @@ from shardex._files import Path, as_path, as_rules, as_text
 from shardex._layouts import as_integer
 
 Rules: TypeAlias = Path | Sequence[Mapping[str, Any]] | None
+"""How a model is cut: `"auto"`, the name of shipped rules, a file of rules, or a list of them."""
 Config: TypeAlias = Mapping[str, Any] | Path | None
+"""The settings that rules name, such as the number of heads, or the path of a config.json."""
 Fuse: TypeAlias = Mapping[str, Sequence[str]] | None
+"""For each fused weight, its parts in order: `{"gate_up_proj": ["gate_proj", "up_proj"]}`."""
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None] | None
+"""New names for the sources. None leaves one out."""
 
 # The config.json of these leaves tie_word_embeddings out, since it is their default.
 _TIED_BY_DEFAULT = ("gpt2", "gemma")

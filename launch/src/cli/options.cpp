@@ -121,6 +121,7 @@ class CommandLine {
           throw CLI::RequiredError("--output");
         }
         options_.device = device_ == "cuda" ? DeviceKind::cuda : DeviceKind::cpu;
+        options_.verb_name = innermost_verb()->get_name();
         return options_;
       }
       if (speaks) std::cerr << app_.help();
@@ -133,12 +134,19 @@ class CommandLine {
   }
 
  private:
-  [[nodiscard]] std::string mistake(const CLI::ParseError& error) const {
-    std::string command = "shardex";
+  /// The verb that was given, such as `split` within `checkpoint`. Without one, the program.
+  [[nodiscard]] const CLI::App* innermost_verb() const {
     const CLI::App* verb = &app_;
-    while (!verb->get_subcommands().empty()) {
-      verb = verb->get_subcommands()[0];
-      command += " " + verb->get_name();
+    while (!verb->get_subcommands().empty()) verb = verb->get_subcommands()[0];
+    return verb;
+  }
+
+  [[nodiscard]] std::string mistake(const CLI::ParseError& error) const {
+    const CLI::App* verb = innermost_verb();
+    std::string command = verb->get_name();
+    for (const CLI::App* outer = verb->get_parent(); outer != nullptr;
+         outer = outer->get_parent()) {
+      command.insert(0, outer->get_name() + " ");
     }
     const std::vector<const CLI::App*> choices = verb->get_subcommands({});
     const std::vector<std::string> rest = verb->remaining();
@@ -150,10 +158,7 @@ class CommandLine {
   }
 
   CLI::App& add_verb(Options::Verb verb, const std::string& name, const std::string& purpose) {
-    return *app_.add_subcommand(name, purpose)->callback([this, verb, name] {
-      options_.verb = verb;
-      options_.verb_name = name;
-    });
+    return *app_.add_subcommand(name, purpose)->callback([this, verb] { options_.verb = verb; });
   }
 
   void add_processes_option(CLI::App& verb, const std::string& by_default) {
