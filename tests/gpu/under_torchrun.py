@@ -66,7 +66,9 @@ FUNCTIONS = {
     "row write": lambda x: written(x, IDS[:3], WHOLE[:3]),
     "mask write": lambda x: written(x, MASK, 5),
     "add in place": lambda x: added(x, (slice(None), slice(1, 8))),
-    "index_add": lambda x: x.index_add(0, IDS, spread(WHOLE[:4], 0) if type(x) is DTensor else WHOLE[:4]),
+    "index_add": lambda x: x.index_add(
+        0, IDS, spread(WHOLE[:4], 0) if type(x) is DTensor else WHOLE[:4]
+    ),
     "gather": lambda x: x.gather(1, WHOLE.long()),
     "joins": lambda x: torch.cat([x, x.roll(4, 0).flip(1)], 1),
 }
@@ -80,7 +82,9 @@ def differs(function, reference, axis):
 
 
 def indexing_with_gradients():
-    wrong = [(name, axis) for name, f in FUNCTIONS.items() for axis in (0, 1) if differs(f, f, axis)]
+    wrong = [
+        (name, axis) for name, f in FUNCTIONS.items() for axis in (0, 1) if differs(f, f, axis)
+    ]
     assert not wrong, wrong
 
 
@@ -100,11 +104,17 @@ def a_shift_moves_only_its_borders():
 
 
 def weight_sync():
-    shapes = {"mlp.gate_proj": (4096, 1024), "mlp.up_proj": (4096, 1024), "mlp.down_proj": (1024, 4096)}
+    shapes = {
+        "mlp.gate_proj": (4096, 1024),
+        "mlp.up_proj": (4096, 1024),
+        "mlp.down_proj": (1024, 4096),
+    }
     wholes = {f"model.layers.0.{name}.weight": numbers(*shape) for name, shape in shapes.items()}
     gate, up, down = wholes.values()
     wanted = {
-        "model.layers.0.mlp.gate_up_proj.weight": torch.cat([x.chunk(RANKS)[RANK] for x in (gate, up)]),
+        "model.layers.0.mlp.gate_up_proj.weight": torch.cat(
+            [x.chunk(RANKS)[RANK] for x in (gate, up)]
+        ),
         "model.layers.0.mlp.down_proj.weight": down.chunk(RANKS, 1)[RANK],
     }
     for dtype in (torch.bfloat16, torch.float32):
@@ -114,7 +124,9 @@ def weight_sync():
         sync = sx.Sync(sources, targets, rules="llama", fuse=fuse)
         for step in range(3):
             sync.run()
-            assert all(torch.equal(targets[name], (x + step).to(dtype)) for name, x in wanted.items())
+            assert all(
+                torch.equal(targets[name], (x + step).to(dtype)) for name, x in wanted.items()
+            )
             for x in sources.values():
                 x.add_(1)
 
