@@ -122,12 +122,12 @@ class Front::Call {
 };
 
 /// However a call ends, the ranks let go of its transfer.
-class Front::Transfer {
+class Front::OpenTransfer {
  public:
-  explicit Transfer(Front& front) : front_(front), number_(++front.transfers_) {}
-  Transfer(const Transfer&) = delete;
-  Transfer& operator=(const Transfer&) = delete;
-  ~Transfer() {
+  explicit OpenTransfer(Front& front) : front_(front), number_(++front.transfers_) {}
+  OpenTransfer(const OpenTransfer&) = delete;
+  OpenTransfer& operator=(const OpenTransfer&) = delete;
+  ~OpenTransfer() {
     if (!is_open_) return;
     try {
       Queue::Turn(

@@ -75,7 +75,7 @@ void Front::run(Caller& caller) {
   });
 }
 
-void Front::receive_arrays(Call& call, Transfer& transfer, Incoming incoming,
+void Front::receive_arrays(Call& call, OpenTransfer& transfer, Incoming incoming,
                            const std::function<bool()>& open, const std::function<void()>& last) {
   std::string chunk;
   const auto write = [&] {
@@ -98,7 +98,7 @@ void Front::receive_arrays(Call& call, Transfer& transfer, Incoming incoming,
   transfer.result.check();
 }
 
-void Front::send_chunks(Call& call, Transfer& transfer, Chunk ready) {
+void Front::send_chunks(Call& call, OpenTransfer& transfer, Chunk ready) {
   Chunk next;
   ready.header = transfer.result.reply;
   const auto send_ready = [&](bool is_last) {
@@ -124,7 +124,7 @@ void Front::fetch(Caller& caller) {
     check_call(settings_, request);
     const std::string order = call.order_of(request);
     Chunk first;
-    Transfer transfer(*this);
+    OpenTransfer transfer(*this);
     call.wait_for(
         call.queued([&] { transfer.lead(Step::open_download, order, buffer_of(first)); }));
     transfer.result.check();
@@ -140,7 +140,7 @@ void Front::upload(Caller& caller) {
     check_call(settings_, header);
     const Spec spec = spec_in(header);
     const std::string order = call.order_of(header);
-    Transfer transfer(*this);
+    OpenTransfer transfer(*this);
     receive_arrays(
         call, transfer, call.incoming({spec}, first),
         [&] { return transfer.lead(Step::open_upload, order); },
@@ -159,7 +159,7 @@ void Front::evaluate(Caller& caller) {
     for (const auto& input : header.inputs()) inputs.push_back(spec_in(input));
     const std::string order = call.order_of(header);
     Chunk chunk;
-    Transfer transfer(*this);
+    OpenTransfer transfer(*this);
     receive_arrays(
         call, transfer, call.incoming(std::move(inputs), first),
         [&] { return transfer.lead(Step::open_inputs, order); },

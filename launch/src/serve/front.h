@@ -81,15 +81,15 @@ class Front {
 
  private:
   class Call;
-  class Transfer;
+  class OpenTransfer;
 
   void handle(Caller& caller, std::string kind, const std::function<void(Call&)>& body);
   /// `open` runs the step that allocates the arrays. `last` runs the step after the last chunk,
   /// with no other call in between.
-  static void receive_arrays(Call& call, Transfer& transfer, Incoming incoming,
+  static void receive_arrays(Call& call, OpenTransfer& transfer, Incoming incoming,
                              const std::function<bool()>& open, const std::function<void()>& last);
   /// Sends a download. `ready` is its first chunk, which was read when it was opened.
-  static void send_chunks(Call& call, Transfer& transfer, Chunk ready);
+  static void send_chunks(Call& call, OpenTransfer& transfer, Chunk ready);
 
   const ServerSettings& settings_;
   Queue& queue_;
