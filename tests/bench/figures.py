@@ -85,7 +85,7 @@ def peers():
     gains = [row[gain] for row in rows]
     summary = (
         f"The geometric mean of the last column is **{statistics.geometric_mean(gains):.0f}**, "
-        f"and the least is **{min(gains):.1f}**.\n"
+        f"the median **{statistics.median(gains):.0f}**, and the least **{min(gains):.1f}**.\n"
     )
     return f"{table(rows)}\n{summary}", {"performance.svg": chart.of_peers(rows)}
 

@@ -1,6 +1,9 @@
 """What a PyTorch job does with Shardex on real GPUs, compared with PyTorch in one process.
 
-Usage: torchrun --standalone --nproc-per-node 2 under_torchrun.py [cuda|cpu]
+Usage: mpirun -n 2 python pytorch_job.py cuda|cpu NEW_FILE
+
+The ranks meet in NEW_FILE, since torchrun would listen on every interface. On GPUs, Shardex then
+joins them through the process group, as it does under torchrun.
 
 On the CPU the same steps run without graphs, which tests this script and little else.
 """
@@ -17,14 +20,16 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor, init_dev
 import shardex as sx
 import shardex.torch as sxt
 
-KIND = (sys.argv[1:] or ["cuda"])[0]
-RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+KIND, STORE = sys.argv[1:]
+RANK, RANKS = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+os.environ["LOCAL_RANK"] = str(RANK % max(torch.cuda.device_count(), 1))
 os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
 if KIND == "cuda":
-    torch.cuda.set_device(RANK % torch.cuda.device_count())
+    torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     if torch.cuda.device_count() < RANKS:  # NCCL takes one rank for each GPU of a host.
         os.environ["NCCL_HOSTID"] = f"rank-{RANK}"
-dist.init_process_group("nccl" if KIND == "cuda" else "gloo")
+BACKEND = "nccl" if KIND == "cuda" else "gloo"
+dist.init_process_group(BACKEND, f"file://{STORE}", rank=RANK, world_size=RANKS)
 MESH = init_device_mesh(KIND, (RANKS,))
 WORLD = sxt.world_of(MESH)
 sxt.enable()
