@@ -178,7 +178,7 @@ def pytorchs_graph():
     if not ON_GPU or RANKS > 1:
         raise SkipTest("it needs a GPU and one rank")
     source, target = torch.zeros(SIZE), torch.zeros(SIZE)
-    transfer = sx.Transfer(sx.from_local(source, 1, "R")[::-1], sx.from_local(target, 1, "R"))
+    transfer = sx.Transfer((sx.from_local(source, 1, "R")[::-1], sx.from_local(target, 1, "R")))
     transfer.run()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

@@ -126,7 +126,7 @@ def weight_sync():
         sources = {name: spread(x, 0) for name, x in wholes.items()}
         targets = {name: x.new_zeros(x.shape, dtype=dtype) for name, x in wanted.items()}
         fuse = {"gate_up_proj": ["gate_proj", "up_proj"]}
-        sync = sx.Sync(sources, targets, rules="llama", fuse=fuse)
+        sync = sx.Sync(sources, targets, rules="llama", fuse=fuse, world=WORLD)
         for step in range(3):
             sync.run()
             assert all(
