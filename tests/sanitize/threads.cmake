@@ -1,19 +1,34 @@
 # The suites on the thread fabric, under ThreadSanitizer. It watches the distributed library, and
-# what ranks share below that: the memory pool, the meter and the warnings. Kernels see only one
-# rank's memory, and stay as they are.
+# what ranks share outside that: the memory pool, the meter, the warnings and static variables.
+# Kernels see only one rank's memory, and stay as they are.
 get_property(sources TARGET shardex_dist PROPERTY SOURCES)
 list(FILTER sources INCLUDE REGEX "src/(comm|exchange|world|tensor|index|operations)/.*\\.cpp$")
-list(FILTER sources EXCLUDE REGEX "nccl|/mpi/")
 list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/dist/ REGEX ^src/)
-foreach(name array/meter array/warnings cpu/backend cpu/pool cpu/threads)
+foreach(name array/meter array/warnings cpu/pool)
   list(APPEND sources ${PROJECT_SOURCE_DIR}/ops/src/${name}.cpp)
 endforeach()
+
+# Static variables and global atomics order threads by inline code. Where that is not watched, the
+# sanitizer sees only the allocations around it, and now and then takes them for a race.
+foreach(layer mesh ops dist)
+  file(GLOB_RECURSE files ${PROJECT_SOURCE_DIR}/${layer}/src/*.cpp)
+  foreach(file IN LISTS files)
+    file(STRINGS ${file} shared REGEX "^ +static [^(]*[={;]|^std::atomic")
+    list(FILTER shared EXCLUDE REGEX constexpr)
+    if(shared)
+      list(APPEND sources ${file})
+    endif()
+  endforeach()
+endforeach()
+list(FILTER sources EXCLUDE REGEX "nccl[^/]*$|/src/comm/mpi/|/src/cuda/")
+list(REMOVE_DUPLICATES sources)
 
 add_library(watched OBJECT ${sources})
 shardex_configure(watched)
 target_compile_options(watched PRIVATE -fsanitize=thread -O0 -g1)
 target_include_directories(watched SYSTEM PRIVATE ${UCX_INCLUDE_DIR})
-target_link_libraries(watched PUBLIC shardex_dist PRIVATE OpenMP::OpenMP_CXX)
+target_include_directories(watched PRIVATE $<TARGET_PROPERTY:shardex_catalog,INCLUDE_DIRECTORIES>)
+target_link_libraries(watched PUBLIC shardex_io PRIVATE OpenMP::OpenMP_CXX)
 target_link_options(watched INTERFACE -fsanitize=thread LINKER:--allow-multiple-definition)
 set_target_properties(watched PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
