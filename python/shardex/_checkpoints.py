@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
 from shardex import _core
-from shardex._errors import message_of
+from shardex._errors import call_back, message_of
 from shardex._failures import Arguments, refuse_without_world
 from shardex._files import Path, as_path, as_rules, as_text
 from shardex._functions import as_tensor
@@ -142,7 +142,7 @@ def load_checkpoint(
         choose = layouts if callable(layouts) else _by_name(layouts, tensors, grid.ndim)
         chosen: dict[str, _core.Layout | None] = dict.fromkeys(tensors)
         for info in tensors.values():
-            if (layout := choose(info)) is None:
+            if (layout := call_back(choose, info)) is None:
                 continue
             # As uint8 it would be compared and saved as integers.
             if info.dtype.startswith("F8_") and info.dtype not in ("F8_E4M3", "F8_E5M2"):

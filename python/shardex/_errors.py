@@ -19,8 +19,17 @@ _NAME = re.compile(r"\[(?:Errno \d+|[^\s\d\]][^\s\]]*)\] ")
 
 
 def message_of(error: BaseException) -> str:
-    """The text of an error, without the name at its start."""
-    return _without_name(str(error))
+    """The text of an error, without the name that Shardex has put at its start."""
+    return str(error) if hasattr(error, "_from_callback") else _without_name(str(error))
+
+
+def call_back(function: Callable[[Any], _Result], argument: object) -> _Result:
+    """Calls a function that the user passed. Its errors keep all their text, even a `[tag]`."""
+    try:
+        return function(argument)
+    except Exception as error:
+        vars(error)["_from_callback"] = True
+        raise
 
 
 def _without_name(text: str) -> str:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from shardex import _core
 from shardex._arrays import as_array, as_piece, dtype_name, for_user, numpy_dtype, unmasked
+from shardex._errors import call_back
 from shardex._failures import Arguments, refuse_without_world
 from shardex._layouts import (
     LayoutLike,
@@ -177,7 +178,7 @@ def local_map(
         x = x.reshard([Replicate() if isinstance(p, Partial) else p for p in placements])
     with Arguments("local_map", x.world) as world:
         placed = None if out is None else as_placements(out)
-        result = function(x.local) if x._holds() else ()
+        result = call_back(function, x.local) if x._holds() else ()
         piece = as_piece(result, world)
     return _in_memory_of(result, _core.local_map(x, piece, placed))
 

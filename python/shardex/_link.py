@@ -176,7 +176,7 @@ class Link:
             yield
         except _MisfitError as misfit:
             kind = TypeError if misfit.args[0] else ValueError
-            raise kind(misfit.args[1]) from None
+            raise kind(f"[Link] {misfit.args[1]}") from None
         except BaseException as error:
             self._peer.hang_up(goodbye=isinstance(error, TimeoutError))
             self._forget()

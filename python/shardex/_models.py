@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from shardex import _core
+from shardex._errors import call_back
 from shardex._files import Path, as_path, as_rules, as_text
 from shardex._layouts import as_integer
 
@@ -122,7 +123,7 @@ class Model:
     def renamed(self, name: str) -> str | None:
         """What the targets call a source. None if it is left out."""
         if callable(self._rename):
-            new = self._rename(name)
+            new = call_back(self._rename, name)
             return None if new is None else as_text(f"the new name of {name!r}", new)
         for old, new in (self._rename or {}).items():
             if old in name:

@@ -70,7 +70,8 @@ class Pieces:
                 array, form = held
                 if array._device() != device:
                     raise ValueError(
-                        f"it is on {array._device()}; expected the device of the World, {device}"
+                        f"it is on {array._device()}; expected the device of the World, {device}, "
+                        "so move it there, or pass a World on its device as world="
                     )
             except (TypeError, ValueError, BufferError) as error:
                 kept = TypeError if isinstance(error, TypeError) else ValueError

@@ -117,6 +117,27 @@ def test_errors_of_inner_steps_and_of_syntax(name: str, code: str) -> None:
         sx.simulate(1, fail)
 
 
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("local_map", lambda fail, x: sx.local_map(fail, x)),
+        ("load_checkpoint", lambda fail, x: sx.load_checkpoint("saved", 2, fail)),
+        ("Sync", lambda fail, x: sx.Sync({"w": x}, {"w": x.copy()}, rename=fail)),
+    ],
+)
+def test_errors_of_callbacks_keep_their_text(name, call, tmp_path, monkeypatch) -> None:
+    def fail(_):
+        raise ValueError("[train] no such layer")
+
+    def message() -> str:
+        with pytest.raises(ValueError, match="no such layer") as caught:
+            call(fail, good_arguments()["x"])
+        return str(caught.value)
+
+    monkeypatch.chdir(tmp_path)
+    assert list(sx.simulate(2, message)) == [f"[{name}] [train] no such layer"] * 2
+
+
 def test_a_renamed_error_keeps_its_class_and_its_code() -> None:
     with pytest.raises(FileNotFoundError, match=r"^\[checkpoint_info\] ") as caught:
         sx.checkpoint_info("missing.safetensors")
