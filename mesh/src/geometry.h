@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -42,6 +43,23 @@ inline constexpr std::int64_t longest_axis = INT64_MAX / 16;
     box.offset[axis] -= piece.offset[axis];
   }
   return box;
+}
+
+[[nodiscard]] inline Box shifted(Box box, const Shape& origin) {
+  for (std::size_t axis = 0; axis < origin.size(); ++axis) box.offset[axis] += origin[axis];
+  return box;
+}
+
+/// Nothing if they have no element in common.
+[[nodiscard]] inline std::optional<Box> overlap(const Box& a, const Box& b) {
+  Box both = a;
+  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
+    both.offset[axis] = std::max(a.offset[axis], b.offset[axis]);
+    both.shape[axis] = std::min(a.offset[axis] + a.shape[axis], b.offset[axis] + b.shape[axis]) -
+                       both.offset[axis];
+    if (both.shape[axis] <= 0) return std::nullopt;
+  }
+  return both;
 }
 
 /// NumPy's broadcast of two shapes, if there is one.

@@ -2,7 +2,9 @@
 #include "dist/src/io/checkpoint/dcp.h"
 #include "dist/src/io/files/npy.h"
 #include "dist/src/io/files/pickle.h"
+#include "dist/src/io/files/pickled.h"
 #include "dist/src/io/files/torch.h"
+#include "mesh/src/geometry.h"
 #include "tests/fuzz/target.h"
 
 namespace shardex::fuzz {

@@ -9,6 +9,7 @@
 #include "dist/src/io/checkpoint/conversion.h"
 #include "dist/src/io/checkpoint/manifest.h"
 #include "dist/src/io/files/npy.h"
+#include "mesh/src/geometry.h"
 #include "tests/fuzz/target.h"
 
 namespace shardex::fuzz {

@@ -6,7 +6,6 @@
 namespace shardex::detail::cpu {
 namespace {
 
-constexpr std::int64_t cache_line = 64;
 constexpr std::int64_t short_line = 12;
 constexpr std::int64_t tile_bytes = 16 << 10;
 

@@ -71,19 +71,18 @@ void move_selected(const RowMover& mover, const CountedMask& counted, bool mask_
 
 // The loop stores whole vectors that overlap, so it fills a buffer, whose full cache lines go on.
 void stream_compressed(const Flat& from, const PackedMask& mask, Range range, std::byte* to) {
-  constexpr std::int64_t line = 64;
   const std::int64_t unit = from.unit();
   const CompressLoop loop = compress_loop(static_cast<int>(unit));
   const MoveLoop stream = line_loop(1, 1, 1, Stores::streaming);
   Buffer source;
-  alignas(line) std::byte waiting[2 * Buffer::size];
+  alignas(cache_line) std::byte waiting[2 * Buffer::size];
   std::int64_t bytes = 0;
   for_each_block(range, from.block(), [&](std::int64_t first, std::int64_t length) {
     bytes += unit * loop(from.read(first, length, source), mask.bits + first / word_bits, length,
                          waiting + bytes, from.block());
     if (bytes < Buffer::size / 4) return;
     const auto rest =
-        static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(to + bytes) % line);
+        static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(to + bytes) % cache_line);
     stream({waiting, 1}, {to, 1}, bytes - rest, 1);
     std::memcpy(waiting, waiting + bytes - rest, rest);
     to += std::exchange(bytes, rest) - rest;

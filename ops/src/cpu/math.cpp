@@ -68,7 +68,8 @@ void CpuBackend::cast_part(const Array& from, const Array& to, std::int64_t outp
         part.of(source.size(), grain), block, [&](std::int64_t first, std::int64_t count) {
           const std::int64_t ahead = first * source.unit() + bytes_ahead;
           const std::int64_t end = std::min(ahead + count * source.unit(), dense_bytes);
-          for (std::int64_t at = ahead; at < end; at += 64) __builtin_prefetch(bytes_of(from) + at);
+          for (std::int64_t at = ahead; at < end; at += cache_line)
+            __builtin_prefetch(bytes_of(from) + at);
           std::byte* const place = bytes_of(to) + first * size;
           loop(reader.read(first, count), stores == Stores::cached ? place : buffer.data, count);
           if (stores == Stores::cached) return;

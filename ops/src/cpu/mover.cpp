@@ -21,7 +21,7 @@ Range crowded_span(const Side& side, std::int64_t count) {
 }
 
 void prefetch(const std::byte* base, Range span) {
-  for (std::int64_t at = span.begin; at < span.end; at += 64) __builtin_prefetch(base + at);
+  for (std::int64_t at = span.begin; at < span.end; at += cache_line) __builtin_prefetch(base + at);
 }
 
 }  // namespace

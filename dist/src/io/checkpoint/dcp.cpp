@@ -7,6 +7,7 @@
 #include <random>
 
 #include "dist/src/io/files/pickle.h"
+#include "dist/src/io/files/pickled.h"
 #include "dist/src/io/files/torch.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/hash.h"

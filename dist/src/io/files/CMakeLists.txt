@@ -13,6 +13,7 @@ target_sources(shardex_io PRIVATE
   permissions.cpp
   pickle.cpp
   pickle_values.cpp
+  pickled.cpp
   piece_record.cpp
   root.cpp
   safetensors.cpp

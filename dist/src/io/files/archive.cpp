@@ -79,7 +79,7 @@ void read_strided(const Contents& part, const EnclosedArray& enclosed, const Box
 
 bool is_archive(const File& file) {
   if (file.path().ends_with(npy_suffix) || is_safetensors(file)) return false;
-  const std::string start = Contents(file).text(0, std::min<std::int64_t>(file.size(), 2));
+  const std::string start = Contents(file).first_bytes(2);
   return start == zip_magic || start.starts_with('\x80');
 }
 

@@ -96,22 +96,6 @@ Shape reversed(const Shape& shape) { return {shape.rbegin(), shape.rend()}; }
 
 }  // namespace
 
-Box shifted(Box box, const Shape& origin) {
-  for (std::size_t axis = 0; axis < origin.size(); ++axis) box.offset[axis] += origin[axis];
-  return box;
-}
-
-std::optional<Box> overlap(const Box& a, const Box& b) {
-  Box both = a;
-  for (std::size_t axis = 0; axis < a.shape.size(); ++axis) {
-    both.offset[axis] = std::max(a.offset[axis], b.offset[axis]);
-    both.shape[axis] = std::min(a.offset[axis] + a.shape[axis], b.offset[axis] + b.shape[axis]) -
-                       both.offset[axis];
-    if (both.shape[axis] <= 0) return std::nullopt;
-  }
-  return both;
-}
-
 void deliver(const Array& from, const Array& into) {
   Backend::of(into).copy(from.to(into.device()), into);
   // Otherwise the uploads could pile up on the device.

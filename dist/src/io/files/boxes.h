@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <functional>
-#include <optional>
 
 #include "dist/src/io/files/contents.h"
 #include "shardex/array.h"
@@ -26,10 +25,6 @@ struct StoredArray {
   [[nodiscard]] std::int64_t nbytes() const { return element_count(shape) * item_size(dtype); }
   [[nodiscard]] Box whole() const { return {Shape(shape.size(), 0), shape}; }
 };
-
-[[nodiscard]] Box shifted(Box box, const Shape& origin);
-/// Nothing if they have no element in common.
-[[nodiscard]] std::optional<Box> overlap(const Box& a, const Box& b);
 
 /// Copies from a buffer on the host to any device.
 void deliver(const Array& from, const Array& into);

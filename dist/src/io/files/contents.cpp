@@ -85,6 +85,10 @@ std::string Contents::text(std::int64_t offset, std::int64_t bytes) const {
   return text;
 }
 
+std::string Contents::first_bytes(std::int64_t most) const {
+  return text(0, std::min(size(), most));
+}
+
 std::uint32_t Contents::checksum() const {
   const std::int64_t end = size();
   std::vector<unsigned char> buffer(std::min(end, contents_step));

@@ -35,6 +35,8 @@ class Contents {
   [[nodiscard]] std::int64_t size() const { return part_ ? part_->size() : file_->size(); }
   void read(std::int64_t offset, void* data, std::int64_t bytes) const;
   [[nodiscard]] std::string text(std::int64_t offset, std::int64_t bytes) const;
+  /// Fewer than `most` if there are no more.
+  [[nodiscard]] std::string first_bytes(std::int64_t most) const;
   /// The CRC-32 of all of it.
   [[nodiscard]] std::uint32_t checksum() const;
 

@@ -2,18 +2,7 @@
 
 #include <strings.h>
 
-#include <algorithm>
-
 namespace shardex::detail {
-namespace {
-
-std::string first_bytes(const File& file) {
-  std::string start(std::min<std::int64_t>(file.size(), 9), '\0');
-  file.read(0, start.data(), std::ssize(start));
-  return start;
-}
-
-}  // namespace
 
 bool names_safetensors(std::string_view path) {
   const std::size_t length = safetensors_suffix.size();
@@ -22,13 +11,13 @@ bool names_safetensors(std::string_view path) {
 }
 
 bool starts_as_safetensors(const File& file) {
-  const std::string start = first_bytes(file);
+  const std::string start = Contents(file).first_bytes(9);
   return start.size() == 9 && start.compare(4, 4, "\0\0\0\0", 4) == 0 &&
          std::string_view("{ \t\r\n").find(start[8]) != std::string_view::npos;
 }
 
 bool is_safetensors(const File& file) {
-  if (first_bytes(file).starts_with(npy_magic)) return false;
+  if (Contents(file).first_bytes(npy_magic.size()) == npy_magic) return false;
   return names_safetensors(file.path()) || starts_as_safetensors(file);
 }
 

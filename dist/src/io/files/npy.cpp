@@ -178,8 +178,7 @@ StoredArray parse_npy(const Contents& file, std::optional<DType> named, std::str
     refuse_npy(file, fmt::format("it is cut off: it has {} bytes, and needs {} for {}", size, bytes,
                                  what));
   };
-  std::string start(std::min<std::int64_t>(size, 12), '\0');
-  file.read(0, start.data(), std::ssize(start));
+  const std::string start = file.first_bytes(12);
   if (start.empty() || !magic.starts_with(std::string_view(start).substr(0, magic.size()))) {
     refuse_npy(file, fmt::format("expected a .npy file, but {}",
                                  other_format(start).value_or(
@@ -198,8 +197,7 @@ StoredArray parse_npy(const Contents& file, std::optional<DType> named, std::str
     refuse_npy(file, fmt::format("its header has {} bytes; expected at most {}", length,
                                  most_header_bytes));
   }
-  std::string text(length, ' ');
-  file.read(8 + width, text.data(), length);
+  std::string text = file.text(8 + width, length);
   if (const std::size_t mark = text.find('#'); comment != nullptr && mark != std::string::npos) {
     *comment = text.substr(mark + 1);
   }

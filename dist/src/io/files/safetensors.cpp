@@ -73,8 +73,7 @@ std::map<std::string, std::string> metadata_of(const File& file, const Json& mem
 
 std::string header_text(const File& file, const Budget& budget) {
   const std::int64_t size = file.size();
-  std::string start(std::min<std::int64_t>(size, 16), '\0');
-  file.read(0, start.data(), std::ssize(start));
+  const std::string start = Contents(file).first_bytes(16);
   std::uint64_t length = 0;
   std::memcpy(&length, start.data(), std::min(size, length_bytes));
   if (size == 0 || length > most_json.bytes) {
@@ -88,9 +87,7 @@ std::string header_text(const File& file, const Budget& budget) {
                              length_bytes + length));
   }
   budget.check(json_copies * static_cast<std::int64_t>(length), file.path());
-  std::string text(length, ' ');
-  file.read(length_bytes, text.data(), std::ssize(text));
-  return text;
+  return Contents(file).text(length_bytes, static_cast<std::int64_t>(length));
 }
 
 // Makes the offsets count from the start of the file.

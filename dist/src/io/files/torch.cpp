@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "dist/src/io/files/pickle.h"
+#include "dist/src/io/files/pickled.h"
 #include "mesh/src/geometry.h"
 #include "mesh/src/text.h"
 #include "ops/src/array/views.h"

@@ -87,13 +87,8 @@ std::int64_t elements_lacking(const Layout& from, const Layout& to) {
     const std::optional<Box> needed = to.box(rank);
     const std::optional<Box> held = from.box(rank);
     if (!needed) continue;
-    std::int64_t kept = held ? 1 : 0;
-    for (int axis = 0; axis < to.ndim() && kept > 0; ++axis) {
-      const auto stop = [&](const Box& box) { return box.offset[axis] + box.shape[axis]; };
-      const std::int64_t start = std::max(needed->offset[axis], held->offset[axis]);
-      kept *= std::max<std::int64_t>(std::min(stop(*needed), stop(*held)) - start, 0);
-    }
-    count += product(needed->shape) - kept;
+    const std::optional<Box> kept = held ? overlap(*needed, *held) : std::nullopt;
+    count += product(needed->shape) - (kept ? product(kept->shape) : 0);
   }
   return count;
 }

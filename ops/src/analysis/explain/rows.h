@@ -29,8 +29,8 @@ class MaskedRows {
 
  private:
   const Strategy& strategy_;
-  std::vector<int>
-      holders_;  // Coordinates on the strategy's `peer_dims`, in the order of the rows.
+  // Coordinates on the strategy's `peer_dims`, in the order of the rows.
+  std::vector<int> holders_;
 };
 
 }  // namespace shardex::detail

@@ -12,11 +12,7 @@ Length arithmetic(std::string_view text, const Node& node,
   Length result = node.children.size() == 1 ? 0 : operand(*next++);
   for (; next != node.children.end(); ++next) {
     const Length right = operand(*next);
-    try {
-      result = node.operation->on_integers(result, right);
-    } catch (const Error& error) {
-      fail_at(error.kind(), text, node.at, error.message());
-    }
+    result = located(text, node.at, [&] { return node.operation->on_integers(result, right); });
   }
   return result;
 }

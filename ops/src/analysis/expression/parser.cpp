@@ -371,11 +371,7 @@ class Parser {
     if (name == "int") return DType::int64;
     if (name == "float") return DType::float64;
     if (name == "complex") return DType::complex128;
-    try {
-      return parse_dtype(name);
-    } catch (const Error& error) {
-      fail_at(error.kind(), in_.text(), at, error.message());
-    }
+    return located(in_.text(), at, [&] { return parse_dtype(name); });
   }
 
   Lexer& in_;

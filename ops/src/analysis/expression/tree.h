@@ -101,4 +101,14 @@ struct Assignment {
 [[noreturn]] void fail_at(ErrorKind kind, std::string_view text, std::size_t at,
                           std::string_view problem, std::errc code = {});
 
+/// Gives an error of `step` the place `at` in `text`.
+template <class Step>
+auto located(std::string_view text, std::size_t at, Step step) {
+  try {
+    return step();
+  } catch (const Error& error) {
+    fail_at(error.kind(), text, at, error.message());
+  }
+}
+
 }  // namespace shardex::detail

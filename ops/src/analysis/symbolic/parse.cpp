@@ -15,16 +15,6 @@ using namespace detail;
 
 namespace {
 
-// Gives an error of `step` the place `at` in `text`.
-template <class Step>
-auto located(std::string_view text, std::size_t at, Step step) {
-  try {
-    return step();
-  } catch (const Error& error) {
-    fail_at(error.kind(), text, at, error.message());
-  }
-}
-
 Length length_of(std::string_view text, const Node& node) {
   if (node.is_arithmetic()) {
     return arithmetic(text, node, [&](const Node& part) { return length_of(text, part); });

@@ -21,7 +21,8 @@ class Lookahead {
   /// For a loop that is at unit `j`.
   SHARDEX_HOST_DEVICE void reach(std::int64_t j) const {
     if (j >= end_) return;
-    for (std::int64_t at = 0; at < bytes_; at += 64) __builtin_prefetch(side_[j + ahead_] + at);
+    for (std::int64_t at = 0; at < bytes_; at += cache_line)
+      __builtin_prefetch(side_[j + ahead_] + at);
   }
 
  private:

@@ -24,6 +24,8 @@ enum class BinaryOp;
 /// returns the loop for its arguments and the best instruction set of the processor.
 namespace shardex::detail::cpu {
 
+inline constexpr std::int64_t cache_line = 64;
+
 /// The Highway target in use.
 [[nodiscard]] std::int64_t simd_target();
 

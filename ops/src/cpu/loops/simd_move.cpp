@@ -36,8 +36,6 @@ void copy_dense(const Side& from, const Side& to, std::int64_t count, std::int64
   std::memcpy(to.base, from.base, count * unit);
 }
 
-constexpr std::int64_t cache_line = 64;
-
 // The bytes before the next cache line starts.
 HWY_INLINE std::int64_t head_of(const std::byte* address) {
   return static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(address) % cache_line);
