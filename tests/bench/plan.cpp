@@ -3,6 +3,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include <stdexcept>
+
 namespace shardex {
 namespace {
 
@@ -26,7 +28,7 @@ void one_part(benchmark::State& state, const Layout& from, const Layout& to, std
   std::vector<int> nodes(ranks);
   for (int at = 0; at < ranks; ++at) nodes[at] = at / 8;
   if (plan(from, to, rank, nodes).move.sends.size() != sends) {
-    return state.SkipWithError("the plan is not the expected one");
+    throw std::logic_error("the plan is not the expected one");
   }
   for (auto _ : state) benchmark::DoNotOptimize(plan(from, to, rank, nodes));
 }

@@ -6,6 +6,7 @@
 #include "dist/src/tensor/tensor_access.h"
 #include "mesh/src/split.h"
 #include "ops/src/array/meter.h"
+#include "shardex/plan.h"
 
 namespace shardex::testing {
 
@@ -77,6 +78,20 @@ Operand placed_anyhow(Random& random, const Array& whole, const Mesh& mesh) {
   const std::optional<Array> piece = result ? piece_of(expected, x.layout()) : std::nullopt;
   if (!piece || x.layout().pending()) return result << " in " << x;
   return same(own.local(), *piece) << " in this rank's piece of " << x;
+}
+
+std::int64_t lacking(const Layout& from, const Layout& to) {
+  std::int64_t count = 0;
+  for (int rank = 0; rank < world().size(); ++rank) {
+    if (from.pending() || to.pending()) {
+      count += plan(from, to, rank).elements_received();
+      continue;
+    }
+    for (std::int64_t number = 0; number < element_count(to.shape()); ++number) {
+      count += holds(to, rank, number) && !holds(from, rank, number) ? 1 : 0;
+    }
+  }
+  return count;
 }
 
 std::int64_t array_bytes_during(const std::function<void()>& call) {

@@ -33,6 +33,8 @@ namespace shardex::testing {
 /// one twice counts it once.
 [[nodiscard]] std::int64_t must_move(const Layout& from, const Layout& to,
                                      const Selection& selection);
+/// The same for all of a tensor.
+[[nodiscard]] std::int64_t lacking(const Layout& from, const Layout& to);
 /// The most bytes that new Arrays take at one time during `call`, on this rank.
 [[nodiscard]] std::int64_t array_bytes_during(const std::function<void()>& call);
 

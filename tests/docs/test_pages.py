@@ -60,13 +60,14 @@ class Shell:
     def __init__(self, folder: Path, servers: contextlib.ExitStack) -> None:
         self.folder, self.servers = folder, servers
         write_samples(folder, PROGRAMS)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            (folder / "port").write_text(str(probe.getsockname()[1]))
+        self.reserved = servers.enter_context(socket.create_server(("127.0.0.1", 0)))
+        (folder / "port").write_text(str(self.reserved.getsockname()[1]))
 
     def with_port(self, text: str) -> str:
         return text.replace(":7450", ":" + (self.folder / "port").read_text())
 
     def serve(self, command: str) -> None:
+        self.reserved.close()
         log = self.folder / "server.log"
         with log.open("w") as file:
             server = subprocess.Popen(
@@ -84,14 +85,12 @@ class Shell:
             assert time.monotonic() < deadline, log.read_text()
             time.sleep(0.02)
 
-    def run_script(self, block: Block, script: str, may_fail: bool = False) -> str:
+    def run_script(self, block: Block, script: str) -> str:
         output = ""
         for number, part in enumerate(SERVE.split(self.with_port(script))):
             command = ["bash", "-e", "-o", "pipefail", "-c", part]
             if number % 2 == 1:
                 self.serve(part)
-            elif may_fail:
-                output += execute(command, self.folder)[1]
             else:
                 output += succeed(block, command, self.folder)
         return output
@@ -116,7 +115,7 @@ class Shell:
         assert not before, f"{block}: expected a command after '$ '"
         self.run_script(block, block.given)
         for command, expected in zip(session[::2], session[1::2], strict=True):
-            output = self.run_script(block, command, may_fail=bool(expected.strip()))
+            output = self.run_script(block, command)
             assert_prints(block, self.with_port(expected), output)
         return None
 

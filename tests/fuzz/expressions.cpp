@@ -118,7 +118,7 @@ void check_length(const Length& length) {
   }
 }
 
-// Facts that hold for some values of their names are not refused.
+// Facts that were accepted print as text that is accepted too.
 void check_facts(const std::string& text) {
   const Facts facts = parse_facts(text);
   for (const Fact& fact : facts.list()) {

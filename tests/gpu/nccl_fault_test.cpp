@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include "dist/src/world/runtime.h"
 #include "shardex/tensor.h"
 #include "shardex/transfer.h"
 #include "tests/support/support.h"
@@ -13,9 +14,9 @@ using fake::Fault;
 
 /// A World that a test may break. It would wait far longer than any test does.
 struct Job {
-  explicit Job(double timeout = 600)
+  Job()
       : world(MPI_COMM_WORLD, {.device = DeviceKind::cuda,
-                               .timeout = std::chrono::duration<double>(timeout),
+                               .timeout = std::chrono::minutes(10),
                                .gpu_staging_bytes = 256}) {
     MPI_Barrier(MPI_COMM_WORLD);  // Or the alarm of a failure may reach a slow rank in here.
   }
@@ -115,8 +116,9 @@ TEST(NcclFault, FreesACallerThatWaitsByOtherMeans) {
 }
 
 TEST(NcclFault, ARankThatNeverArrivesAbortsTheOthersCommunicators) {
-  const Job job(2);
+  const Job job;
   job.world.device().synchronize();
+  detail::Runtime::of(job.world).communicator().set_timeout(2);
   if (job.world.rank() == 2) return;
   EXPECT_TRUE(refuses([&] { (void)job.rows.reshard({Shard(1)}); }, ErrorKind::timeout,
                       {"[reshard]", "rank 2"}));

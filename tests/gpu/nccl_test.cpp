@@ -217,8 +217,8 @@ TEST_F(NcclTransport, MemoryFreedAfterARoundOutlivesIt) {
 }
 
 TEST_F(NcclTransport, AGraphThatAPeerNeverLaunchesEndsInATimeOut) {
-  communicator_ = std::make_unique<detail::Communicator>(detail::make_mpi_fabric(), 1);
   connect();
+  communicator_->set_timeout(1);
   const Graph graph(device_, [&] { round(0, {}, {spare_}); });
   graph.launch();
   EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"waited"}));
@@ -259,8 +259,8 @@ TEST_F(NcclTransport, AnErrorInMidTransferEndsTheWaitAndAllLaterOnes) {
 }
 
 TEST_F(NcclTransport, APeerThatNeverSendsEndsInATimeOut) {
-  communicator_ = std::make_unique<detail::Communicator>(detail::make_mpi_fabric(), 2);
   connect();
+  communicator_->set_timeout(2);
   communicator_->set_operation("reshard");
   round(0, {}, {numbers(99)});
   EXPECT_TRUE(refuses([&] { device_.synchronize(); }, ErrorKind::timeout, {"[reshard]"}));
@@ -269,8 +269,8 @@ TEST_F(NcclTransport, APeerThatNeverSendsEndsInATimeOut) {
 }
 
 TEST_F(NcclTransport, ARoundThatNobodyWatchesEndsInATimeOut) {
-  communicator_ = std::make_unique<detail::Communicator>(detail::make_mpi_fabric(), 1);
   connect();
+  communicator_->set_timeout(1);
   communicator_->set_operation("reshard");
   round(0, {}, {numbers(99)});
   cudaSetDevice(rank_);

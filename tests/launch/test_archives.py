@@ -141,4 +141,5 @@ def test_mutated_files_are_refused_or_read_and_never_crash() -> None:
         if source != "legacy.pt":
             right = {array.tobytes() for array in load_file(f"{source}.safetensors").values()}
             got = {array.tobytes() for array in load_file(folder / "out.safetensors").values()}
+            assert got, folder
             assert got <= right, folder

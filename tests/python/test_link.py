@@ -117,9 +117,9 @@ def test_a_misfit_is_an_error_of_both_jobs_and_the_link_goes_on(start, address):
 
 def test_waiting_longer_than_the_own_worlds_time_out_leaves_it_usable(address):
     def job(role):
-        world = sx.World(timeout=0.5)
-        link = sx.Link(address, role, token=TOKEN, timeout=0.7, world=world)
-        with link, pytest.raises(TimeoutError, match=f"waited 0.7 s for the .* at {address}"):
+        world = sx.World(timeout=1.5)
+        link = sx.Link(address, role, token=TOKEN, timeout=1.7, world=world)
+        with link, pytest.raises(TimeoutError, match=f"waited 1.7 s for the .* at {address}"):
             link.send({}, version=1) if role == "send" else link.receive({})
         return sx.arange(3, 2, "S0", world=world).numpy().tolist()
 

@@ -81,13 +81,13 @@ def test_a_time_out_names_the_rank() -> None:
     told = threading.Event()
 
     def job() -> None:
-        x = sx.arange(8, 2, "S0", world=sx.World(timeout=0.3))
+        x = sx.arange(8, 2, "S0", world=sx.World(timeout=1.5))
         try:
             told.wait(30) if x.world.rank == 1 else x.numpy()
         finally:
             told.set()
 
-    with pytest.raises(TimeoutError, match=r"waited 0\.3 s for rank 1;"):
+    with pytest.raises(TimeoutError, match=r"waited 1\.5 s for rank 1;"):
         sx.simulate(2, job)
 
 

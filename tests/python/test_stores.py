@@ -103,6 +103,8 @@ print(x.world.fabric)
 
 def test_errors_are_the_same_on_every_rank(start: Start) -> None:
     program = """
+Path(f"up{rank}").touch()
+wait_for("up0", "up1", "up2")
 x = join(timeout=2)
 print(error_of(lambda: x.__setitem__(sx.from_local([601 * (rank == 1)], size, "S0"), 0)))
 print(error_of(lambda: x.__setitem__(rank // 2, 0)))

@@ -375,7 +375,7 @@ def test_auto_rules_cut_scales_with_their_weights(source, target):
 def test_staging_is_bounded_and_layers_share_their_exchanges():
     @on(2, staging_bytes=1 << 16)
     def _(rank, size):
-        for layers, rows in ((1, 3000), (40, 300)):
+        for layers, rows in ((1, 3000), (40, 300), (40, 2)):
             wholes = {f"{n}.w": np.arange(rows * 64.0).reshape(rows, 64) + n for n in range(layers)}
             wanted = {name: chunk(x, 1, rank, size).astype("f4") for name, x in wholes.items()}
             targets = blank(wanted)
@@ -383,6 +383,7 @@ def test_staging_is_bounded_and_layers_share_their_exchanges():
             assert moved_by(sync) == layers * rows * 32 * 4
             assert_equal(targets, wanted)
             assert 0 < sync.staging_bytes <= 1 << 15
+        assert int(str(sync).split()[-2]) < 10  # The exchanges of the 40 small layers.
 
 
 def test_casts_into_targets_too_large_for_a_cache():

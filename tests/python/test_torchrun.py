@@ -140,7 +140,8 @@ def job(rank):
     seen, set_key = set(), _stores.Store.set
     _stores.Store.set = lambda *arguments: (seen.update(listening()), set_key(*arguments))
     work(sx.World())
-    assert (seen, listening()) == ({"0100007F"}, set())
+    assert seen == {"0100007F"}
+    assert rank > 0 or not listening()  # Rank 1 could see the store of the next World.
     work(sx.World())
     dist.init_process_group("gloo")
     work(sx.world())

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-import time
+import tempfile
 
 import numpy as np
 
@@ -35,15 +35,14 @@ def engine():
 def start(host, ranks, job):
     mpirun = [os.environ["SHARDEX_MPIRUN"], "--bind-to", "none", "--host", f"{host}:{ranks}"]
     program = [sys.executable, "-B", __file__, job]
-    return subprocess.Popen([*mpirun, "-x", "PYTHONPATH", "-n", str(ranks), *program])
+    own = os.environ | {"TMPDIR": tempfile.mkdtemp()}  # Two mpiruns race to make a folder there.
+    return subprocess.Popen([*mpirun, "-x", "PYTHONPATH", "-n", str(ranks), *program], env=own)
 
 
 if sys.argv[1:]:
     {"trainer": trainer, "engine": engine}[sys.argv[1]]()
 else:
-    jobs = [start("host2", 4, "engine")]
-    time.sleep(0.5)  # Two mpiruns that start at once may both make their folder in TMPDIR.
-    jobs.append(start("host1", 2, "trainer"))
+    jobs = [start("host2", 4, "engine"), start("host1", 2, "trainer")]
     assert [job.wait(100) for job in jobs] == [0, 0]
     shown = subprocess.check_output(["ip", "-j", "-s", "link", "show", "to-host2"])
     (counters,) = json.loads(shown)

@@ -27,13 +27,13 @@ def listening() -> set[str]:
 
 
 def work() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Or rank 2 would be the one that is missed.
     whole = np.arange(1001 * 700).reshape(1001, 700)
     x = sx.distribute(whole if sx.world().rank == 3 else None, "2x2", "S0,S1", source=3)
     assert np.array_equal(x[::-1][whole % 7 == 0].numpy(), whole[::-1][whole % 7 == 0])
     assert listening() == {socket.gethostbyname(socket.gethostname())}
     if sx.world().rank == 3:
         os.kill(os.getpid(), signal.SIGKILL)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # Or rank 2 would be the one that is missed.
     try:
         x.numpy()
     except RuntimeError as error:

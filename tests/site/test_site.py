@@ -92,8 +92,8 @@ def test_linked_sources_are_shown_whole(site, pages):
 
 @pytest.mark.parametrize("header", HEADERS, ids=lambda header: header.name)
 def test_every_public_comment_is_in_the_reference(header, site, pages):
-    if header.name == "shardex.h":  # It declares nothing.
-        return
+    if header.name == "shardex.h":
+        pytest.skip("it declares nothing")
     detail = r"^namespace detail \{\n(?:[^\n]*\n\}$|.*?^\}  // namespace detail$)"
     public = re.sub(detail + r"|^ private:$.*?^\};", "", header.read_text(), flags=re.M | re.S)
     shown = squeezed(pages[site / f"reference/cpp/{header.name}.html"].text)

@@ -20,7 +20,7 @@ namespace shardex::testing {
 [[nodiscard]] bool on_slow_gpu();
 [[nodiscard]] const Device& device();
 
-/// Seeded choices, the same on every rank and machine.
+/// Seeded choices, the same on every rank and in every run of one build.
 class Random {
  public:
   explicit Random(std::uint64_t seed) : engine_(seed) {}

@@ -33,7 +33,7 @@ Communicator::Communicator(std::unique_ptr<Fabric> fabric, double timeout_second
   notices_.reserve(size());
   set_operation("world");
   keep_spare_memory();
-  fabric_->connect(timeout_);
+  fabric_->connect(timeout());
 }
 
 void Communicator::set_operation(std::string_view operation) noexcept {
@@ -117,7 +117,7 @@ void Communicator::heed_others(double waited) {
     throw Error(alarm.kind, operation_, alarm.text.data());
   }
   const bool summoned = on_fabric([&] { return fabric_->probe(Tag::roll_call); }).has_value();
-  if (summoned || waited > timeout_) throw_timeout(summoned);
+  if (summoned || waited > timeout()) throw_timeout(summoned);
 }
 
 // Receives a short message that a probe has found.
@@ -162,7 +162,7 @@ std::vector<int> Communicator::call_the_roll() {
   std::vector<int> silent(size());
   std::iota(silent.begin(), silent.end(), 0);
   std::erase(silent, rank());
-  const auto end = Clock::now() + Seconds(std::clamp(timeout_ / 10, 1.0, 10.0));
+  const auto end = Clock::now() + Seconds(std::clamp(timeout() / 10, 1.0, 10.0));
   tell_all(Tag::roll_call, nullptr, 0);
   while (!silent.empty()) {
     if (const std::optional<int> peer = on_fabric([&] { return fabric_->probe(Tag::roll_call); })) {
@@ -183,9 +183,9 @@ void Communicator::throw_timeout(bool summoned) {
   const std::vector<int> silent = call_the_roll();
   fail_waiting(operation_, silent.empty()
                                ? fmt::format("{} {} s for a late rank{} or a stalled transfer",
-                                             summoned ? "another rank waited" : "waited", timeout_,
+                                             summoned ? "another rank waited" : "waited", timeout(),
                                              summoned ? ", perhaps this one," : "")
-                               : fmt::format("waited {} s for {}", timeout_, ranks_text(silent)));
+                               : fmt::format("waited {} s for {}", timeout(), ranks_text(silent)));
 }
 
 void Communicator::throw_lost(int peer) {

@@ -53,6 +53,7 @@ class Communicator {
   [[nodiscard]] int rank() const { return fabric_->rank(); }
   [[nodiscard]] int size() const { return fabric_->size(); }
   [[nodiscard]] double timeout() const { return timeout_; }
+  void set_timeout(double seconds) { timeout_ = seconds; }
   [[nodiscard]] Agreement& agreement() { return agreement_; }
   /// Returns only if no rank has failed so far. A write calls it before it changes anything.
   void agree() { agreement_.reach({"agree"}); }
@@ -134,7 +135,7 @@ class Communicator {
   [[noreturn]] void throw_lost(int peer);
 
   std::unique_ptr<Fabric> fabric_;
-  double timeout_;
+  std::atomic<double> timeout_;  // The thread that watches NCCL reads it too.
   int fork_depth_ = fork_depth();
   Agreement agreement_{*this};
   std::string operation_;

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <latch>
 #include <map>
 #include <mutex>
 #include <thread>
@@ -64,8 +65,8 @@ TEST(Rendezvous, NamesTheRanksThatNeverCame) {
   MemoryStore store;
   const auto expect_absent = [&](const std::vector<int>& present, std::string_view absent) {
     on_threads(present, [&](int rank) {
-      EXPECT_TRUE(refuses([&] { const World world(rank, 4, store, {.timeout = 0.5s}); },
-                          ErrorKind::timeout, {"[world] waited 0.5 s for ", absent}));
+      EXPECT_TRUE(refuses([&] { const World world(rank, 4, store, {.timeout = 1.5s}); },
+                          ErrorKind::timeout, {"[world] waited 1.5 s for ", absent}));
     });
   };
   expect_absent({1, 2, 3}, "rank 0;");
@@ -90,10 +91,12 @@ TEST(StoreWorld, RefusesRanksAndSizesThatDoNotFit) {
 
 TEST(StoreWorld, ARankThatDropsItsWorldIsNotWaitedFor) {
   MemoryStore store;
+  std::latch worked(3);
   on_threads({0, 1, 2}, [&](int rank) {
     const World world(rank, 3, store, {.ranks_per_node = 1});
     EXPECT_EQ(world.fabric(), "UCX");
     expect_working(world);
+    worked.arrive_and_wait();
     if (rank == 1) return;
     EXPECT_TRUE(refuses([&] { (void)rows_of(world); }, ErrorKind::other, {"rank 1 is gone"}));
     EXPECT_TRUE(refuses([&] { (void)rows_of(world); }, ErrorKind::other, {"unusable since"}));

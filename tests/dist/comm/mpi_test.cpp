@@ -39,6 +39,11 @@ Tensor rows(const World& world) {
   return arange(world, Layout(Mesh{{"x", world.size()}}, {20, 3}, {Shard(0)}));
 }
 
+// Making a World takes long on a busy machine, so a short time-out is set only afterwards.
+void shorten_timeout(const World& world, double seconds) {
+  detail::Runtime::of(world).communicator().set_timeout(seconds);
+}
+
 int rank_in(MPI_Comm communicator) {
   int rank = 0;
   MPI_Comm_rank(communicator, &rank);
@@ -46,15 +51,16 @@ int rank_in(MPI_Comm communicator) {
 }
 
 TEST(TimeOut, NamesTheOperationAndTheRanksThatNeverCame) {
-  meet();
+  const World world;
+  const int rank = world.rank();
+  const Tensor x = rows(world);
   // The deadline of rank 2 is far off, as it would be had it come later. It is not taken for
   // absent.
-  const int rank = rank_in(MPI_COMM_WORLD);
-  const World world({.timeout = rank == 2 ? 10s : 2s});
-  const Tensor x = rows(world);
+  shorten_timeout(world, rank == 2 ? 10 : 2);
+  const Clock::time_point start = Clock::now();
+  meet();
   const bool absent = rank == 1 || rank == 6;
   if (!absent) {
-    const Clock::time_point start = Clock::now();
     EXPECT_TRUE(refuses([&] { x.set(all, -1); }, ErrorKind::timeout,
                         {"[set] waited", " s for ranks 1,6;", "SHARDEX_TIMEOUT"}));
     EXPECT_GE(Clock::now() - start, 2s);
@@ -78,8 +84,9 @@ TEST(TimeOut, NamesTheOperationAndTheRanksThatNeverCame) {
 }
 
 TEST(TimeOut, InABroadcast) {
+  const World world;
+  shorten_timeout(world, 1);
   meet();
-  const World world({.timeout = 1s});
   if (world.rank() != 0) {
     EXPECT_TRUE(refuses([&] { (void)world.broadcast(""); }, ErrorKind::timeout,
                         {"[broadcast]", " s for rank 0;"}));
@@ -92,7 +99,7 @@ TEST(TimeOut, InATransferLeavesItsMemoryToMpi) {
   MPI_Comm pair = MPI_COMM_NULL;
   MPI_Comm_split(MPI_COMM_WORLD, rank < 2 ? 0 : MPI_UNDEFINED, rank, &pair);
   if (pair == MPI_COMM_NULL) return meet();
-  const World world(pair, {.timeout = 1s, .ranks_per_node = 1});
+  const World world(pair, {.ranks_per_node = 1});
   detail::Runtime& runtime = detail::Runtime::of(world);
   std::weak_ptr<void> watched;
   {
@@ -105,6 +112,7 @@ TEST(TimeOut, InATransferLeavesItsMemoryToMpi) {
       detail::Exchange::prepare(runtime.communicator(), std::array{&exchange});
     });
     if (rank == 0) {
+      shorten_timeout(world, 1);
       EXPECT_TRUE(refuses([&] { exchange.replay(); }, ErrorKind::timeout, {"for rank 1;"}));
     }
   }

@@ -47,7 +47,7 @@ ExplainOptions on_these_nodes(ExplainOptions options = {}) {
   }
   const std::optional<std::int64_t> bytes = amount.bytes.evaluate(bindings);
   const bool holds = amount.precision == Amount::Precision::exact      ? bytes == counted
-                     : amount.precision == Amount::Precision::at_least ? bytes <= counted
+                     : amount.precision == Amount::Precision::at_least ? bytes && bytes <= counted
                                                                        : !bytes || bytes >= counted;
   return ::testing::AssertionResult(holds) << counted << " bytes against\n"
                                            << to_string(explanation);

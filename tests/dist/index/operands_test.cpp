@@ -72,7 +72,6 @@ TEST_F(Operands, MayLieAnywhereWithAnyStrides) {
   whole.set(common, repeated);
   whole.set({6, 0}, 9);
   EXPECT_TRUE(has_value(x, whole));
-  EXPECT_TRUE(has_value(x, whole));
 }
 
 TEST_F(Operands, OfATransferAreComparedOnEachRun) {

@@ -5,7 +5,7 @@
 
 namespace shardex::testing {
 
-/// What this process has done to files so far. The kernel's own counters would include MPI's
+/// What this thread has done to files so far. The kernel's own counters would include MPI's
 /// sockets.
 struct FileTraffic {
   std::int64_t bytes_read = 0;

@@ -27,6 +27,7 @@ TEST_F(Pieces, GiveTheSavedValueOrAnErrorUnderAnyLayout) {
     return random_layout(random, random_mesh(random, world().size()), shape,
                          random.pick({std::optional<ReduceOp>(), {}, {ReduceOp::sum}}));
   };
+  int loaded = 0;
   for (int trial = 0; trial < 16; ++trial) {
     // Older saves leave their pieces behind.
     const std::string name = path(trial % 2 == 0 ? "{rank}.npy" : "{rank}.safetensors");
@@ -45,11 +46,13 @@ TEST_F(Pieces, GiveTheSavedValueOrAnErrorUnderAnyLayout) {
       SCOPED_TRACE(::testing::Message() << saved << " loaded as " << to_string(placements));
       try {
         EXPECT_TRUE(same(collect(load(world(), name, saved.mesh(), placements)), whole));
+        ++loaded;
       } catch (const Error& error) {
         EXPECT_TRUE(error.kind() == ErrorKind::file || error.kind() == ErrorKind::value);
       }
     }
   }
+  EXPECT_GT(loaded, 0);
 }
 
 TEST_F(Pieces, AnotherMeshOrLayoutIsRefusedByName) {

@@ -101,7 +101,7 @@ TEST(Operations, UpdateInPlaceAndThroughViews) {
 }
 
 TEST(Operations, RefuseAWriteThatWouldBeLost) {
-  if (world().size() == 1) return;
+  if (world().size() == 1) GTEST_SKIP() << "it needs two ranks";
   const Tensor x = arange(world(), Layout(parse_mesh("2"), {6}, {Shard(0, {2, 4})}));
   EXPECT_TRUE(all_refuse([&] { x.reshape({2, 3}).set({}, 0); }, ErrorKind::value, {"reshape"}));
   x.reshape({3, 2}).set(2, 0);

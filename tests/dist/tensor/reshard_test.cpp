@@ -19,17 +19,7 @@ TEST(Reshard, MovesExactlyWhatRanksLack) {
     EXPECT_EQ(y->layout(), to);
     EXPECT_TRUE(y->local().is_contiguous());
     EXPECT_TRUE(has_value(*y, whole));
-    std::int64_t lacking = 0;
-    for (int rank = 0; rank < world().size(); ++rank) {
-      if (x.layout().pending() || to.pending()) {
-        lacking += plan(x.layout(), to, rank).elements_received();
-        continue;
-      }
-      for (std::int64_t number = 0; number < whole.size(); ++number) {
-        lacking += holds(to, rank, number) && !holds(x.layout(), rank, number) ? 1 : 0;
-      }
-    }
-    EXPECT_EQ(moved.data, lacking * item_size(whole.dtype()));
+    EXPECT_EQ(moved.data, lacking(x.layout(), to) * item_size(whole.dtype()));
     EXPECT_EQ(moved.control, 0);
   }
 }

@@ -7,21 +7,6 @@
 namespace shardex::testing {
 namespace {
 
-// The elements that ranks need and lack.
-std::int64_t lacking(const Layout& from, const Layout& to) {
-  std::int64_t count = 0;
-  for (int rank = 0; rank < world().size(); ++rank) {
-    if (from.pending() || to.pending()) {
-      count += plan(from, to, rank).elements_received();
-      continue;
-    }
-    for (std::int64_t number = 0; number < element_count(to.shape()); ++number) {
-      count += holds(to, rank, number) && !holds(from, rank, number) ? 1 : 0;
-    }
-  }
-  return count;
-}
-
 TEST(Transfer, MovesManyTensorsBetweenAnyMeshesWithTheFewestBytes) {
   Random random(60);
   for (int trial = 0; trial < trials(60) && !any_failure(); ++trial) {

@@ -19,8 +19,9 @@ def test_files_stay_under_the_root(server: Server, client: Client) -> None:
     root, outside = server.root, server.folder / "root-sibling"
     outside.mkdir()
     (root / "in").mkdir()
-    for path in [root / "in/x.npy", outside / "x.npy", root / "in/p.0.npy"]:
+    for path in [root / "in/x.npy", root / "in/p.0.npy"]:
         np.save(path, X)
+    np.save(outside / "x.npy", X + 1)
     links = {
         root / "file.npy": outside / "x.npy",
         root / "folder": "../root-sibling",
@@ -47,7 +48,7 @@ def test_files_stay_under_the_root(server: Server, client: Client) -> None:
         with refused(Code.PERMISSION_DENIED, "outside the server's root"):
             client.run(save={"name": "x", "path": path})
     assert sorted(path.name for path in outside.iterdir()) == ["back.npy", "x.npy"]
-    assert_same(np.load(outside / "x.npy"), X)
+    assert_same(np.load(outside / "x.npy"), X + 1)
 
 
 def test_checkpoints_stay_under_the_root(server: Server, client: Client, tmp_path: Path) -> None:

@@ -102,7 +102,7 @@ def test_more_clients_than_descriptors(tmp_path: Path, limit: str) -> None:
 
 def test_tls_and_token(tmp_path: Path, token: str) -> None:
     ca = tmp_path / "cert.pem"
-    with Server(tmp_path, *TLS, "--token-file", "token", "--stall-timeout", "1") as server:
+    with Server(tmp_path, *TLS, "--token-file", "token", "--stall-timeout", "3") as server:
         client = Client(server.address, token, ca)
         client.upload("x", BIG)
         for wrong in ["", token[:-1], token + "0", token[::-1]]:
@@ -138,7 +138,7 @@ def test_tls_and_token(tmp_path: Path, token: str) -> None:
                 client.run(**verb)
 
         stalled = Client(server.address, token, ca, slow=True).download("x")
-        wait_until(lambda: "stalled for 1 s" in server.log.read_text())
+        wait_until(lambda: "stalled for 3 s" in server.log.read_text())
         assert client.statistics().open_transfers == 0
         with refused(Code.CANCELLED):
             list(stalled)

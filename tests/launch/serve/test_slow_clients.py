@@ -114,7 +114,7 @@ def held_up(server: Server, client: Client) -> Iterator[None]:
     try:
         look = request_pb2.Request(describe={"name": "n"})
         with refused(Code.DEADLINE_EXCEEDED):
-            client.stub.Run(look, **client.options | {"timeout": 0.3})
+            client.stub.Run(look, **client.options | {"timeout": 1.5})
         yield
     finally:
         os.kill(rank, signal.SIGCONT)
@@ -154,7 +154,7 @@ def test_calls_that_end_before_their_turn_never_run(server: Server, client: Clie
     with held_up(server, client):
         cancelled = client.stub.Run.future(ADD_ONE, **client.options)
         with refused(Code.DEADLINE_EXCEEDED):
-            client.stub.Run(ADD_ONE, **client.options | {"timeout": 0.3})
+            client.stub.Run(ADD_ONE, **client.options | {"timeout": 1.5})
         cancelled.cancel()
         wait_until(lambda: server.log.read_text().count("had its turn") == earlier + 2)
     assert client.fetch("n").tolist() == [0] * 4

@@ -322,7 +322,7 @@ void for_cases(int count, int size, const std::function<void(Random&, std::int64
   const bool quick = !on_slow_gpu();
   const int small = quick ? count : (count + 2) / 3;
   const bool one_thread = device_kind() == DeviceKind::cpu && detail::cpu_threads() == 1;
-  const int large = !quick ? count / 30 : one_thread ? count / 60 : (count + 5) / 15;
+  const int large = !quick ? count / 30 : one_thread ? count / 60 : std::max((count + 5) / 15, 1);
   // Successive calls of one test get different cases, whichever other tests run.
   static const ::testing::TestInfo* test = nullptr;
   static std::uint64_t calls = 0;

@@ -259,8 +259,9 @@ def test_gather_sends_nothing_along_axes_that_line_up(grid: Any) -> None:
 def test_backward_reuses_the_plan(line: Any) -> None:
     ids = spread(torch.tensor([7, 0, 5, 2, 1, 6, 3, 4]), line, [S0])
     x = spread(numbers(8, 2), line, [S0]).requires_grad_()
-    before = sx.world().bytes_sent.control
-    for result in (x[ids], x.index_add(0, ids, x)):
+    for forward in (lambda: x[ids], lambda: x.index_add(0, ids, x)):
+        before = sx.world().bytes_sent.control
+        result = forward()
         assert COMM.allreduce(sx.world().bytes_sent.control - before) > 0
         with moves(line, 6 * 16, control=0):
             result.backward(result.detach())
