@@ -11,11 +11,14 @@ import argparse
 import json
 import os
 import statistics
+import sys
 import tempfile
 
 import numpy as np
 from side_by_side import COMM, RANKS, milliseconds
 from workloads import axis_of, data_of, listed, numpy_step
+
+STORE = tempfile.TemporaryDirectory()  # Where the ranks of PyTorch meet.
 
 # Each library takes a case, its array and its index. It gives the step, and a function that makes
 # a NumPy array of the step's last result.
@@ -58,7 +61,7 @@ def in_dtensor(case, x, index):
 
     if not torch.distributed.is_initialized():
         os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        store = COMM.bcast(tempfile.mkdtemp() if COMM.rank == 0 else None)
+        store = COMM.bcast(STORE.name)
         torch.distributed.init_process_group(
             "gloo", f"file://{store}/store", rank=COMM.rank, world_size=RANKS
         )
@@ -167,6 +170,10 @@ if __name__ == "__main__":
     parser.add_argument("--small", action="store_true", help="tiny data, to check the results")
     options = parser.parse_args()
     cases = {case["name"]: case for case in listed(*["--small"] * options.small)}
-    found = measure(cases[options.workload], options.libraries)
+    with STORE:
+        found = measure(cases[options.workload], options.libraries)
+        if "DTensor" in options.libraries:
+            sys.modules["torch"].distributed.destroy_process_group()
+            COMM.Barrier()
     if COMM.rank == 0:
         print(json.dumps(found))

@@ -73,13 +73,13 @@ Array sliced(Random& random, const Array& whole, const Shape& shape, const Shape
   return whole[Index(items)][Index(strides)];
 }
 
-// The reference is the host's copy of the same views, which the tests above check.
+// The reference is the host's copy of the same views, which the tests above check. On the host
+// itself, this gives the sanitizers every alignment to look at.
 TEST(Copy, SlicesAndPermutesAtEveryAlignment) {
-  if (device_kind() == DeviceKind::cpu) GTEST_SKIP() << "the host is the reference";
   const Shape shapes[] = {{37, 45},    {150, 131},  {3, 700},     {700, 3},       {2, 3, 20, 19},
                           {40, 33, 3}, {35, 2, 41}, {7, 6, 5, 9}, {2, 30, 13, 3}, {6, 300}};
   Random random(seed);
-  for (int trial = 0; trial < 400; ++trial) {
+  for (int trial = 0; trial < (device_kind() == DeviceKind::cpu ? 30 : 400); ++trial) {
     const DType dtype = sized_dtypes[trial % std::size(sized_dtypes)];
     const Shape& shape = shapes[random.between(0, std::size(shapes) - 1)];
     std::vector<int> axes(shape.size());
